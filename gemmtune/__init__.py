@@ -1,0 +1,3 @@
+"""A parallel hipBLASLt GEMM autotuner that crashes cannot stop."""
+
+__version__ = "0.1.0"
