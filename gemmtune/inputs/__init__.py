@@ -1,0 +1,1 @@
+"""Readers that turn the user's files into shapes."""
