@@ -1,0 +1,1 @@
+"""Writers of the files that hand results to other programs."""
