@@ -1,0 +1,118 @@
+"""Keeps aiter's tuned CSV up to date without harming the rows that others put there."""
+
+import stat
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from gemmtune.errors import InputError
+from gemmtune.gemm import Identity, Shape
+from gemmtune.inputs.text import read_bytes
+from gemmtune.outputs.aiter_existing import ExistingRow, parse_existing_rows
+from gemmtune.outputs.aiter_rows import (
+    COLUMNS,
+    HEADER,
+    Key,
+    TunedRow,
+    fits_key,
+    format_row,
+    key_of,
+    layer_then_m,
+)
+from gemmtune.outputs.atomic import replace_file
+
+__all__ = ["COLUMNS", "Key", "TunedCsv", "TunedRow", "fits_key", "key_of"]
+
+
+class _Stamp(NamedTuple):
+    """Differs after any change to a file."""
+
+    inode: int
+    size_bytes: int
+    modified_ns: int
+    changed_ns: int
+
+
+class TunedCsv:
+    """The output file. A bad one raises InputError, here or whenever it is read again.
+
+    `written(key, solidx)` says whether gemmtune ever wrote that row, as an earlier winner too.
+    A row is ours if so and if its libtype is the identity's backend; every other row is foreign.
+    """
+
+    def __init__(self, path: Path, written: Callable[[Key, int], bool]) -> None:
+        self._path = path
+        self._written = written
+        self._stamp: _Stamp | None = None
+        self._content = b""
+        self._found: dict[Key, ExistingRow] = {}  # as last read, less the rows known to be ours
+        self._displaced: dict[Key, ExistingRow] = {}  # foreign rows that ours stand in for
+        self._read_if_changed()
+
+    def has_foreign_row(self, identity: Identity, shape: Shape) -> bool:
+        """Also true while our row displaces the foreign one."""
+        self._read_if_changed()
+        key = key_of(identity, shape)
+        row = self._found.get(key)
+        if row is None or not fits_key(shape):
+            return False
+        return key in self._displaced or not self._is_ours(identity, row)
+
+    def write(
+        self, identity: Identity, rows: Iterable[TunedRow], replace_foreign: Collection[Shape] = ()
+    ) -> int:
+        """Makes `rows` our only rows in the file, and returns how many of them it holds."""
+        winners = {key_of(identity, row.shape): row for row in rows if fits_key(row.shape)}
+        lines = {
+            key: format_row(key, identity.backend, winners[key])
+            for key in sorted(winners, key=layer_then_m)
+        }
+        # Read as late as possible, which leaves the least time to miss another writer's change.
+        self._read_if_changed()
+        foreign = self._foreign_rows(identity)
+        if contested := foreign.keys() & lines.keys():
+            replaceable = {key_of(identity, shape) for shape in replace_foreign if fits_key(shape)}
+            for key in contested - replaceable:
+                del lines[key]
+        kept = [row.text for key, row in foreign.items() if key not in lines]
+
+        text = "\n".join([HEADER, *kept, *lines.values(), ""])
+        content = text.encode()
+        if content != self._content:
+            replace_file(self._path, text)
+            self._stamp, self._content = self._current_stamp(), content
+        self._found = foreign
+        self._displaced = {key: row for key, row in foreign.items() if key in lines}
+        return len(lines)
+
+    def _foreign_rows(self, identity: Identity) -> dict[Key, ExistingRow]:
+        foreign = {}
+        for key, row in self._found.items():
+            if not self._is_ours(identity, row):
+                foreign[key] = row
+            elif key in self._displaced:
+                foreign[key] = self._displaced[key]
+        return foreign
+
+    def _is_ours(self, identity: Identity, row: ExistingRow) -> bool:
+        return row.libtype == identity.backend and self._written(row.key, row.solidx)
+
+    def _read_if_changed(self) -> None:
+        stamp = self._current_stamp()
+        if stamp == self._stamp:
+            return
+        content = read_bytes(self._path) if stamp else b""
+        found = parse_existing_rows(self._path, content)
+        self._stamp, self._content, self._found = stamp, content, found
+
+    def _current_stamp(self) -> _Stamp | None:
+        try:
+            status = self._path.stat()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise InputError(f"{self._path}: cannot be read: {error.strerror}") from error
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+            raise InputError(f"{self._path}: is {kind}; name a regular file with -o")
+        return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
