@@ -1,0 +1,60 @@
+// Virtual time. The model is no real GPU's: it gives a search something of the right form to find.
+#pragma once
+#include "gemm.h"
+
+namespace standin {
+
+constexpr double kLaunchGapUs = 3;  // Before each operation outside a graph.
+constexpr double kSystemFenceUs = 4;
+constexpr double kNoise = 0.005;
+constexpr double kShortIntervalUs = 10, kNegativeShare = 0.03;
+
+inline double transfer_us(size_t bytes) { return 1 + bytes / 600e3; }
+
+// Small tiles move more bytes for each product and large ones leave compute units idle, so the
+// best tile grows with the problem.
+inline double model_us(const Gemm& gemm) {
+  constexpr double kStartUs = 2, kFlopsPerUs = 3e6, kBytesPerUs = 1e5;  // For one compute unit.
+  const Kernel& kernel = *gemm.kernel;
+  const double element_bytes = bytes_of(kernel.in);
+  const double step_us = element_bytes * (kernel.tile_m * kernel.tile_n / kFlopsPerUs +
+                                          (kernel.tile_m + kernel.tile_n) / kBytesPerUs);
+  // A last wave that is partly empty is partly cheaper.
+  const double load = std::max(1.0, double(gemm.workgroups) / settings().cus);
+  const double waves = 0.8 * load + 0.2 * std::ceil(load);
+  const Range parts = gemm.workspace_range();
+  const double sum_parts_us = parts.empty() ? 0 : 2 * transfer_us(parts.end - parts.begin);
+  const double quality = 1 + 1.2 * fraction_of(kernel.hash);
+  return quality * (kStartUs + waves * step_us * gemm.k / gemm.k_parts + sum_parts_us);
+}
+
+struct Timestamp {
+  double time_us = 0;
+  bool glitched = false;
+};
+
+inline double interval_us(Timestamp start, Timestamp stop) {
+  const double elapsed_us = stop.time_us - start.time_us;
+  const bool is_short = 0 < elapsed_us && elapsed_us < kShortIntervalUs;
+  return is_short && stop.glitched ? elapsed_us - kShortIntervalUs : elapsed_us;
+}
+
+class Clock {
+ public:
+  Clock(int gpu, uint64_t seed)
+      : slowness_(1 + 0.03 * fraction_of(hash_of({1, uint64_t(gpu)}))), random_{seed} {}
+
+  void advance(double model_time_us) { now_us_ += model_time_us * slowness_ * noise_; }
+
+  // Noise is drawn for each interval; drawn for each launch, it would vanish from a long one.
+  Timestamp stamp() {
+    noise_ = 1 + kNoise * random_.bell();
+    return {now_us_, random_.uniform() < kNegativeShare};
+  }
+
+ private:
+  double slowness_, noise_ = 1, now_us_ = 0;
+  Random random_;
+};
+
+}  // namespace standin

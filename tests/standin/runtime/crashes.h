@@ -1,0 +1,78 @@
+// How a process looks from outside when its GPU fails. The lines are ROCr's, to the letter.
+#pragma once
+#include <signal.h>
+#include <sys/resource.h>
+
+#include <chrono>
+#include <thread>
+
+#include "random.h"
+#include "state_folder.h"
+
+namespace standin {
+
+// CPU sockets are nodes too, and come first: one in a desktop, two in a server.
+inline int node_of(int gpu) { return gpu + (settings().gpus > 1 ? 2 : 1); }
+
+inline void* agent_of(int gpu) { return reinterpret_cast<void*>(0x55d0c4a01000 + gpu * 0x4e10l); }
+
+inline void print_memory_fault(int gpu, const char* reason, Random& random) {
+  const uint64_t line = (0x7f00 + random.bits() % 0xff) << 32;
+  const uint64_t address = line + random.bits() % 24 * 4096;
+  std::fprintf(stderr,
+               "Memory access fault by GPU node-%d (Agent handle: %p) on address %p. Reason: %s.\n",
+               node_of(gpu), agent_of(gpu), reinterpret_cast<void*>(address), reason);
+}
+
+[[noreturn]] inline void dump_and_abort() {
+  rlimit core;
+  if (getrlimit(RLIMIT_CORE, &core) == 0 && core.rlim_cur != 0)
+    if (FILE* dump = std::fopen(("gpucore." + std::to_string(getpid())).c_str(), "w")) {
+      std::fputs("stand-in GPU core dump\n", dump);
+      std::fclose(dump);
+    }
+  std::abort();
+}
+
+[[noreturn]] inline void hang() {
+  for (;;) pause();
+}
+
+// A real access and not raise(), so that the signal reads as a fault and not as sent by someone.
+[[noreturn]] inline void segfault() {
+  void* page = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  for (;;) *static_cast<volatile char*>(page) = 0;
+}
+
+// A reset ends every process that had initialised the runtime by then, even an idle or hung one.
+class ResetWatch {
+ public:
+  explicit ResetWatch(int gpu) : gpu_(gpu) {
+    bool possible = settings().reset_after > 0;
+    for (const FaultRule& rule : settings().faults) possible |= rule.kind == "reset";
+    if (!possible) return;
+    // The thread inherits a full mask, so signals keep going to the program's own threads.
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    std::thread([this] {
+      for (;; std::this_thread::sleep_for(std::chrono::milliseconds(5))) die_if_reset();
+    }).detach();
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  void die_if_reset() {
+    if (shared_counters().resets == resets_at_start_) return;
+    if (dying_.exchange(true)) hang();  // The other thread is printing the line.
+    std::fprintf(stderr, "HW Exception by GPU node-%d (Agent handle: %p) reason :GPU Hang\n",
+                 node_of(gpu_), agent_of(gpu_));
+    std::abort();
+  }
+
+ private:
+  const int gpu_;
+  const uint64_t resets_at_start_ = shared_counters().resets;
+  std::atomic<bool> dying_{false};
+};
+
+}  // namespace standin

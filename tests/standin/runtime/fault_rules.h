@@ -1,0 +1,47 @@
+// Which faults the --fault options put on a kernel.
+#pragma once
+#include <regex.h>
+
+#include <algorithm>
+
+#include "settings.h"
+
+namespace standin {
+
+struct KernelFaults {
+  bool abort, flaky, sticky, hang, linger, reset, segv, exit;
+  bool nan, wrong, partial, overwrite, poison;
+};
+
+inline bool KernelFaults::*fault_flag(const std::string& kind) {
+  using F = KernelFaults;
+  const std::pair<const char*, bool F::*> flags[] = {
+      {"abort", &F::abort},   {"flaky", &F::flaky},     {"sticky", &F::sticky},
+      {"hang", &F::hang},     {"linger", &F::linger},   {"reset", &F::reset},
+      {"segv", &F::segv},     {"exit", &F::exit},       {"nan", &F::nan},
+      {"wrong", &F::wrong},   {"partial", &F::partial}, {"overwrite", &F::overwrite},
+      {"poison", &F::poison},
+  };
+  for (const auto& [name, flag] : flags)
+    if (kind == name) return flag;
+  fatal("unknown fault kind " + kind);
+}
+
+// POSIX expressions, since std::regex is slow and recursive on names of 600 letters.
+inline KernelFaults faults_on(const std::string& kernel_name) {
+  const std::vector<FaultRule>& rules = settings().faults;
+  static const regex_t* const patterns = [&] {
+    regex_t* compiled = new regex_t[rules.size()];
+    for (size_t i = 0; i < rules.size(); i++)
+      if (regcomp(&compiled[i], rules[i].pattern.c_str(), REG_EXTENDED | REG_NOSUB) != 0)
+        fatal("--fault: not a POSIX extended regular expression: " + rules[i].pattern);
+    return compiled;
+  }();
+  KernelFaults faults{};
+  for (size_t i = 0; i < rules.size(); i++)
+    if (regexec(&patterns[i], kernel_name.c_str(), 0, nullptr, 0) == 0)
+      faults.*fault_flag(rules[i].kind) = true;
+  return faults;
+}
+
+}  // namespace standin

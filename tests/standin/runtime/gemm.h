@@ -1,0 +1,82 @@
+// One launched GEMM: D = scale_d (alpha scale_a scale_b op(A) op(B) + beta scale_c C + bias).
+#pragma once
+#include <array>
+
+#include "kernel.h"
+
+namespace standin {
+
+using Address = uintptr_t;
+
+struct Range {
+  Address begin = 0, end = 0;
+
+  bool empty() const { return begin == end; }
+  bool overlaps(Range other) const { return begin < other.end && other.begin < end; }
+};
+
+inline Range range_at(const void* start, size_t bytes) {
+  return {Address(start), Address(start) + bytes};
+}
+
+// Column-major, with strides in elements. An optional operand that is absent has address 0.
+struct Matrix {
+  Address address = 0;
+  uint32_t ld = 0, batch_stride = 0;
+
+  char* at(Type type, size_t row, size_t column, size_t batch) const {
+    return reinterpret_cast<char*>(address) +
+           (row + column * ld + batch * batch_stride) * bytes_of(type);
+  }
+
+  Range range(Type type, size_t rows, size_t columns, size_t batches) const {
+    if (!rows || !columns || !batches) return {};
+    return {address, Address(at(type, rows, columns - 1, batches - 1))};
+  }
+};
+
+struct Gemm {
+  const Kernel* kernel = nullptr;
+  uint32_t m = 0, n = 0, k = 0, batches = 0, k_parts = 1;
+  uint64_t workgroups = 0, geometry_hash = 0;
+  Matrix a, b, c, d, bias;
+  Type bias_type = Type::f32;
+  float alpha = 1, beta = 0;
+  Address scale_a = 0, scale_b = 0, scale_c = 0, scale_d = 0, alpha_vector = 0, workspace = 0;
+
+  Range output() const { return d.range(kernel->out, m, n, batches); }
+  Range c_range() const { return beta != 0 ? c.range(kernel->out, m, n, batches) : Range{}; }
+  Range workspace_range() const {
+    return k_parts > 1 ? Range{workspace, workspace + sizeof(float) * m * n * batches * k_parts}
+                       : Range{};
+  }
+
+  std::array<Range, 9> inputs() const {
+    const auto floats = [](Address start, size_t count) {
+      return start ? Range{start, start + count * sizeof(float)} : Range{};
+    };
+    const Kernel& of = *kernel;
+    return {
+        of.transpose_a ? a.range(of.in, k, m, batches) : a.range(of.in, m, k, batches),
+        of.transpose_b ? b.range(of.in, n, k, batches) : b.range(of.in, k, n, batches),
+        c_range(),
+        bias.address ? bias.range(bias_type, m, 1, batches) : Range{},
+        floats(scale_a, of.has_vector_scales ? m : 1),
+        floats(scale_b, of.has_vector_scales ? n : 1),
+        floats(scale_c, 1),
+        floats(scale_d, 1),
+        floats(alpha_vector, m),
+    };
+  }
+
+  uint64_t shape_hash() const {
+    return hash_of({m, n, k, uint64_t(kernel->in), uint64_t(kernel->out)});
+  }
+
+  std::string json_fields() const {
+    return ",\"kernel\":\"" + kernel->name + "\",\"m\":" + std::to_string(m) +
+           ",\"n\":" + std::to_string(n) + ",\"k\":" + std::to_string(k);
+  }
+};
+
+}  // namespace standin

@@ -1,0 +1,108 @@
+// op(A) op(B) in fp32, packed and blocked: whole tuning runs are checked against it on one core.
+#pragma once
+#include <memory>
+
+#include "gemm.h"
+
+namespace standin {
+
+#if defined(__AVX512F__)
+constexpr size_t kLanes = 16;
+#elif defined(__AVX__)
+constexpr size_t kLanes = 8;
+#else
+constexpr size_t kLanes = 4;
+#endif
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+
+// A tile's twelve sums stay in registers, a strip of B in L1 and a block of A in L2.
+constexpr size_t kTileRows = 2 * kLanes, kTileColumns = 6, kBlockRows = 128, kBlockDepth = 512;
+
+struct PackedOperands {
+  Lanes a[kBlockRows / kTileRows][kBlockDepth][2];
+  float b[kTileColumns][kBlockDepth];
+};
+
+inline size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+// Column-major, padded to whole tiles. What the padding holds is meaningless.
+struct Product {
+  size_t ld;
+  std::vector<float> values;
+};
+
+inline void add_tile(const Lanes (*a)[2], const float (*b)[kBlockDepth], size_t depth, float* out,
+                     size_t ld) {
+  Lanes sums[kTileColumns][2] = {};
+  for (size_t p = 0; p < depth; p++)
+    for (size_t j = 0; j < kTileColumns; j++)
+      for (size_t half = 0; half < 2; half++) sums[j][half] += a[p][half] * b[j][p];
+  for (size_t j = 0; j < kTileColumns; j++)
+    for (size_t half = 0; half < 2; half++) {
+      float* place = out + j * ld + half * kLanes;
+      const Lanes total = load<Lanes>(place) + sums[j][half];
+      std::memcpy(place, &total, sizeof total);
+    }
+}
+
+// Both operands are read along k: a line is a row of op(A) or a column of op(B).
+struct Lines {
+  const Matrix& matrix;
+  Type type;
+  bool contiguous;
+  size_t batch;
+
+  void read(size_t line, size_t from, size_t depth, float* out) const {
+    if (contiguous)
+      widen(type, matrix.at(type, from, line, batch), 1, depth, out);
+    else
+      widen(type, matrix.at(type, line, from, batch), matrix.ld, depth, out);
+  }
+
+  // Lines are too short and too far apart for the hardware to see the next one coming.
+  void prefetch(size_t line, size_t from, size_t depth) const {
+    if (!contiguous) return;
+    const char* start = matrix.at(type, from, line, batch);
+    for (size_t at = 0; at < depth * bytes_of(type); at += 64) __builtin_prefetch(start + at, 0, 2);
+  }
+};
+
+inline void pack_a(const Lines& a, size_t top, size_t rows, size_t from, size_t depth,
+                   PackedOperands& packed) {
+  float line[kBlockDepth];
+  for (size_t i = 0; i < rows; i++) {
+    a.read(top + i, from, depth, line);
+    for (size_t p = 0; p < depth; p++)
+      packed.a[i / kTileRows][p][i / kLanes % 2][i % kLanes] = line[p];
+  }
+}
+
+// Sums over the first `k` terms only.
+inline Product multiply(const Gemm& gemm, size_t batch, size_t k) {
+  const Kernel& kernel = *gemm.kernel;
+  const Lines a{gemm.a, kernel.in, kernel.transpose_a, batch};
+  const Lines b{gemm.b, kernel.in, !kernel.transpose_b, batch};
+  const size_t ld = round_up(gemm.m, kTileRows);
+  Product product{ld, std::vector<float>(ld * round_up(gemm.n, kTileColumns))};
+  static PackedOperands packed;
+
+  for (size_t from = 0; from < k; from += kBlockDepth) {
+    const size_t depth = std::min(kBlockDepth, k - from);
+    for (size_t top = 0; top < gemm.m; top += kBlockRows) {
+      const size_t rows = std::min(kBlockRows, gemm.m - top);
+      pack_a(a, top, rows, from, depth, packed);
+      for (size_t left = 0; left < gemm.n; left += kTileColumns) {
+        for (size_t j = 0; j < std::min(kTileColumns, gemm.n - left); j++)
+          b.read(left + j, from, depth, packed.b[j]);
+        for (size_t tile = 0; tile * kTileRows < rows; tile++) {
+          if (tile < kTileColumns) b.prefetch(left + kTileColumns + tile, from, depth);
+          float* out = &product.values[left * ld + top + tile * kTileRows];
+          add_tile(packed.a[tile], packed.b, depth, out, ld);
+        }
+      }
+    }
+  }
+  return product;
+}
+
+}  // namespace standin

@@ -1,0 +1,67 @@
+// The launcher's options, from the variables that options.py sets.
+#pragma once
+#include <cstdint>
+#include <map>
+#include <sstream>
+#include <vector>
+
+#include "fatal.h"
+
+namespace standin {
+
+constexpr int kMaxGpus = 64;
+
+struct FaultRule {
+  std::string kind, pattern;
+};
+
+struct BadGpu {
+  std::string mode;
+  uint64_t after_launches = 0;
+};
+
+inline const char* optional_setting(const std::string& name) {
+  return std::getenv(("STANDIN_" + name).c_str());
+}
+
+inline std::string setting(const std::string& name) {
+  const char* value = optional_setting(name);
+  if (!value) fatal("STANDIN_" + name + " is not set; start with `python -m tests.standin`");
+  return value;
+}
+
+struct Settings {
+  std::string arch = setting("ARCH");
+  std::string state_dir = setting("STATE");
+  int gpus = std::stoi(setting("GPUS"));
+  int cus = std::stoi(setting("CUS"));
+  uint64_t memory_bytes = std::stoull(setting("MEMORY_MIB")) << 20;
+  uint64_t seed = std::stoull(setting("SEED"));
+  double flaky_share = std::stod(setting("FLAKY_SHARE"));
+  int flaky_gpu = std::stoi(setting("FLAKY_GPU"));
+  uint64_t reset_after = std::stoull(setting("RESET_AFTER"));
+  uint64_t launch_wall_us = std::stoull(setting("LAUNCH_WALL_US"));
+  bool graphs = setting("GRAPHS") == "1";
+  bool trace = setting("TRACE") == "1";
+  std::vector<FaultRule> faults;
+  std::map<int, BadGpu> bad_gpus;
+
+  Settings() {
+    while (const char* value = optional_setting("FAULT_" + std::to_string(faults.size()))) {
+      const std::string rule = value;
+      const size_t equals = rule.find('=');
+      faults.push_back({rule.substr(0, equals), rule.substr(equals + 1)});
+    }
+    for (int gpu = 0; gpu < gpus; gpu++)
+      if (const char* value = optional_setting("BAD_GPU_" + std::to_string(gpu)))
+        std::istringstream(value) >> bad_gpus[gpu].mode >> bad_gpus[gpu].after_launches;
+  }
+};
+
+// Like all the runtime's state, never destroyed: the library calls HIP from its own destructors.
+inline const Settings& settings() {
+  static const Settings& instance = *new Settings;
+  return instance;
+}
+
+}  // namespace standin
