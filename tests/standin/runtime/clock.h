@@ -24,8 +24,11 @@ inline double model_us(const Gemm& gemm) {
   const double waves = 0.8 * load + 0.2 * std::ceil(load);
   const Range parts = gemm.workspace_range();
   const double sum_parts_us = parts.empty() ? 0 : 2 * transfer_us(parts.end - parts.begin);
-  const double quality = 1 + 1.2 * fraction_of(kernel.hash);
-  return quality * (kStartUs + waves * step_us * gemm.k / gemm.k_parts + sum_parts_us);
+  // Each kernel has a handicap, which grows away from the size of D that suits it best.
+  const double best_log2_size = 7 + 14 * fraction_of(scramble(kernel.hash));
+  const double misfit = std::fabs(std::log2(double(gemm.m) * gemm.n) - best_log2_size);
+  const double handicap = 1 + fraction_of(kernel.hash) + 0.05 * misfit;
+  return handicap * (kStartUs + waves * step_us * gemm.k / gemm.k_parts + sum_parts_us);
 }
 
 struct Timestamp {
