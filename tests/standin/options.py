@@ -1,6 +1,7 @@
 """The command line, and its translation into the variables that runtime/settings.h reads."""
 
 import argparse
+import ctypes
 from pathlib import Path
 
 FAULT_KINDS = {
@@ -21,6 +22,7 @@ FAULT_KINDS = {
 BAD_GPU_MODES = ("abort", "ecc", "wrong")
 DEFAULT_CUS = {"gfx1201": 32, "gfx1100": 48, "gfx90a": 104}
 MAX_GPUS = 64
+REG_EXTENDED, REGEX_BYTES = 1, 64
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -105,6 +107,10 @@ def fault(text: str) -> str:
     kind, _, pattern = text.partition("=")
     if kind not in FAULT_KINDS or not pattern:
         raise argparse.ArgumentTypeError(f"expected KIND=REGEX, with one of {list(FAULT_KINDS)}")
+    # Left to the runtime, a bad pattern would abort a worker and look like a GPU fault.
+    compiled = ctypes.create_string_buffer(REGEX_BYTES)
+    if ctypes.CDLL(None).regcomp(compiled, pattern.encode(), REG_EXTENDED) != 0:
+        raise argparse.ArgumentTypeError(f"{pattern!r} is not a POSIX extended regular expression")
     return text
 
 
