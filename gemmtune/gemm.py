@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import lru_cache
 
 
 class DType(Enum):
@@ -143,6 +144,7 @@ class Shape:
         return " ".join(words + [word for word, applies in optional.items() if applies])
 
 
+@lru_cache(maxsize=1 << 16)
 def kernel_id(kernel: str) -> str:
     """A short name for a kernel, the same in every run. It is also its id in the quarantine."""
     return hashlib.sha256(kernel.encode()).hexdigest()[:10]

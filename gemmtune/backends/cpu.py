@@ -1,0 +1,162 @@
+"""The backend for a machine with no GPU: other ways to run the GEMM in torch, really timed."""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from gemmtune.backends.operands import (
+    Operands,
+    random_values,
+    torch_dtype,
+    view_activations,
+    view_weights,
+)
+from gemmtune.backends.protocol import Knobs, OutOfMemoryError, Output, UnsupportedShapeError
+from gemmtune.gemm import Device, DType, Scale, Shape, Solution
+
+_ROTATION_BYTES = 64 << 20  # more than one core's share of the last cache
+_MEMORY_FACTOR = 8  # operands, their ring, fp32 copies and the reference
+
+# Each takes activations [m, k] and weights [n, k], and returns their product [m, n].
+Multiply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+def _native(activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    return activations @ weights.T
+
+
+def _in_fp32(activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    return activations.float() @ weights.float().T
+
+
+def _swapped(multiply: Multiply, activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    return multiply(weights, activations).T.contiguous()
+
+
+def _row_blocks(rows: int, activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    wide_weights = weights.float().T
+    return torch.cat([block.float() @ wide_weights for block in activations.split(rows)])
+
+
+def _k_blocks(depth: int, activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    total = torch.zeros(len(activations), len(weights))
+    for left, right in zip(activations.split(depth, 1), weights.split(depth, 1), strict=True):
+        total.addmm_(left.float(), right.float().T)
+    return total
+
+
+def _sums_in_its_own_type(shape: Shape) -> bool:
+    plain = shape.scale is Scale.NONE and not shape.bias
+    return plain and shape.dtype is shape.out_dtype and shape.dtype in (DType.BF16, DType.FP16)
+
+
+# The position is the index. The first that fits a shape is its default.
+_METHODS: tuple[tuple[str, Multiply, Callable[[Shape], bool]], ...] = (
+    ("mm_native", _native, _sums_in_its_own_type),
+    ("mm_fp32", _in_fp32, lambda shape: True),
+    ("mm_native_swapped", partial(_swapped, _native), _sums_in_its_own_type),
+    ("mm_fp32_swapped", partial(_swapped, _in_fp32), lambda shape: True),
+    ("mm_fp32_rows256", partial(_row_blocks, 256), lambda shape: shape.m > 256),
+    ("mm_fp32_depth256", partial(_k_blocks, 256), lambda shape: shape.k > 256),
+    ("mm_fp32_depth1024", partial(_k_blocks, 1024), lambda shape: shape.k > 1024),
+)
+
+
+def cpu_devices() -> list[Device]:
+    found = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    model = found[1] if found else platform.machine()
+    cores = sorted(os.sched_getaffinity(0))
+    return [Device(number, f"cpu{core}", model, "cpu", 1) for number, core in enumerate(cores)]
+
+
+def _available_bytes() -> int:
+    found = re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())
+    return int(found[1]) << 10 if found else os.sysconf("SC_AVPHYS_PAGES") << 12
+
+
+class CpuBackend:
+    torch_device = "cpu"
+    timing_method = "the host's clock"
+
+    def __init__(self, device: Device) -> None:
+        os.sched_setaffinity(0, {int(device.address.removeprefix("cpu"))})
+        torch.set_num_threads(1)
+        self.library_version = str(torch.__version__)
+        self.library_fingerprint = str(torch.version.git_version)[:16]
+
+    def open(self, shape: Shape) -> "CpuProblem":
+        if shape.preshuffled:
+            raise UnsupportedShapeError("the CPU backend takes no preshuffled weights")
+        needed_bytes, free_bytes = _MEMORY_FACTOR * shape.size_bytes, _available_bytes()
+        if needed_bytes > free_bytes:
+            raise OutOfMemoryError(
+                f"needs {needed_bytes >> 20} MiB of memory, and {free_bytes >> 20} MiB are free"
+            )
+        return CpuProblem(shape)
+
+
+class CpuProblem:
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self.space: dict[int, Knobs] = {
+            index: () for index, (_, _, fits) in enumerate(_METHODS) if fits(shape)
+        }
+        self.suggested = [min(self.space)]
+        set_elements = shape.a.elements + shape.b.elements
+        sets = -(-_ROTATION_BYTES // (set_elements * shape.dtype.size_bytes))
+        self._ring = random_values(shape.dtype, sets * set_elements, seed=0).view(sets, -1)
+        self._launches = 0
+        self._time_us = 0.0
+
+    def settle(self) -> None:
+        """Nothing runs in the background."""
+
+    def close(self) -> None:
+        del self._ring
+
+    def solution(self, index: int) -> Solution:
+        name = _METHODS[index][0]
+        return Solution(index, name, name)
+
+    def supports(self, index: int) -> bool:
+        return index in self.space
+
+    def load(self, operands: Operands) -> None:
+        self._operands = operands
+
+    def start_glance(self, index: int) -> None:
+        self.start_timing(index, 1)
+
+    def start_timing(self, index: int, launches: int) -> None:
+        a_elements = self._shape.a.elements
+        began = time.perf_counter()
+        for _ in range(launches):
+            self._launches += 1
+            memory = self._ring[self._launches % len(self._ring)]
+            self._run(index, memory[:a_elements], memory[a_elements:])
+        self._time_us = (time.perf_counter() - began) * 1e6 / launches
+
+    def finish_timing(self) -> float:
+        return self._time_us
+
+    def start_check(self, index: int) -> None:
+        self._checked = self._run(index, self._operands.a, self._operands.b)
+
+    def finish_check(self) -> Output:
+        return Output(self._checked, stray_bytes=0)
+
+    def _run(self, index: int, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        shape, operands, multiply = self._shape, self._operands, _METHODS[index][1]
+        pairs = zip(view_activations(b, shape), view_weights(a, shape), strict=True)
+        result = torch.stack([multiply(activations, weights) for activations, weights in pairs])
+        if operands.scale_a is not None and operands.scale_b is not None:
+            result = result * operands.scale_a * operands.scale_b[:, None]
+        if operands.bias is not None:
+            result = result + operands.bias.float()
+        return result.to(torch_dtype(shape.out_dtype))

@@ -1,0 +1,59 @@
+"""`gemmtune status OUT`"""
+
+import argparse
+import json
+from pathlib import Path
+
+import msgspec
+
+from gemmtune.cli.summary import Standing, describe
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.lock import current_holder
+from gemmtune.journal.store import read_state
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("gemmtune status", description="How far a run has come.")
+    parser.add_argument("output", type=Path, metavar="OUT", help="the run's tuned CSV")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    files = RunFiles.of(arguments.output)
+    holder, state = current_holder(files), read_state(files)
+    standing = Standing.of(state)
+    is_finished = state.started is not None and not standing.pending
+    stage = "running" if holder else "finished" if is_finished else "interrupted"
+    if arguments.json:
+        facts = {
+            "output": str(files.output),
+            "state": stage,
+            "holder": holder and {"host": holder.host, "pid": holder.pid, "since": holder.since},
+            "identity": state.identity,
+            "shapes": standing.total,
+            "tuned": len(standing.rows),
+            "pending": len(standing.pending),
+            "skipped": standing.skipped,
+            "failed": [{"shape": s, "reason": why} for s, why in standing.failures.items()],
+            "unsafe_defaults": [
+                {"shape": shape, "reason": why} for shape, why in standing.unsafe_defaults.items()
+            ],
+            "quarantined": len(state.quarantine),
+            "retired": state.retired,
+            "speedup": standing.speedup,
+            "damaged_lines": state.damaged_lines,
+        }
+        print(json.dumps(msgspec.to_builtins(facts), indent=2))
+        return 0
+    detail = {"running": f" ({holder})", "interrupted": "; the same command resumes"}
+    print(f"{files.output}: {stage}{detail.get(stage, '')}")
+    if identity := state.identity:
+        print(
+            f"{identity.backend} {identity.library_version} (build {identity.library_fingerprint}) "
+            f"on {identity.model}, gfx={identity.gfx}, cu_num={identity.cu_num}"
+        )
+    print("\n".join(describe(standing, files)))
+    if state.damaged_lines:
+        print(f"Damaged lines in {files.journal}: {', '.join(map(str, state.damaged_lines))}")
+    return 0

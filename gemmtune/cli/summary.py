@@ -1,0 +1,131 @@
+"""Where a run stands, in words. The closing summary and `status` share it."""
+
+import shlex
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from gemmtune.gemm import Scale, Shape, kernel_id
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.state import State
+from gemmtune.outcomes import Tuned
+
+_LISTED = 10
+_SKINNY_MAX_M = 16
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Of the shapes that the latest run was asked for."""
+
+    state: State
+    rows: list[Tuned]
+    failures: dict[Shape, str]
+    pending: list[Shape]
+
+    @classmethod
+    def of(cls, state: State) -> "Standing":
+        rows, failures, pending = [], {}, []
+        for shape in state.started.shapes if state.started else ():
+            if row := state.row(shape):
+                rows.append(row)
+            elif shape in state.failures:
+                failures[shape] = state.failures[shape]
+            else:
+                pending.append(shape)
+        return cls(state, rows, failures, pending)
+
+    @property
+    def total(self) -> int:
+        return len(self.rows) + len(self.failures) + len(self.pending)
+
+    @property
+    def skipped(self) -> int:
+        return self.state.started.skipped if self.state.started else 0
+
+    @property
+    def speedup(self) -> float | None:
+        speedups = [row.speedup for row in self.rows if row.speedup]
+        return geometric_mean(speedups) if speedups else None
+
+    @property
+    def unsafe_defaults(self) -> dict[Shape, str]:
+        unsafe = {}
+        for row in self.rows:
+            entry = row.default and self.state.quarantine.get(kernel_id(row.default.kernel))
+            if entry:
+                unsafe[row.shape] = f"{entry.reason}, quarantined as {entry.id}"
+            elif row.default_flaw:
+                unsafe[row.shape] = row.default_flaw
+        return unsafe
+
+
+def describe(standing: Standing, files: RunFiles) -> list[str]:
+    state, out = standing.state, shlex.quote(str(files.output))
+    lines = [f"Tuned {len(standing.rows)} of {standing.total} shapes."]
+    if standing.skipped:
+        lines.append(
+            f"Skipped {standing.skipped} with a row that is not ours; --all tunes them too."
+        )
+    if standing.speedup:
+        best = max(standing.rows, key=lambda row: row.speedup or 0)
+        lines.append(
+            f"Speed-up over the library's default: {standing.speedup:.2f}x (geometric mean), "
+            f"up to {best.speedup:.2f}x at {best.shape}."
+        )
+    if any(row.timing_method == "plain batches" for row in standing.rows):
+        lines.append("Graphs did not work here, so short times include the gaps between launches.")
+    lines += _listing(
+        "WARNING: the library's DEFAULT, which runs wherever no tuned row does, is unsafe at",
+        [f"{shape}: {flaw}" for shape, flaw in standing.unsafe_defaults.items()],
+    )
+    lines += _listing(
+        "No row for",
+        [f"{shape}: {reason}" for shape, reason in standing.failures.items()],
+        more=f"gemmtune status {out} --json",
+    )
+    lines += _listing("Retired", [f"{each.device}: {each.reason}" for each in state.retired])
+    entries = [
+        f"{entry.id} {entry.reason}: solution {entry.solution.index}, "
+        f"{_shortened(entry.solution.kernel)}"
+        for entry in state.quarantine.values()
+    ]
+    lines += _listing("Quarantined", entries) or ["Quarantined: nothing."]
+    if entries:
+        lines.append(f"  For the evidence: gemmtune quarantine {out}")
+    return lines
+
+
+def aiter_advice(standing: Standing, files: RunFiles) -> list[str]:
+    lines = [
+        "To make aiter use the file:",
+        f"  export AITER_CONFIG_GEMM_BF16={shlex.quote(str(files.output))}",
+        "- The variable replaces aiter's shipped tables: only this file's rows apply.",
+        f"- Rows at tiny M (up to {_SKINNY_MAX_M}) displace aiter's skinny kernel, untimed here.",
+        "- An index holds for this library build only. Tune again after an upgrade.",
+    ]
+    if ":" in str(files.output):
+        lines.append(
+            "- aiter splits the variable at colons, so first copy the file to a path with none."
+        )
+    for scale in sorted({row.shape.scale.value for row in standing.rows} - {Scale.NONE.value}):
+        lines.append(
+            f"- scaleAB rows were tuned for one scale a {scale}. aiter's key cannot tell the two "
+            "kinds apart, and the other may give wrong results: see --scale."
+        )
+    identity = standing.state.identity
+    if identity and identity.backend != "hipblaslt":
+        lines.append(f"- These rows say gfx={identity.gfx}, so no AMD server will match them.")
+    return lines
+
+
+def _listing(title: str, items: list[str], more: str = "") -> list[str]:
+    if not items:
+        return []
+    lines = [f"{title} ({len(items)}):", *(f"  {item}" for item in items[:_LISTED])]
+    if len(items) > _LISTED:
+        lines.append(f"  and {len(items) - _LISTED} more" + (f": {more}" if more else ""))
+    return lines
+
+
+def _shortened(kernel: str) -> str:
+    return kernel if len(kernel) <= 80 else f"{kernel[:77]}..."

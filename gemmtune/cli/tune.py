@@ -1,0 +1,107 @@
+"""`gemmtune -i untuned.csv`"""
+
+import argparse
+import math
+import signal
+from contextlib import closing
+from pathlib import Path
+
+from gemmtune import __version__
+from gemmtune.backends.protocol import BACKENDS
+from gemmtune.cli.progress import Progress
+from gemmtune.cli.summary import Standing, aiter_advice, describe
+from gemmtune.errors import InputError
+from gemmtune.gemm import Scale
+from gemmtune.inputs.aiter_csv import read_shapes
+from gemmtune.journal.files import RunFiles
+from gemmtune.supervisor.run import Request, run
+from gemmtune.worker.messages import Settings
+
+_EPILOG = """\
+other commands:
+  gemmtune status OUT        how far a run has come, during or after it
+  gemmtune quarantine OUT    list or release the kernels that faulted
+
+exit status: 0 all done; 1 some shape has no row; 2 bad usage, bad input or no
+usable device; 128+signal when interrupted. The same command resumes a run."""
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "gemmtune",
+        description="Find the fastest safe GEMM solution for each shape, whatever crashes.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("-i", "--input", type=Path, nargs="+", action="extend", required=True, metavar="IN",
+        help="aiter's untuned CSV; one or more")  # fmt: skip
+    add("-o", "--output", type=Path, metavar="OUT",
+        help="the tuned CSV (default: in tuned/, named after the first input)")  # fmt: skip
+    add("--mp", type=_positive_count, metavar="N", help="how many GPUs (default: all visible)")
+    add("--backend", choices=("auto", *BACKENDS), default="auto",
+        help="default: the GPU's library, or the CPU where there is no GPU")  # fmt: skip
+    add("--library", type=Path, metavar="PATH",
+        help="tune this libhipblaslt.so instead of torch's or the system's")  # fmt: skip
+    add("--scale", choices=(Scale.TENSOR.value, Scale.ROW.value), default=Scale.TENSOR.value,
+        help="what scaleAB means: one scale a tensor (default) or one a row")  # fmt: skip
+    add("--exhaustive", action="store_true", help="run every solution at every shape")
+    add("--all", action="store_true", help="also tune shapes that have someone else's row in OUT")
+    add("--timeout", type=_positive_seconds, metavar="SECONDS",
+        help="the deadline of a launch (default: 10 s, and more for large shapes)")  # fmt: skip
+    add("--core-dumps", action="store_true", help="let a faulting worker leave its dumps")
+    add("--version", action="version", version=f"gemmtune {__version__}")
+    return parser
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    shapes = read_shapes(arguments.input, Scale(arguments.scale))
+    library = arguments.library
+    if library and not library.is_file():
+        raise InputError(f"--library {library}: no such file")
+    settings = Settings(
+        arguments.backend,
+        library and library.absolute(),
+        arguments.timeout,
+        arguments.exhaustive,
+        arguments.core_dumps,
+    )
+    files = RunFiles.of(arguments.output or default_output(arguments.input[0]))
+    with closing(Progress()) as progress:
+        ending = run(Request(shapes, files.output, settings, arguments.mp, arguments.all), progress)
+
+    if not progress.has_begun:
+        print("Interrupted before tuning began.")
+        return 128 + (ending.interrupt or 0)
+    standing = Standing.of(ending.state)
+    print(f"Wrote {ending.rows_written} rows to {files.output}")
+    print("\n".join(describe(standing, files)))
+    if ending.interrupt:
+        print(f"Interrupted by {signal.Signals(ending.interrupt).name}. The same command resumes.")
+        return 128 + ending.interrupt
+    if ending.rows_written:
+        print("\n" + "\n".join(aiter_advice(standing, files)))
+    return 1 if standing.failures else 0
+
+
+def default_output(first_input: Path) -> Path:
+    stem = first_input.stem
+    name = stem.replace("untuned", "tuned") if "untuned" in stem else f"{stem}_tuned"
+    return Path("tuned") / f"{name}.csv"
+
+
+def _positive_count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a positive whole number')
+    return int(text)
+
+
+def _positive_seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a positive number of seconds')
+    return seconds

@@ -1,0 +1,72 @@
+"""One writer for each output."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from gemmtune.errors import StorageError
+from gemmtune.journal.files import RunFiles
+
+
+@dataclass(frozen=True)
+class Holder:
+    host: str
+    pid: int
+    since: str
+    birth: str  # tells the process from a later one with its pid
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}, since {self.since}"
+
+
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+@contextmanager
+def locked(files: RunFiles) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            files.output.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(files.lock, timeout=0))
+            stack.callback(_forget_holder, files)
+            holder = Holder(socket.gethostname(), os.getpid(), timestamp(), _birth(os.getpid()))
+            files.holder.write_bytes(msgspec.json.encode(holder))
+        except filelock.Timeout:
+            raise StorageError(
+                f"{files.output} is in use by {current_holder(files) or 'another process'}. "
+                "Wait for it, stop it, or choose another output with -o."
+            ) from None
+        except OSError as error:
+            raise StorageError(f"cannot write beside {files.output}: {error.strerror}") from None
+        yield
+
+
+def current_holder(files: RunFiles) -> Holder | None:
+    """Never tries the lock, which could turn away a run that is just starting."""
+    try:
+        holder = msgspec.json.decode(files.holder.read_bytes(), type=Holder)
+    except (OSError, msgspec.DecodeError):
+        return None
+    is_dead = holder.host == socket.gethostname() and _birth(holder.pid) != holder.birth
+    return None if is_dead else holder
+
+
+def _forget_holder(files: RunFiles) -> None:
+    with suppress(OSError):
+        files.holder.unlink()
+
+
+def _birth(pid: int) -> str:
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return ""
+    return "" if state == "Z" else fields[18]

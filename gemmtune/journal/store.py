@@ -1,0 +1,136 @@
+"""Reads and appends to the journal file."""
+
+import ctypes
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from gemmtune.errors import StorageError
+from gemmtune.gemm import Identity
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.lines import FORMAT_VERSION, Header, NewerFormatError, decode, encode
+from gemmtune.journal.lock import locked
+from gemmtune.journal.state import State
+from gemmtune.outcomes import Record
+
+_RESERVE_BYTES = 256 << 10
+_FALLOC_FL_KEEP_SIZE = 1
+_fallocate = ctypes.CDLL(None, use_errno=True).fallocate
+_fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
+
+
+def read_state(files: RunFiles) -> State:
+    """Needs no lock, and changes nothing."""
+    if not files.journal.exists():
+        raise StorageError(
+            f"{files.output} has no journal ({files.journal.name}). "
+            "Name the output of a run, as given to -o."
+        )
+    return _replay(files.journal)[0]
+
+
+@contextmanager
+def open_journal(files: RunFiles) -> Iterator["Journal"]:
+    with locked(files):
+        state, whole_bytes = _replay(files.journal) if files.journal.exists() else (State(), 0)
+        with _explaining(files.journal):
+            descriptor = os.open(files.journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            with _explaining(files.journal):
+                os.ftruncate(descriptor, whole_bytes)  # cuts a torn tail
+            yield Journal(files, descriptor, state)
+        finally:
+            os.close(descriptor)
+
+
+class Journal:
+    def __init__(self, files: RunFiles, descriptor: int, state: State) -> None:
+        self.files, self.state = files, state
+        self._descriptor = descriptor
+
+    def adopt(self, identity: Identity) -> None:
+        """Tie the journal to this GPU model and library build, or refuse to mix it with them."""
+        stored = self.state.identity
+        if stored == identity:
+            return
+        if stored and self.state.holds_findings:
+            raise StorageError(
+                f"{self.files.output} holds results from another GPU model or library build "
+                f"({describe_difference(stored, identity)}). They stay as they are. "
+                "Choose another output with -o, or move this one away together with "
+                f"{self.files.journal.name}."
+            )
+        self.append(Header(FORMAT_VERSION, identity))
+
+    def append(self, record: Record | Header) -> None:
+        """Returns once the record is on the disk."""
+        unwritten = encode(record)
+        with _explaining(self.files.journal):
+            size_bytes = os.fstat(self._descriptor).st_size
+            try:
+                while unwritten:
+                    unwritten = unwritten[os.write(self._descriptor, unwritten) :]
+                os.fdatasync(self._descriptor)
+            except OSError:
+                with suppress(OSError):
+                    os.ftruncate(self._descriptor, size_bytes)
+                raise
+            self.state.apply(record)
+            self._reserve_space()
+
+    def _reserve_space(self) -> None:
+        """A full disk then stops the run here, with the record that was in hand written."""
+        end = os.fstat(self._descriptor).st_size
+        failed = _fallocate(self._descriptor, _FALLOC_FL_KEEP_SIZE, end, _RESERVE_BYTES)
+        if failed and (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
+            raise OSError(code, os.strerror(code))
+
+
+def describe_difference(before: Identity, now: Identity) -> str:
+    pairs = zip(asdict(before).items(), asdict(now).values(), strict=True)
+    return "; ".join(
+        f"{name.replace('_', ' ')}: {old} there, {new} here"
+        for (name, old), new in pairs
+        if old != new
+    )
+
+
+def _replay(path: Path) -> tuple[State, int]:
+    """The state, and how many bytes the whole lines take."""
+    state, whole_bytes = State(), 0
+    with _explaining(path), path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                break
+            whole_bytes += len(line)
+            if not line.strip():
+                continue
+            try:
+                record = decode(line)
+            except NewerFormatError:
+                raise StorageError(
+                    f"{path}:{number}: written by a newer gemmtune; upgrade to open it"
+                ) from None
+            if record is None:
+                state.damaged_lines.append(number)
+            else:
+                state.apply(record)
+    if state.identity is None and (state.holds_findings or state.damaged_lines):
+        raise StorageError(
+            f"{path}:1: no intact header, so it is no journal or its GPU is unknown. "
+            "Move it away, or choose another output with -o."
+        )
+    return state, whole_bytes
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"{path}: {error.strerror}. Once that is mended, the same command resumes."
+        ) from None

@@ -1,0 +1,1 @@
+"""Finds the fastest solution. It sees only numbers, so it replays without a GPU."""

@@ -1,0 +1,74 @@
+"""Ranks the contenders, and confirms the winner against the default."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from gemmtune.search.meter import Meter, launches_to_fill
+
+# For each round: its interval, then how far behind the best and how many may stay in.
+_ROUNDS = (
+    (100, 0.08, 24),
+    (100, 0.05, 12),
+    (200, 0.03, 6),
+    (200, 0.02, 4),
+    (400, 0.015, 3),
+    (400, 0.0, 1),
+)
+_CONFIRM_INTERVAL_US = 600
+_CONFIRM_PAIRS, _SLOW_CONFIRM_PAIRS = 7, 3
+_SLOW_US = 10_000
+TIE = 0.01
+
+
+def race(
+    meter: Meter, contenders: Sequence[int], typical_us: float, rng: random.Random
+) -> list[int]:
+    """Best first. Shuffled rounds keep a drifting clock from favouring anyone."""
+    samples: dict[int, list[float]] = {index: [] for index in contenders}
+    running, dropped = list(samples), list[int]()
+    for interval_us, margin, places in _ROUNDS:
+        launches = launches_to_fill(interval_us, typical_us)
+        for index in rng.sample(running, len(running)):
+            if (time_us := meter.time(index, launches)) is None:
+                running.remove(index)
+            else:
+                samples[index].append(time_us)
+        if len(running) < 2:
+            break
+        running.sort(key=lambda index: median(samples[index]))
+        typical_us = median(samples[running[0]])
+        staying = sum(median(samples[i]) <= typical_us * (1 + margin) for i in running[:places])
+        running, dropped = running[:staying], running[staying:] + dropped
+        if len(running) < 2:
+            break
+    return running + dropped
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    time_us: float
+    default_time_us: float | None
+    beats_default: bool
+
+
+def confirm(
+    meter: Meter, winner: int, default: int | None, typical_us: float
+) -> Confirmation | None:
+    """Fresh samples, since those that made the winner are biased in its favour."""
+    launches = launches_to_fill(_CONFIRM_INTERVAL_US, typical_us)
+    pairs = _SLOW_CONFIRM_PAIRS if typical_us > _SLOW_US else _CONFIRM_PAIRS
+    samples: dict[int, list[float]] = {i: [] for i in (winner, default) if i is not None}
+    for pair in range(pairs):
+        for index in list(samples)[:: 1 if pair % 2 else -1]:
+            if (time_us := meter.time(index, launches)) is not None:
+                samples[index].append(time_us)
+    ours, theirs = samples[winner], samples[default] if default is not None else []
+    if len(ours) < pairs:
+        return None
+    if len(theirs) < pairs:
+        return Confirmation(median(ours), None, beats_default=True)
+    wins = sum(own < other for own, other in zip(ours, theirs, strict=True))
+    is_clear = median(ours) < median(theirs) * (1 - TIE) and wins > pairs * 2 / 3
+    return Confirmation(median(ours), median(theirs), is_clear)

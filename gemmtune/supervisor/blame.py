@@ -1,0 +1,190 @@
+"""Carries out verdicts: quarantines, trials, incidents, retries and retirements."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from gemmtune.errors import UnusableDeviceError
+from gemmtune.gemm import Shape, kernel_id
+from gemmtune.journal.lock import timestamp
+from gemmtune.journal.store import Journal
+from gemmtune.outcomes import Quarantined, Rejected, Released, Retired
+from gemmtune.supervisor.backlog import Backlog
+from gemmtune.supervisor.docket import Docket
+from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.slot import Slot
+from gemmtune.supervisor.verdict import (
+    CONVICTING,
+    Death,
+    History,
+    Verdict,
+    is_nobodys_fault,
+    verdict,
+)
+from gemmtune.worker.flight import Phase
+from gemmtune.worker.messages import Bans, Cause, Control, Job, Trial, Tried
+
+MAX_FAULTS_IN_A_ROW = 20
+HOPELESS_SHAPES = 3
+
+
+class Blame:
+    def __init__(
+        self, journal: Journal, backlog: Backlog, slots: Collection[Slot], listener: Listener
+    ) -> None:
+        self._journal, self._state = journal, journal.state
+        self._backlog, self._slots, self._listener = backlog, slots, listener
+        self.docket = Docket()
+        self.faults = 0
+        self._struck: set[str] = set()
+        self._pardoned: set[str] = set()
+        self._known_wrong = {
+            kernel_id(rejection.solution.kernel)
+            for by_index in self._state.rejected.values()
+            for rejection in by_index.values()
+        }
+        self._incident_shapes: list[Shape] = []
+        self._faults_in_a_row: Counter[Shape] = Counter()
+        self._hopeless_shapes = 0
+
+    def bans(self) -> Bans:
+        banned = frozenset(self._state.quarantine).union(self.docket.held)
+        return Bans(banned, frozenset(self._known_wrong))
+
+    def on_death(self, slot: Slot, job: Job | None, death: Death) -> None:
+        has_suspect = job is not None and not is_nobodys_fault(death)
+        self.faults += has_suspect
+        slot.failed_controls += has_suspect and isinstance(job, Control)
+        history = self._history(slot, job, death)
+        decision = verdict(death, history)
+        self.docket.close(job)
+        if decision is Verdict.RETIRE:
+            self.retire(
+                slot, f"controls keep failing ({death})" if history.control_failures else str(death)
+            )
+        elif decision is Verdict.DOUBT_GPU:
+            if job and death.cause in CONVICTING:
+                slot.deferred.append(_entry(slot, job.shape, death))
+        elif job and not isinstance(job, Control):
+            self._backlog.checkpoint(job.shape)
+            self._carry_out(decision, slot, job.shape, death, history)
+
+    def on_control_passed(self, slot: Slot) -> None:
+        """The GPU is sound, so the controls that faulted before did so by themselves."""
+        for entry in slot.deferred:
+            self._quarantine(slot, entry)
+        slot.failed_controls, slot.deferred = 0, []
+
+    def on_trial_survived(self, slot: Slot, trial: Trial, result: Tried) -> None:
+        if result.flaw:
+            self._known_wrong.add(kernel_id(trial.solution.kernel))
+            self.reject(Rejected(trial.shape, slot.device, trial.solution, result.flaw))
+        elif trial.flaw:
+            reason = f"{trial.flaw}, though it was right in a fresh worker"
+            self.reject(Rejected(trial.shape, slot.device, trial.solution, reason))
+
+    def reject(self, rejection: Rejected) -> None:
+        self._journal.append(rejection)
+        self._listener.notice(
+            f"Rejected solution {rejection.solution.index} for {rejection.shape}: "
+            f"{rejection.reason}."
+        )
+
+    def retire(self, slot: Slot, reason: str) -> None:
+        slot.is_retired = True
+        self.docket.drop_device(slot.device)
+        if slot.shape:
+            self._backlog.put_back(slot.shape, first=True)
+            slot.shape = None
+        self._journal.append(Retired(slot.device, reason))
+        others = [other for other in self._slots if not other.is_retired]
+        if not others:
+            raise UnusableDeviceError(
+                f"no usable GPU is left: {slot.device}: {reason}. "
+                "Nothing is lost, and the same command resumes."
+            )
+        # Once only: a kernel that wrecks each GPU it meets must not get a third.
+        pardoned = [kernel for kernel in slot.accused if kernel not in self._pardoned]
+        for kernel in pardoned:
+            self._journal.append(Released(kernel, f"accused by {slot.device}, which was retired"))
+        self._pardoned.update(pardoned)
+        retrial = f", and {len(pardoned)} that it accused will be tried again" if pardoned else ""
+        self._listener.notice(f"Retired {slot.device}: {reason}. Its work moves on{retrial}.")
+
+    def _history(self, slot: Slot, job: Job | None, death: Death) -> History:
+        kernel = kernel_id(death.solution.kernel) if death.solution else None
+        # A worker that ran a kernel before hearing of its hold has not tested it afresh.
+        outran_ban = not isinstance(job, Trial) and kernel in self.docket.held
+        return History(
+            control_failures=slot.failed_controls if isinstance(job, Control) else 0,
+            alone=self.docket.is_alone(job),
+            repeated=kernel in self._struck and not outran_ban,
+        )
+
+    def _carry_out(
+        self, decision: Verdict, slot: Slot, shape: Shape, death: Death, history: History
+    ) -> None:
+        solution = death.solution
+        if decision is Verdict.RETRY or solution is None:
+            self._listener.notice(
+                f"Lost the worker on {slot.device} ({death}). No solution is blamed."
+            )
+            self._charge_retry(shape, death)
+        elif decision is Verdict.QUARANTINE:
+            if history.alone:  # the incident is explained, so its bystanders pay nothing
+                self._backlog.refund(self._incident_shapes)
+                self._incident_shapes = []
+            self._quarantine(slot, _entry(slot, shape, death))
+            self._count_fault_in_a_row(shape, death)
+        elif decision is Verdict.INCIDENT:
+            if not self.docket.next_for(None):
+                self._listener.notice(f"Incident ({death}). Each suspect will run alone.")
+            if kernel_id(solution.kernel) not in self.bans().banned:
+                self.docket.add(Trial(shape, solution), None)
+            self._charge_retry(shape, death)
+        elif death.cause is Cause.WRONG:
+            self.docket.add(Trial(shape, solution, death.message, death.predecessors), slot.device)
+        elif kernel_id(solution.kernel) not in self.bans().banned:
+            self._listener.notice(
+                f"Solution {solution.index} at {shape} gets a second try ({death})."
+            )
+            self._struck.add(kernel_id(solution.kernel))
+            self.docket.add(Trial(shape, solution), slot.device)
+
+    def _charge_retry(self, shape: Shape, death: Death) -> None:
+        if death.cause is Cause.RESET or death.together:
+            self._incident_shapes.append(shape)
+        if death.phase is Phase.REFERENCE:
+            self._backlog.torch_on_host.add(shape)
+        self._backlog.charge_retry(shape, str(death))
+
+    def _quarantine(self, slot: Slot, entry: Quarantined) -> None:
+        if entry.id in self._state.quarantine:
+            return
+        self._journal.append(entry)
+        slot.accused.append(entry.id)
+        self._listener.notice(
+            f"Quarantined {entry.id}: {entry.reason} on {slot.device} at {entry.shape}, "
+            f"solution {entry.solution.index}, kernel {entry.solution.kernel}"
+        )
+
+    def _count_fault_in_a_row(self, shape: Shape, death: Death) -> None:
+        self._faults_in_a_row[shape] = 1 if death.progressed else self._faults_in_a_row[shape] + 1
+        if self._faults_in_a_row[shape] != MAX_FAULTS_IN_A_ROW:
+            return
+        reason = (
+            f"{MAX_FAULTS_IN_A_ROW} faults in a row with no solution passing, the last: {death}"
+        )
+        self._backlog.fail(shape, reason)
+        self._hopeless_shapes += 1
+        if self._hopeless_shapes == HOPELESS_SHAPES and not any(s.has_passed for s in self._slots):
+            raise UnusableDeviceError(
+                f"the first {HOPELESS_SHAPES} shapes each ended after {reason}. "
+                "The GPU, its driver or the library is at fault rather than single kernels. Once "
+                "that is mended, release the quarantine with `gemmtune quarantine OUT --release all`."
+            )
+
+
+def _entry(slot: Slot, shape: Shape, death: Death) -> Quarantined:
+    assert death.solution is not None
+    evidence = death.cause.value, death.phase.name.lower(), death.signal, death.message
+    return Quarantined(shape, slot.device, death.solution, *evidence, timestamp())

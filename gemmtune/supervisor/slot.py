@@ -1,0 +1,22 @@
+"""A device's place in the run. It outlives the processes that fill it."""
+
+from dataclasses import dataclass, field
+
+from gemmtune.gemm import Device, Shape
+from gemmtune.outcomes import Quarantined
+from gemmtune.worker.messages import Job
+
+
+@dataclass(eq=False)
+class Slot:
+    device: Device
+    is_ready: bool = False  # it has a worker that has opened the device
+    is_retired: bool = False
+    job: Job | None = None
+    shape: Shape | None = None  # stays after a fault, so that its times remain comparable
+    needs_control: bool = False
+    failed_starts: int = 0
+    failed_controls: int = 0
+    has_passed: bool = False  # some GEMM was right here
+    deferred: list[Quarantined] = field(default_factory=list)  # they hold if the GPU proves sound
+    accused: list[str] = field(default_factory=list)  # kernel ids quarantined on its word

@@ -1,0 +1,1 @@
+"""What runs in a child process: one device, one solution at a time."""

@@ -1,0 +1,89 @@
+"""Shared memory in which a worker says what it is doing, so that it can be read after a death."""
+
+import ctypes
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from gemmtune.gemm import Shape, Solution
+
+LOAD_DEADLINE_S = 300.0  # importing torch or reading kernel tables, perhaps from a cold NFS
+_NAME_BYTES = 4096
+
+
+class Phase(Enum):
+    IDLE = 0
+    LOAD = 1
+    REFERENCE = 2
+    LAUNCH = 3
+    AUDIT = 4
+
+
+def launch_deadline_s(shape: Shape) -> float:
+    """Allows for a solution that is a thousand times slower than a good one."""
+    return 10 + shape.flops / 5e10 + shape.size_bytes / 1e9 + shape.k * 1e-6
+
+
+def reference_deadline_s(shape: Shape) -> float:
+    """Allows for fp64 on one busy core."""
+    return LOAD_DEADLINE_S + shape.flops / 5e8 + shape.size_bytes / 1e7
+
+
+class _Shared(ctypes.Structure):
+    _fields_ = (
+        ("step", ctypes.c_uint64),
+        ("deadline_s", ctypes.c_double),
+        ("index", ctypes.c_int64),
+        ("launches_finished", ctypes.c_uint64),
+        ("phase", ctypes.c_uint8),
+        ("has_solution", ctypes.c_bool),
+        ("name", ctypes.c_char * _NAME_BYTES),
+        ("kernel", ctypes.c_char * _NAME_BYTES),
+    )
+
+
+SIZE_BYTES = ctypes.sizeof(_Shared)
+
+
+@dataclass(frozen=True)
+class Position:
+    phase: Phase
+    solution: Solution | None
+    launches_finished: int  # in the current job
+
+
+class Flight:
+    def __init__(self, memory: Any) -> None:
+        self._shared = _Shared.from_buffer(memory)
+        self._written: Solution | None = None
+
+    def enter(self, phase: Phase, deadline_s: float, solution: Solution | None = None) -> None:
+        shared = self._shared
+        if solution is not None and solution != self._written:
+            shared.has_solution = False  # a death in the middle must not leave half a name
+            shared.index = solution.index
+            shared.name, shared.kernel = solution.name.encode(), solution.kernel.encode()
+            self._written = solution
+        shared.step += 1
+        shared.phase, shared.deadline_s = phase.value, deadline_s
+        shared.has_solution = solution is not None
+
+    def land(self) -> None:
+        """The device has been synchronised, so no solution is in flight."""
+        self._shared.launches_finished += 1
+        self.enter(Phase.LOAD, LOAD_DEADLINE_S)
+
+    def rest(self) -> None:
+        self._shared.launches_finished = 0
+        self.enter(Phase.IDLE, float("inf"))
+
+    def clock(self) -> tuple[int, float]:
+        """A number that changes with every step, and how long this step may take."""
+        return self._shared.step, self._shared.deadline_s
+
+    def position(self) -> Position:
+        shared = self._shared
+        solution = None
+        if shared.has_solution:
+            solution = Solution(shared.index, shared.name.decode(), shared.kernel.decode())
+        return Position(Phase(shared.phase), solution, shared.launches_finished)

@@ -1,0 +1,68 @@
+"""Prepares a child process before it imports torch or loads a GPU runtime."""
+
+import ctypes
+import os
+import resource
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from gemmtune.backends.masks import MASK_VARIABLES, single_device_mask
+from gemmtune.gemm import Device
+
+_PR_SET_PDEATHSIG = 1
+
+# These would change the default, the reference or the timing, or hide a fault's message.
+_DISTORTING_PREFIXES = (
+    "PYTORCH_TUNABLEOP_",
+    "HIPBLASLT_TUNING_",
+    "HIPBLASLT_ALLOW_TF32",
+    "HIPBLASLT_OVERRIDE_COMPUTE_TYPE",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+    "NVIDIA_TF32_OVERRIDE",
+    "TENSILE_SOLUTION_INDEX",
+    "HIP_LAUNCH_BLOCKING",
+    "CUDA_LAUNCH_BLOCKING",
+    "AMD_SERIALIZE_",
+    "AMD_LOG_LEVEL_FILE",
+    "HSA_ENABLE_VM_FAULT_MESSAGE",
+    "HIP_ENABLE_DEFERRED_LOADING",  # 0 starts the runtime on import, before the mask is set
+)
+
+
+def isolate(supervisor_pid: int, log: Path, core_dumps: bool) -> None:
+    os.setsid()  # Ctrl-C is for the supervisor alone
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != supervisor_pid:
+        os._exit(0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    _redirect_output(log)
+    for name in [name for name in os.environ if name.startswith(_DISTORTING_PREFIXES)]:
+        del os.environ[name]
+    # From HIP 7, a core limit of 0 alone would also switch off the fault's message.
+    os.environ.update(HIP_SKIP_ABORT_ON_GPU_ERROR="0", AMD_LOG_ASYNC="0")
+    hard_limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
+    resource.setrlimit(resource.RLIMIT_CORE, (hard_limit if core_dumps else 0, hard_limit))
+    if not core_dumps:
+        os.environ["HSA_DISABLE_COREDUMP_ON_EXCEPTION"] = "1"
+        # The kernel ignores the limit when dumps are piped to a collector, but heeds this.
+        with suppress(OSError):
+            Path("/proc/self/coredump_filter").write_text("0")
+
+
+def mask_to(backend: str, device: Device) -> None:
+    mask = single_device_mask(backend, device, os.environ)
+    for name in MASK_VARIABLES:
+        os.environ.pop(name, None)
+    os.environ.update(mask)
+
+
+def _redirect_output(log: Path) -> None:
+    """To a file, which unlike a pipe can never block the worker."""
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    os.close(descriptor)

@@ -1,0 +1,38 @@
+"""A worker's two private pipes."""
+
+import pickle
+import time
+from multiprocessing.connection import Connection
+
+from gemmtune.worker.messages import Bans, Order, Report
+
+_BANS_INTERVAL_S = 0.002
+
+
+class Link:
+    def __init__(self, orders: Connection, reports: Connection) -> None:
+        self._orders, self._reports = orders, reports
+        self._bans = Bans()
+        self._next_poll = 0.0
+
+    def send(self, report: Report) -> None:
+        self._reports.send_bytes(pickle.dumps(report))
+
+    def next_order(self) -> Order:
+        while isinstance(order := self._receive(), Bans):
+            self._bans = order
+        return order
+
+    def bans(self) -> Bans:
+        """The latest. Nothing else arrives during a job."""
+        if time.monotonic() >= self._next_poll:
+            while self._orders.poll():
+                order = self._receive()
+                assert isinstance(order, Bans)
+                self._bans = order
+            self._next_poll = time.monotonic() + _BANS_INTERVAL_S
+        return self._bans
+
+    def _receive(self) -> Order:
+        order: Order = pickle.loads(self._orders.recv_bytes())
+        return order

@@ -1,0 +1,101 @@
+"""The fp64 answer that outputs are checked against, and how far from it they may lie."""
+
+import math
+
+import torch
+
+from gemmtune.backends.operands import (
+    PRODUCT_DEVIATION,
+    Operands,
+    torch_dtype,
+    view_activations,
+    view_weights,
+)
+from gemmtune.gemm import DType, Shape
+
+_BLOCK_ELEMENTS = 1 << 22  # bounds the fp64 copies
+_CROSS_CHECKED_LINES = 16
+_FP32_EPSILON = 2.0**-23
+# Hopper's fp8 matrix units keep about 14 bits of a partial sum.
+_FP8_SUM_EPSILON = 2.0**-13
+
+
+def tolerance(shape: Shape, roundings: int = 1) -> tuple[float, float]:
+    """(relative, absolute): an element may be off by relative * |expected| + absolute.
+
+    The output type costs one unit in the last place. Summing costs a share of a typical
+    element: a part that grows with the root of K, and a linear one for units that truncate.
+    """
+    summing = _FP32_EPSILON * (8 * math.sqrt(shape.k) + shape.k / 8)
+    if shape.dtype.is_fp8:
+        summing += 16 * _FP8_SUM_EPSILON
+    output = torch.finfo(torch_dtype(shape.out_dtype))
+    last_place = output.eps
+    summing += last_place * (math.sqrt(roundings) - 1) * 4
+    if shape.bias and shape.out_dtype is not DType.FP32 and not shape.out_dtype.is_fp8:
+        summing += last_place  # some kernels round before they add the bias, and again after
+    return last_place + summing, summing * PRODUCT_DEVIATION + output.tiny * last_place
+
+
+class Reference:
+    def __init__(self, operands: Operands) -> None:
+        self._operands = operands
+        self._device = str(operands.a.device)
+        self._expected = _multiply(operands, self._device)
+        # Torch's GPU product may run on the very library that is being tested.
+        if self._device != "cpu" and not self._agrees_with_host():
+            self._device = "cpu"
+            self._expected = _multiply(operands, "cpu")
+
+    def mismatch(self, values: torch.Tensor, roundings: int = 1) -> str | None:
+        """What is wrong with an output, if any one element is."""
+        shape = self._operands.shape
+        relative, absolute = tolerance(shape, roundings)
+        rows = max(1, _BLOCK_ELEMENTS // (shape.n * shape.batch))
+        not_finite = wrong = 0
+        for block, expected in zip(
+            values.split(rows, 1), self._expected.split(rows, 1), strict=True
+        ):
+            got = block.to(self._device).double()
+            not_finite += int((~got.isfinite()).sum())
+            wrong += int(((got - expected).abs() > relative * expected.abs() + absolute).sum())
+        if not_finite:
+            return f"{not_finite} of {values.numel()} elements are NaN, infinite or unwritten"
+        return f"{wrong} of {values.numel()} elements are wrong" if wrong else None
+
+    def _agrees_with_host(self) -> bool:
+        shape = self._operands.shape
+        rows, columns = (_spread(size) for size in (shape.m, shape.n))
+        on_host = _multiply(self._operands, "cpu", rows, columns)
+        return torch.allclose(self._expected[:, rows, columns].cpu(), on_host, 1e-9, 1e-9)
+
+
+def _spread(size: int) -> slice:
+    """Some evenly spaced lines, ending on the last: edge tiles go wrong most often."""
+    step = max(1, size // _CROSS_CHECKED_LINES)
+    return slice((size - 1) % step, size, step)
+
+
+def _multiply(
+    operands: Operands, device: str, rows: slice = slice(None), columns: slice = slice(None)
+) -> torch.Tensor:
+    def wide(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(device).double()
+
+    shape = operands.shape
+    activations = view_activations(operands.b, shape)[:, rows]
+    weights = view_weights(operands.a, shape)[:, columns]
+    m, n = activations.shape[1], weights.shape[1]
+    result = torch.empty(shape.batch, m, n, dtype=torch.float64, device=device)
+    step = max(1, _BLOCK_ELEMENTS // (shape.k * shape.batch))
+    for column in range(0, n, step):
+        right = wide(weights[:, column : column + step]).mT
+        for row in range(0, m, step):
+            left = wide(activations[:, row : row + step])
+            result[:, row : row + step, column : column + step] = left @ right
+    if operands.scale_a is not None and operands.scale_b is not None:
+        result *= wide(operands.scale_a).expand(shape.n)[columns]
+        result *= wide(operands.scale_b).expand(shape.m)[rows, None]
+    if operands.bias is not None:
+        result += wide(operands.bias)[columns]
+    return result
