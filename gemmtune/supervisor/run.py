@@ -84,11 +84,10 @@ def _supervise(
         f"{len(devices)} x {identity.model} ({identity.gfx})."
     )
     coordinator = Coordinator(pool, devices, journal, shapes, listener)
-    while not coordinator.is_done and not interrupted():
-        coordinator.handle(events)
-        publisher.publish_if_due()
-        events = pool.events()
     coordinator.handle(events)
+    while not coordinator.is_done and not interrupted():
+        publisher.publish_if_due()
+        coordinator.handle(pool.events())
     coordinator.checkpoint()
 
 
