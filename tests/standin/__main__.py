@@ -12,7 +12,7 @@ from .options import parse, variables
 def main() -> None:
     options = parse(sys.argv[1:])
     try:
-        standin = ensure_built()
+        standin = ensure_built(options.suite)
     except StandinUnavailable as reason:
         sys.exit(f"stand-in: {reason}")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import StandinUnavailable
 from .compiler import SOURCES, compile_into
-from .packages import unpack_into
+from .packages import SUITES, unpack_into
 from .tools import require
 
 __all__ = ["Standin", "StandinUnavailable", "ensure_built"]
@@ -23,19 +23,22 @@ class Standin:
     tables_dir: Path
 
 
-def ensure_built() -> Standin:
-    """Return the cached stand-in, making it if need be. Delete the cache to get a newer sid."""
+def ensure_built(suite: str = "sid") -> Standin:
+    """Return the cached stand-in, making it if need be. Delete the cache to get a newer one."""
+    if suite not in SUITES:
+        raise StandinUnavailable(f"the suite is {suite!r}; expected one of {', '.join(SUITES)}")
+    suffix = "" if suite == "sid" else f"-{suite}"
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise StandinUnavailable("the stand-in needs Linux on x86-64")
     compiler = Path(require("g++"))
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = base.absolute() / "gemmtune-standin"
     try:
-        root = _once(cache / "packages", unpack_into)
+        root = _once(cache / f"packages{suffix}", lambda folder: unpack_into(folder, suite))
         include_dir, libraries = root / "usr/include", root / "usr/lib/x86_64-linux-gnu"
         hipblaslt = libraries / "libhipblaslt.so.1"
         library_dir = _once(
-            cache / f"runtime-{_fingerprint(compiler, hipblaslt)}",
+            cache / f"runtime{suffix}-{_fingerprint(compiler, hipblaslt)}",
             lambda folder: compile_into(folder, hipblaslt, include_dir),
         )
     except OSError as error:

@@ -1,6 +1,8 @@
 """The few HIP calls that the stand-in's own tests make. Import it only under the launcher."""
 
 import ctypes
+import struct
+import time
 from ctypes import byref, c_float, c_size_t, c_uint, c_void_p
 
 # Through libhipblaslt's handle, as the package does it.
@@ -30,6 +32,44 @@ def create(function: str, *arguments: object) -> c_void_p:
 
 def allocate(size_bytes: int) -> c_void_p:
     return create("hipMalloc", c_size_t(size_bytes))
+
+
+# hipMemAllocationProp for pinned memory on device 0, and hipMemAccessDesc for reading and writing.
+DEVICE_MEMORY = (c_uint * 8)(1, 0, 1, 0)
+READ_WRITE = (c_uint * 3)(1, 0, 3)
+
+
+def sizes(*values: int) -> list[c_size_t]:
+    return [c_size_t(value) for value in values]
+
+
+def reserve(size_bytes: int, alignment: int = 0) -> int:
+    return create("hipMemAddressReserve", *sizes(size_bytes, alignment, 0, 0)).value
+
+
+def map_at(address: int, size_bytes: int, handle: c_void_p | None = None) -> c_void_p:
+    handle = handle or create("hipMemCreate", c_size_t(size_bytes), DEVICE_MEMORY, c_size_t(0))
+    must("hipMemMap", *sizes(address, size_bytes, 0), handle, c_size_t(0))
+    return handle
+
+
+def set_access(address: int, size_bytes: int) -> str:
+    return call("hipMemSetAccess", *sizes(address, size_bytes), READ_WRITE, c_size_t(1))
+
+
+def guarded(size_bytes: int, at: int | None = None) -> int:
+    """The address of usable memory with unmapped pages on both sides."""
+    address = at or reserve(size_bytes + 8192) + 4096
+    map_at(address, size_bytes)
+    assert set_access(address, size_bytes) == "Success"
+    time.sleep(0.003)
+    return address
+
+
+def read(address: int, size_bytes: int) -> bytes:
+    host = ctypes.create_string_buffer(size_bytes)
+    assert copy(host, c_void_p(address), size_bytes) == "Success"
+    return host.raw
 
 
 def new_stream() -> c_void_p:
@@ -100,3 +140,44 @@ class SquareGemm:
         values = self.Matrix()
         assert copy(values, self.d, self.BYTES) == "Success"
         return list(values)
+
+
+class BiasGemm:
+    """An f16 GEMM with a zero bias and movable operands. A and B are ones, so D is all K."""
+
+    M, K = 16, 2048
+
+    def __init__(self, n: int = 16, k_parts: int = 1) -> None:
+        self.n, self.k_parts = n, k_parts
+        self.size_bytes = {
+            "a": 2 * self.M * self.K,
+            "b": 2 * self.K * n,
+            "d": 2 * self.M * n,
+            "bias": 2 * self.M,
+            "workspace": 4 * self.M * n * k_parts,
+        }
+        self.at = {name: allocate(size).value for name, size in self.size_bytes.items()}
+
+    def run(self) -> bool:
+        """Whether the result is right. Launches as the library would, to choose the split of K."""
+        for name in "ab":
+            ones = struct.pack("e", 1) * (self.size_bytes[name] // 2)
+            copy(c_void_p(self.at[name]), ones, len(ones))
+        a, b, d, bias, workspace = self.at.values()
+        m, n, k, split, f16 = self.M, self.n, self.K, self.k_parts > 1, 4
+        packed = struct.pack(
+            "<8I4Q8I2fQ2I",
+            *(1, self.k_parts, 0, 0, m, n, 1, k, workspace if split else d, d, a, b),
+            *(m, 0, m, 0, k, 0, k, 0, 1, 0, bias, f16, 0),
+        )
+        name = b"Cijk_Alik_Bljk_HHS_BH_Bias_MT16x16x32_"
+        if split:
+            name, packed = name + b"GSUAMBSK_", packed + struct.pack("<2QI", d, 0, 0)
+        kernel = create("hipModuleGetFunction", create("hipModuleLoadData", b"code"), name)
+        buffer, length = ctypes.create_string_buffer(packed), c_size_t(len(packed))
+        extra = (c_void_p * 5)(1, ctypes.addressof(buffer), 2, ctypes.addressof(length), 3)
+        must(
+            "hipExtModuleLaunchKernel",
+            *(kernel, 64, 1, 1, 64, 1, 1, c_size_t(0), None, None, extra, None, None, 0),
+        )
+        return read(d, self.size_bytes["d"]) == struct.pack("e", k) * (m * n)

@@ -4,6 +4,8 @@ import argparse
 import ctypes
 from pathlib import Path
 
+from .packages import SUITES
+
 FAULT_KINDS = {
     "abort": "ROCr's memory-fault line, then SIGABRT",
     "flaky": "the same, on a seeded share of launches",
@@ -16,7 +18,14 @@ FAULT_KINDS = {
     "nan": "some elements are NaN",
     "wrong": "finite, plausible and wrong numbers",
     "partial": "one element is left unwritten",
+    "dirty": "wrong if the workspace does not start with zeros (split-K kernels only)",
+    "odd": "wrong if the library's n is odd and greater than 1",
     "overwrite": "the right result, and a few bytes written past the end of D",
+    "overread": "reads 1 KiB past the end of B",
+    "underread": "reads 1 KiB before the start of A",
+    "overread-bias": "reads 1 KiB past the end of the bias",
+    "overread-workspace": "writes just past the workspace that it needs (split-K kernels only)",
+    "wrap4g": "a memory fault if A, B or D lies across a 4 GiB line, or starts just above one",
     "poison": "the right result, but other kernels in the process are wrong from then on",
 }
 BAD_GPU_MODES = ("abort", "ecc", "wrong")
@@ -30,10 +39,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         prog="python -m tests.standin",
         usage="%(prog)s [options] -- COMMAND...",
         description="Run COMMAND with the real libhipblaslt over a stand-in HIP runtime.",
-        epilog="fault kinds:\n" + "\n".join(f"  {k:10} {v}" for k, v in FAULT_KINDS.items()),
+        epilog="fault kinds:\n" + "\n".join(f"  {k:18} {v}" for k, v in FAULT_KINDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
+    add("--suite", choices=SUITES, default="sid", help="whose build of the library to run")
     add("--arch", default="gfx1201")
     add("--gpus", type=count, default=1, metavar="N")
     add("--cus", type=count, metavar="N", help="compute units (default: by architecture)")
@@ -59,6 +69,15 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     add("--reset-after", type=count, default=0, metavar="N", help="reset once, at N launches")
     add("--no-graphs", action="store_true", help="refuse stream capture")
+    add("--no-vmm", action="store_true", help="refuse virtual memory management")
+    add("--slow-odd", type=regex, metavar="REGEX", help="these kernels take 5 x as long at odd n")
+    add(
+        "--launch-wall-scale",
+        type=float,
+        default=0,
+        metavar="F",
+        help="real time a launch takes, as a multiple of its model time",
+    )
     add("--launch-wall-us", type=count, default=0, metavar="N", help="real time a launch takes")
     add("--state", type=Path, metavar="DIR", help="for events.jsonl (default: a fresh folder)")
     add("--trace", action="store_true", help="also log each distinct launch")
@@ -71,6 +90,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         parser.error("--cus is at least 1")
     if not 0 <= options.flaky_share <= 1:
         parser.error("--flaky-share lies between 0 and 1")
+    if not 0 <= options.launch_wall_scale < float("inf"):
+        parser.error("--launch-wall-scale is a finite number, at least 0")
     for gpu in (options.flaky_gpu, *(gpu for gpu, _, _ in options.bad_gpu)):
         if gpu is not None and gpu >= options.gpus:
             parser.error(f"there is no GPU {gpu} with --gpus {options.gpus}")
@@ -89,6 +110,9 @@ def variables(options: argparse.Namespace, state_dir: Path) -> dict[str, str]:
         "RESET_AFTER": options.reset_after,
         "GRAPHS": int(not options.no_graphs),
         "LAUNCH_WALL_US": options.launch_wall_us,
+        "LAUNCH_WALL_SCALE": options.launch_wall_scale,
+        "VMM": int(not options.no_vmm),
+        "SLOW_ODD": options.slow_odd or "",
         "STATE": state_dir,
         "TRACE": int(options.trace),
     }
@@ -107,11 +131,16 @@ def fault(text: str) -> str:
     kind, _, pattern = text.partition("=")
     if kind not in FAULT_KINDS or not pattern:
         raise argparse.ArgumentTypeError(f"expected KIND=REGEX, with one of {list(FAULT_KINDS)}")
+    regex(pattern)
+    return text
+
+
+def regex(pattern: str) -> str:
     # Left to the runtime, a bad pattern would abort a worker and look like a GPU fault.
     compiled = ctypes.create_string_buffer(REGEX_BYTES)
     if ctypes.CDLL(None).regcomp(compiled, pattern.encode(), REG_EXTENDED) != 0:
         raise argparse.ArgumentTypeError(f"{pattern!r} is not a POSIX extended regular expression")
-    return text
+    return pattern
 
 
 def bad_gpu(text: str) -> tuple[int, str, int]:

@@ -1,4 +1,4 @@
-"""Unpacks Debian sid's hipBLASLt into a folder, leaving the system's apt state alone."""
+"""Unpacks a Debian suite's hipBLASLt into a folder, leaving the system's apt state alone."""
 
 import platform
 import tempfile
@@ -7,6 +7,7 @@ from pathlib import Path
 from . import StandinUnavailable
 from .tools import require, run
 
+SUITES = ("sid", "experimental")
 PACKAGES = ("libhipblaslt1", "libhipblaslt-dev", "libhipblas-common-dev", "libamdhip64-dev")
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
@@ -31,9 +32,9 @@ Dir::Etc::PreferencesParts "{folder}/empty";
 """
 
 
-def unpack_into(root: Path) -> None:
+def unpack_into(root: Path, suite: str) -> None:
     require("dpkg-deb")
-    source = f"deb [{_source_options()}] {_configured_mirror()} sid main\n"
+    source = f"deb [{_source_options()}] {_configured_mirror()} {suite} main\n"
     with tempfile.TemporaryDirectory(dir=root) as name:
         folder = Path(name)
         for part in ("lists/partial", "cache/archives/partial", "empty"):
@@ -42,8 +43,8 @@ def unpack_into(root: Path) -> None:
         (folder / "sources.list").write_text(source)
         (folder / "apt.conf").write_text(PRIVATE_APT.format(folder=folder))
         apt = ("apt-get", "-q", "-c", folder / "apt.conf")
-        run("fetch Debian sid's package list", *apt, "update")
-        run("download hipBLASLt", *apt, "download", *PACKAGES, cwd=folder)
+        run(f"fetch Debian {suite}'s package list", *apt, "update")
+        run(f"download hipBLASLt from Debian {suite}", *apt, "download", *PACKAGES, cwd=folder)
         for package in folder.glob("*.deb"):
             run(f"unpack {package.name}", "dpkg-deb", "--extract", package, root)
 

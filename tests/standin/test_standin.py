@@ -194,18 +194,18 @@ def test_a_result_whose_input_has_changed_is_not_made_up(run):
 
 
 @pytest.mark.parametrize(
-    ("options", "d_bytes", "kind", "line"),
+    ("options", "d_offset", "kind", "line"),
     [
-        (["--fault", "abort=_MT"], 256, "abort", "Memory access fault by GPU node-1 "),
-        (["--bad-gpu", "0:ecc"], 256, "ecc", "Reason: DRAM ECC failure."),
-        (["--reset-after", "1"], 256, "reset", "reason :GPU Hang"),
-        ([], 255, "out-of-bounds", "Memory access fault"),
+        (["--fault", "abort=_MT"], 0, "abort", "Memory access fault by GPU node-1 "),
+        (["--bad-gpu", "0:ecc"], 0, "ecc", "Reason: DRAM ECC failure."),
+        (["--reset-after", "1"], 0, "reset", "reason :GPU Hang"),
+        ([], (2 << 20) - 255, "out-of-bounds", "Memory access fault"),
     ],
 )
-def test_a_device_fault_waits_for_the_synchronisation(run, events, options, d_bytes, kind, line):
+def test_a_device_fault_waits_for_the_synchronisation(run, events, options, d_offset, kind, line):
     script = f"""
         gemm = SquareGemm()
-        gemm.d = allocate({d_bytes})
+        gemm.d = c_void_p(allocate(256).value + {d_offset})
         print(gemm.launch(), flush=True)
         call("hipStreamSynchronize", None)
     """
@@ -234,3 +234,151 @@ def test_two_live_processes_on_one_gpu_are_reported(run, events):
     run("allocate(1)")
     run("bus_ids()")
     assert [event["event"] for event in events()] == ["start", "start", "shared", "start"]
+
+
+def test_mapped_memory_is_counted_checked_and_outlasts_its_mapping(run):
+    script = """
+        size, granule, out = 2 << 20, c_size_t(), byref(c_void_p())
+        for option, expected in enumerate([4096, size]):
+            must("hipMemGetAllocationGranularity", byref(granule), DEVICE_MEMORY, option)
+            assert granule.value == expected
+        base = reserve(12 << 30, alignment=size)
+        assert base % 8192 == 4096
+        assert set_access(base, size) == call("hipFree", c_void_p(base)) == "InvalidValue"
+        handle = map_at(base, size)
+        assert set_access(base, 4096) == "InvalidValue"
+        assert call("hipMemMap", *sizes(base, size, 0), handle, None) == "InvalidValue"
+        assert call("hipMemAddressFree", *sizes(base, 12 << 30)) == "InvalidValue"
+        assert call("hipMemCreate", out, c_size_t(100), DEVICE_MEMORY, None) == "InvalidValue"
+        assert call("hipMemCreate", out, c_size_t(size), DEVICE_MEMORY, None) == "OutOfMemory"
+        set_access(base, size)
+        gemm = BiasGemm()
+        gemm.at["d"] = base + 4096
+        assert gemm.run()
+        fill(c_void_p(base), 0, size)
+        fill(c_void_p(base), 7, 2)
+        must("hipMemUnmap", *sizes(base, size))
+
+        map_at(base + size, size, handle)
+        set_access(base + size, size)
+        must("hipMemRelease", handle)
+        assert read(base + size, size).rstrip(bytes(1)) == bytes([7, 7])
+        must("hipMemUnmap", *sizes(base + size, size))
+        must("hipMemAddressFree", *sizes(base, 12 << 30))
+        allocate(size)
+    """
+    run(script, "--memory-mib", "3")
+
+
+def test_mapping_can_be_turned_off(run):
+    run("assert set_access(4096, 4096) == 'NotSupported'", "--no-vmm")
+
+
+def test_a_new_mapping_on_gfx1201_loses_stores_at_first(run):
+    script = """
+        def first_store():
+            address = reserve(4096)
+            map_at(address, 4096)
+            set_access(address, 4096)
+            fill(c_void_p(address), 1, 1)
+            return read(address, 1)[0]
+        assert 0 in [first_store() for _ in range(20)]
+        fill(c_void_p(address := guarded(4096)), 1, 1)
+        assert read(address, 1)[0] == 1
+    """
+    run(script, "--arch", "gfx1201")
+
+
+@pytest.mark.parametrize("mapping", ["", "map_at(address, 4096)"])
+@pytest.mark.parametrize("use", ["read(address, 1)", "fill(c_void_p(address), 0, 1)"])
+def test_memory_that_is_unmapped_or_without_access_faults(run, mapping, use):
+    script = f"""
+        print(hex(address := reserve(4096)), flush=True)
+        {mapping}
+        {use}
+        call("hipDeviceSynchronize")
+    """
+    done = run(script, status=-signal.SIGABRT)
+    assert f"on address {done.stdout.strip()}." in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "operand"),
+    [
+        ("underread", "a"),
+        ("overread", "b"),
+        ("overread-bias", "bias"),
+        ("overread-workspace", "workspace"),
+        ("overwrite", "d"),
+    ],
+)
+def test_a_stray_access_faults_only_beside_an_unmapped_page(run, events, kind, operand):
+    script = f"""
+        gemm, size = BiasGemm(k_parts=2), 1 << 20
+        assert gemm.run()
+        start = guarded(size)
+        under, end = {kind == "underread"}, start + size
+        gemm.at["{operand}"] = start if under else end - gemm.size_bytes["{operand}"]
+        print(hex(start - 1024 if under else end), flush=True)
+        gemm.run()
+    """
+    done = run(script, "--fault", f"{kind}=.", status=-signal.SIGABRT)
+    assert f"on address {done.stdout.strip()}." in done.stderr
+    assert (events()[-1]["kind"], events()[-1]["address"]) == (kind, int(done.stdout, 16))
+
+
+@pytest.mark.parametrize("offset", [-256, 4096])
+def test_wrap4g_faults_across_or_just_above_a_line(run, events, offset):
+    script = f"""
+        gemm, line = BiasGemm(), ((reserve(12 << 30) >> 32) + 2) << 32
+        guarded(2 << 20, at=line - (1 << 20))
+        gemm.at.update(a=line + (128 << 10), b=line + (256 << 10), d=line - 512)
+        assert gemm.run()
+        gemm.at["d"] = line + {offset}
+        print(gemm.at["d"] >> 32 << 32, flush=True)
+        gemm.run()
+    """
+    done = run(script, "--fault", "wrap4g=.", status=-signal.SIGABRT)
+    assert 0 <= events()[-1]["address"] - int(done.stdout) < 96 << 10
+
+
+def test_a_dirty_workspace_spoils_only_a_split_k(run):
+    script = """
+        for k_parts in (1, 2):
+            gemm = BiasGemm(k_parts=k_parts)
+            assert gemm.run() and gemm.run()
+            fill(c_void_p(gemm.at["workspace"]), 1, 8)
+            assert gemm.run() == (k_parts == 1)
+    """
+    run(script, "--fault", "dirty=.")
+
+
+def test_odd_kernels_are_wrong_at_odd_n_above_one(run):
+    run("assert [BiasGemm(n).run() for n in (1, 2, 3)] == [True, True, False]", "--fault", "odd=.")
+
+
+def test_slow_odd_kernels_take_five_times_as_long_at_odd_n(run, events):
+    for options in ([], ["--slow-odd", "MT16x16"]):
+        run("BiasGemm(2).run(); BiasGemm(3).run()", "--trace", *options)
+    even, odd, *slowed = [event["time_us"] for event in events() if event["event"] == "launch"]
+    assert slowed == pytest.approx([even, 5 * odd])
+
+
+def test_launches_can_take_wall_time_in_proportion(run, events):
+    script = "start = time.monotonic(); BiasGemm().run(); print(time.monotonic() - start)"
+    wall_s = float(run(script, "--trace", "--launch-wall-scale", "20000").stdout)
+    assert wall_s >= 20000 * events()[-1]["time_us"] / 1e6 > 0.03
+
+
+def test_the_experimental_suite_is_another_build(run):
+    try:
+        ensure_built(suite="experimental")
+    except StandinUnavailable as reason:
+        pytest.skip(str(reason))  # Packages leave that suite when they move on to sid.
+    script = """
+        gemm, version = SquareGemm(), ctypes.c_int()
+        assert gemm.launch() and set(gemm.result()) == {gemm.SIZE}
+        must("hipblasLtGetVersion", gemm._handle, byref(version))
+        print(version.value)
+    """
+    assert run(script, "--suite", "experimental").stdout != run(script).stdout

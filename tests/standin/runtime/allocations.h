@@ -3,8 +3,9 @@
 #include <sys/mman.h>
 
 #include <map>
+#include <optional>
 
-#include "matmul.h"
+#include "mappings.h"
 
 namespace standin {
 
@@ -14,6 +15,7 @@ struct Allocation {
   // for a host pointer or for a newer allocation.
   Range reserved;
   int gpu;
+  bool is_reservation;  // Addresses only: what is there is up to `mappings`.
   bool live = true;
 };
 
@@ -21,21 +23,29 @@ class Allocations {
  public:
   // Null if the host has no room.
   void* allocate(size_t bytes, int gpu) {
-    constexpr size_t kHugePage = 2 << 20;
-    const size_t reserved_bytes = round_up(bytes, kHugePage) + 3 * kHugePage;
-    void* reserved = mmap(nullptr, reserved_bytes, PROT_READ | PROT_WRITE, kMapFlags, -1, 0);
+    const size_t reserved_bytes = round_up(bytes, kBlockBytes) + 3 * kBlockBytes;
+    void* reserved = mmap(nullptr, reserved_bytes, PROT_READ | PROT_WRITE, kAnonymous, -1, 0);
     if (reserved == MAP_FAILED) return nullptr;
-    if (bytes >= kHugePage) madvise(reserved, reserved_bytes, MADV_HUGEPAGE);
+    if (bytes >= kBlockBytes) madvise(reserved, reserved_bytes, MADV_HUGEPAGE);
     madvise(reserved, reserved_bytes, MADV_DONTDUMP);
-    void* start = reinterpret_cast<void*>(round_up(Address(reserved) + 1, kHugePage));
-    const Allocation allocation{range_at(start, bytes), range_at(reserved, reserved_bytes), gpu};
-    by_end_.emplace(allocation.reserved.end, allocation);
+    void* start = reinterpret_cast<void*>(round_up(Address(reserved) + 1, kBlockBytes));
+    add({range_at(start, bytes), range_at(reserved, reserved_bytes), gpu, false});
+    return start;
+  }
+
+  // Starts on an odd page, so that a caller who counts on more alignment never gets lucky.
+  void* reserve(size_t bytes) {
+    const size_t reserved_bytes = bytes + 2 * kBlockBytes;
+    if (reserved_bytes < bytes) return nullptr;
+    void* reserved = mmap(nullptr, reserved_bytes, PROT_NONE, kAnonymous, -1, 0);
+    if (reserved == MAP_FAILED) return nullptr;
+    void* start = reinterpret_cast<void*>((Address(reserved) + kBlockBytes) | kPageBytes);
+    add({range_at(start, bytes), range_at(reserved, reserved_bytes), -1, true});
     return start;
   }
 
   void release(Allocation& allocation) {
-    const auto [begin, end] = allocation.reserved;
-    mmap(reinterpret_cast<void*>(begin), end - begin, PROT_NONE, kMapFlags | MAP_FIXED, -1, 0);
+    make_inaccessible(allocation.reserved);
     allocation.live = false;
   }
 
@@ -54,8 +64,37 @@ class Allocations {
     return holds ? found : nullptr;
   }
 
+  Allocation* reservation_holding(Range range) {
+    Allocation* found = holding(range);
+    return found && found->is_reservation ? found : nullptr;
+  }
+
+  // The first address of a range at which a GPU would fault.
+  std::optional<Address> first_fault(Range range, int gpu, Access access) {
+    for (Address at = range.begin; at < range.end;) {
+      const Address end = accessible_until(at, gpu, access);
+      if (end <= at) return at;
+      at = end;
+    }
+    return std::nullopt;
+  }
+
  private:
-  static constexpr int kMapFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  void add(const Allocation& allocation) { by_end_.emplace(allocation.reserved.end, allocation); }
+
+  Address accessible_until(Address address, int gpu, Access access) {
+    const Allocation* found = around(address);
+    if (!found || !found->live) return address;
+    if (found->is_reservation) {
+      const Mapping* mapping = mappings.at(address);
+      return mapping && (mapping->access[gpu] & access) == access ? mapping->range.end : address;
+    }
+    // hipMalloc maps whole blocks, and the one below is usually mapped too: it hides underreads.
+    const Address begin = found->usable.begin - (access == kRead ? kPageBytes : 0);
+    const bool reaches = found->gpu == gpu && begin <= address;
+    return reaches ? round_up(found->usable.end, kBlockBytes) : address;
+  }
+
   std::map<Address, Allocation> by_end_;
 };
 

@@ -23,7 +23,8 @@ hipError_t hipFree(void* pointer) {
     if (hip.breaks_capture()) return hipErrorStreamCaptureUnsupported;
     if (!pointer) return hipSuccess;
     Allocation* allocation = allocations.holding(range_at(pointer, 1));
-    if (!allocation || allocation->usable.begin != Address(pointer)) return hipErrorInvalidValue;
+    if (!allocation || allocation->is_reservation || allocation->usable.begin != Address(pointer))
+      return hipErrorInvalidValue;
     Gpu& gpu = *std::find_if(hip.gpus.begin(), hip.gpus.end(),
                              [&](const Gpu& each) { return each.number == allocation->gpu; });
     if (const hipError_t error = hip.synchronize(gpu)) return error;
@@ -59,10 +60,12 @@ static void require_still_allocated(const void* pointer, size_t bytes) {
 
 // Zeroing gives whole pages back, so that a cleared workspace costs nothing.
 static void fill_bytes(void* start, int value, size_t bytes) {
-  constexpr size_t kPage = 4096, kWorthACall = 1 << 20;
-  const bool discard = value == 0 && bytes >= kWorthACall && Address(start) % kPage == 0;
-  const size_t discarded = discard ? bytes / kPage * kPage : 0;
-  if (discard) madvise(start, discarded, MADV_DONTNEED);
+  constexpr size_t kWorthACall = 1 << 20;
+  const bool discard = value == 0 && bytes >= kWorthACall && Address(start) % kPageBytes == 0;
+  size_t discarded = discard ? bytes / kPageBytes * kPageBytes : 0;
+  // A mapping is a file, whose pages would come back unchanged after MADV_DONTNEED.
+  const int advice = mappings.at(Address(start)) ? MADV_REMOVE : MADV_DONTNEED;
+  if (discard && madvise(start, discarded, advice) != 0) discarded = 0;
   std::memset(static_cast<char*>(start) + discarded, value, bytes - discarded);
 }
 
@@ -74,8 +77,11 @@ hipError_t hipMemsetAsync(void* target, int value, size_t bytes, hipStream_t han
     if (!allocations.holding(range_at(target, bytes))) return hipErrorInvalidValue;
     return stream->submit([=](Gpu& gpu) {
       require_still_allocated(target, bytes);
-      fill_bytes(target, value, bytes);
-      writes.note_overwritten(range_at(target, bytes));
+      if (!gpu.touch(range_at(target, bytes), kReadWrite)) return;
+      for (const Range part : mappings.keeping_stores(range_at(target, bytes))) {
+        fill_bytes(reinterpret_cast<void*>(part.begin), value, part.end - part.begin);
+        writes.note_overwritten(part);
+      }
       gpu.clock.advance(transfer_us(bytes));
     });
   });
@@ -98,14 +104,22 @@ hipError_t hipMemcpyAsync(void* target, const void* source, size_t bytes, hipMem
       return hipErrorInvalidValue;
 
     // A copy to pageable memory waits for the stream, whatever the function's name says.
-    if (!to_device && !stream->capturing && !stream->invalidated)
+    if (!to_device && !stream->capturing && !stream->invalidated) {
+      stream->gpu.touch(range_at(source, bytes), kRead);  // So the wait covers its own fault.
       if (const hipError_t error = hip.synchronize(*stream)) return error;
+    }
     return stream->submit([=](Gpu& gpu) {
       require_still_allocated(source, bytes);
       require_still_allocated(target, bytes);
-      if (from_device) writes.settle(range_at(source, bytes));
-      std::memmove(target, source, bytes);
-      if (to_device) writes.note_overwritten(range_at(target, bytes));
+      const Range from = range_at(source, bytes), to = range_at(target, bytes);
+      if (!gpu.touch(from, kRead) || !gpu.touch(to, kReadWrite)) return;
+      if (from_device) writes.settle(from);
+      for (const Range part : mappings.keeping_stores(to)) {
+        std::memmove(reinterpret_cast<void*>(part.begin),
+                     static_cast<const char*>(source) + (part.begin - to.begin),
+                     part.end - part.begin);
+        if (to_device) writes.note_overwritten(part);
+      }
       gpu.clock.advance(transfer_us(bytes));
     });
   });

@@ -28,7 +28,9 @@ inline double model_us(const Gemm& gemm) {
   const double best_log2_size = 7 + 14 * fraction_of(scramble(kernel.hash));
   const double misfit = std::fabs(std::log2(double(gemm.m) * gemm.n) - best_log2_size);
   const double handicap = 1 + fraction_of(kernel.hash) + 0.05 * misfit;
-  return handicap * (kStartUs + waves * step_us * gemm.k / gemm.k_parts + sum_parts_us);
+  const double odd_penalty = kernel.faults.slow_odd && gemm.n % 2 ? 5 : 1;
+  return odd_penalty * handicap *
+         (kStartUs + waves * step_us * gemm.k / gemm.k_parts + sum_parts_us);
 }
 
 struct Timestamp {

@@ -16,9 +16,13 @@ inline int node_of(int gpu) { return gpu + (settings().gpus > 1 ? 2 : 1); }
 
 inline void* agent_of(int gpu) { return reinterpret_cast<void*>(0x55d0c4a01000 + gpu * 0x4e10l); }
 
-inline void print_memory_fault(int gpu, const char* reason, Random& random) {
+// For a fault that no access caused.
+inline uint64_t invented_address(Random& random) {
   const uint64_t line = (0x7f00 + random.bits() % 0xff) << 32;
-  const uint64_t address = line + random.bits() % 24 * 4096;
+  return line + random.bits() % 24 * 4096;
+}
+
+inline void print_memory_fault(int gpu, const char* reason, uint64_t address) {
   std::fprintf(stderr,
                "Memory access fault by GPU node-%d (Agent handle: %p) on address %p. Reason: %s.\n",
                node_of(gpu), agent_of(gpu), reinterpret_cast<void*>(address), reason);

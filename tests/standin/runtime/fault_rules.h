@@ -10,7 +10,8 @@ namespace standin {
 
 struct KernelFaults {
   bool abort, flaky, sticky, hang, linger, reset, segv, exit;
-  bool nan, wrong, partial, overwrite, poison;
+  bool nan, wrong, partial, overwrite, poison, dirty, odd, slow_odd;
+  bool overread, underread, overread_bias, overread_workspace, wrap4g;
 };
 
 inline bool KernelFaults::*fault_flag(const std::string& kind) {
@@ -20,7 +21,10 @@ inline bool KernelFaults::*fault_flag(const std::string& kind) {
       {"hang", &F::hang},     {"linger", &F::linger},   {"reset", &F::reset},
       {"segv", &F::segv},     {"exit", &F::exit},       {"nan", &F::nan},
       {"wrong", &F::wrong},   {"partial", &F::partial}, {"overwrite", &F::overwrite},
-      {"poison", &F::poison},
+      {"poison", &F::poison}, {"dirty", &F::dirty},     {"odd", &F::odd},
+      {"wrap4g", &F::wrap4g}, {"slow-odd", &F::slow_odd},
+      {"overread", &F::overread},           {"underread", &F::underread},
+      {"overread-bias", &F::overread_bias}, {"overread-workspace", &F::overread_workspace},
   };
   for (const auto& [name, flag] : flags)
     if (kind == name) return flag;

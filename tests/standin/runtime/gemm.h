@@ -12,6 +12,7 @@ struct Range {
   Address begin = 0, end = 0;
 
   bool empty() const { return begin == end; }
+  bool operator==(Range other) const { return begin == other.begin && end == other.end; }
   bool overlaps(Range other) const { return begin < other.end && other.begin < end; }
 };
 
@@ -45,6 +46,15 @@ struct Gemm {
   Address scale_a = 0, scale_b = 0, scale_c = 0, scale_d = 0, alpha_vector = 0, workspace = 0;
 
   Range output() const { return d.range(kernel->out, m, n, batches); }
+  Range a_range() const {
+    return kernel->transpose_a ? a.range(kernel->in, k, m, batches)
+                               : a.range(kernel->in, m, k, batches);
+  }
+  Range b_range() const {
+    return kernel->transpose_b ? b.range(kernel->in, n, k, batches)
+                               : b.range(kernel->in, k, n, batches);
+  }
+  Range bias_range() const { return bias.address ? bias.range(bias_type, m, 1, batches) : Range{}; }
   Range c_range() const { return beta != 0 ? c.range(kernel->out, m, n, batches) : Range{}; }
   Range workspace_range() const {
     return k_parts > 1 ? Range{workspace, workspace + sizeof(float) * m * n * batches * k_parts}
@@ -57,10 +67,10 @@ struct Gemm {
     };
     const Kernel& of = *kernel;
     return {
-        of.transpose_a ? a.range(of.in, k, m, batches) : a.range(of.in, m, k, batches),
-        of.transpose_b ? b.range(of.in, n, k, batches) : b.range(of.in, k, n, batches),
+        a_range(),
+        b_range(),
         c_range(),
-        bias.address ? bias.range(bias_type, m, 1, batches) : Range{},
+        bias_range(),
         floats(scale_a, of.has_vector_scales ? m : 1),
         floats(scale_b, of.has_vector_scales ? n : 1),
         floats(scale_c, 1),

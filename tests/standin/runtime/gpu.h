@@ -5,6 +5,7 @@
 
 #include "clock.h"
 #include "crashes.h"
+#include "strays.h"
 #include "writes.h"
 
 namespace standin {
@@ -14,6 +15,7 @@ enum class Ending { abort, ecc, sticky, hang, linger, reset };
 struct Fault {
   Ending ending;
   const char* kind;  // For the event log.
+  std::optional<Address> address = std::nullopt;
 };
 
 class Gpu {
@@ -38,7 +40,7 @@ class Gpu {
 
     const double time_us = model_us(gemm);
     clock.advance(time_us);
-    sleep_owed_us_ += settings().launch_wall_us;
+    sleep_owed_us_ += settings().launch_wall_us + settings().launch_wall_scale * time_us;
     if (settings().trace) trace(gemm, time_us);
 
     const bool bad = bad_ && shared_counters().bad_gpu_launches[number]++ >= bad_->after_launches;
@@ -49,27 +51,42 @@ class Gpu {
     const KernelFaults& faults = gemm.kernel->faults;
     const bool poisoned = poisoners_.size() > poisoners_.count(gemm.kernel);
     if (faults.poison) poisoners_.insert(gemm.kernel);
-    writes.note_result(launched, {faults.wrong || bad || poisoned, faults.nan, faults.partial});
-    if (faults.overwrite) write_stray_bytes(gemm.output().end);
+    const bool wrong = faults.wrong || bad || poisoned ||
+                       (faults.odd && gemm.n % 2 && gemm.n > 1) ||
+                       (faults.dirty && workspace_is_dirty(gemm));
+    writes.note_result(launched, {wrong, faults.nan, faults.partial});
+    for (const Stray& stray : strays_of(gemm))
+      if (stray.access == kReadWrite && !stray.range.empty()) write_stray_bytes(stray.range);
+  }
+
+  // Whether a copy or a fill can go ahead. If not, the next `finish` reports the fault.
+  bool touch(Range range, Access access) {
+    if (!allocations.reservation_holding(range)) return true;
+    const auto address = allocations.first_fault(range, number, access);
+    if (address && !fault_) fault_ = Fault{Ending::abort, "out-of-bounds", address};
+    return !address;
   }
 
   // Waits for the work submitted. False means a sticky error; other faults do not return.
   bool finish(ResetWatch& reset_watch) {
-    if (sleep_owed_us_) std::this_thread::sleep_for(std::chrono::microseconds(sleep_owed_us_));
+    std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(sleep_owed_us_));
     sleep_owed_us_ = 0;
     reset_watch.die_if_reset();
     if (!fault_) return true;
 
-    log_fault(fault_->kind, *faulted_);
+    std::string fields = faulted_ ? faulted_->json_fields() : "";
+    if (fault_->address) fields += ",\"address\":" + std::to_string(*fault_->address);
+    log_fault(fault_->kind, fields);
+    const Address address = fault_->address ? *fault_->address : invented_address(random_);
     switch (fault_->ending) {
       case Ending::abort:
-        print_memory_fault(number, "Unknown", random_);
+        print_memory_fault(number, "Unknown", address);
         dump_and_abort();
       case Ending::ecc:
-        print_memory_fault(number, "DRAM ECC failure", random_);
+        print_memory_fault(number, "DRAM ECC failure", address);
         dump_and_abort();
       case Ending::linger:
-        print_memory_fault(number, "Page not present or supervisor privilege", random_);
+        print_memory_fault(number, "Page not present or supervisor privilege", address);
         hang();
       case Ending::hang: hang();
       case Ending::reset:
@@ -89,7 +106,7 @@ class Gpu {
   void crash_host_if_told(const Gemm& gemm) const {
     const KernelFaults& faults = gemm.kernel->faults;
     if (!faults.segv && !faults.exit) return;
-    log_fault(faults.segv ? "segv" : "exit", gemm);
+    log_fault(faults.segv ? "segv" : "exit", gemm.json_fields());
     if (faults.segv) segfault();
     std::exit(1);
   }
@@ -100,7 +117,7 @@ class Gpu {
       return Fault{Ending::reset, "reset"};
     if (bad && bad_->mode == "abort") return Fault{Ending::abort, "bad-gpu"};
     if (bad && bad_->mode == "ecc") return Fault{Ending::ecc, "ecc"};
-    if (!in_bounds(gemm)) return Fault{Ending::abort, "out-of-bounds"};
+    if (const auto fault = memory_fault(gemm)) return fault;
     if (faults.abort) return Fault{Ending::abort, "abort"};
     if (faults.sticky) return Fault{Ending::sticky, "sticky"};
     if (faults.hang) return Fault{Ending::hang, "hang"};
@@ -110,15 +127,27 @@ class Gpu {
     return std::nullopt;
   }
 
-  bool in_bounds(const Gemm& gemm) const {
-    const auto reachable = [&](Range range) {
-      if (range.empty()) return true;
-      const Allocation* allocation = allocations.holding(range);
-      return allocation && allocation->gpu == number;
+  std::optional<Fault> memory_fault(const Gemm& gemm) const {
+    std::optional<Fault> first;
+    const auto reach = [&](const char* kind, Range range, Access access) {
+      if (first) return;
+      if (const auto address = allocations.first_fault(range, number, access))
+        first = Fault{Ending::abort, kind, address};
     };
-    const auto inputs = gemm.inputs();
-    return reachable(gemm.output()) && reachable(gemm.workspace_range()) &&
-           std::all_of(inputs.begin(), inputs.end(), reachable);
+    for (Range input : gemm.inputs()) reach("out-of-bounds", input, kRead);
+    reach("out-of-bounds", gemm.output(), kReadWrite);
+    reach("out-of-bounds", gemm.workspace_range(), kReadWrite);
+    for (const Stray& stray : strays_of(gemm)) reach(stray.kind, stray.range, stray.access);
+    if (!first && gemm.kernel->faults.wrap4g)
+      if (const auto address = wrapped_address(gemm))
+        return Fault{Ending::abort, "wrap4g", address};
+    return first;
+  }
+
+  // Only the first bytes, as this runs on every launch.
+  static bool workspace_is_dirty(const Gemm& gemm) {
+    const auto [begin, end] = gemm.workspace_range();
+    return !writes.holds_only_zeros({begin, std::min(end, begin + 64)});
   }
 
   double flaky_share() const {
@@ -129,10 +158,8 @@ class Gpu {
   }
 
   // At the end of an allocation they land in its slack, which hides small overruns on a GPU too.
-  static void write_stray_bytes(Address address) {
-    constexpr uint8_t kStray[] = {0x13, 0x3c, 0x57, 0x3d, 0x9b, 0x3e, 0x21, 0x3f};
-    const Range range{address, address + sizeof kStray};
-    std::memcpy(reinterpret_cast<void*>(address), kStray, sizeof kStray);
+  static void write_stray_bytes(Range range) {
+    std::memcpy(reinterpret_cast<void*>(range.begin), kStrayBytes, sizeof kStrayBytes);
     writes.note_overwritten(range);
   }
 
@@ -142,8 +169,8 @@ class Gpu {
       log_event("launch", number, gemm.json_fields() + ",\"time_us\":" + std::to_string(time_us));
   }
 
-  void log_fault(const std::string& kind, const Gemm& gemm) const {
-    log_event("fault", number, ",\"kind\":\"" + kind + "\"" + gemm.json_fields());
+  void log_fault(const std::string& kind, const std::string& fields) const {
+    log_event("fault", number, ",\"kind\":\"" + kind + "\"" + fields);
   }
 
   // These two belong to the process, not to one of its GPUs.
@@ -153,7 +180,7 @@ class Gpu {
   bool started_ = false;
   Random random_;
   const BadGpu* bad_ = nullptr;
-  uint64_t sleep_owed_us_ = 0;
+  double sleep_owed_us_ = 0;
   std::optional<Fault> fault_;
   std::shared_ptr<const Gemm> faulted_;
   std::unordered_set<uint64_t> traced_;

@@ -41,6 +41,8 @@ struct Settings {
   int flaky_gpu = std::stoi(setting("FLAKY_GPU"));
   uint64_t reset_after = std::stoull(setting("RESET_AFTER"));
   uint64_t launch_wall_us = std::stoull(setting("LAUNCH_WALL_US"));
+  double launch_wall_scale = std::stod(setting("LAUNCH_WALL_SCALE"));
+  bool vmm = setting("VMM") == "1";
   bool graphs = setting("GRAPHS") == "1";
   bool trace = setting("TRACE") == "1";
   std::vector<FaultRule> faults;
@@ -52,6 +54,8 @@ struct Settings {
       const size_t equals = rule.find('=');
       faults.push_back({rule.substr(0, equals), rule.substr(equals + 1)});
     }
+    if (const std::string pattern = setting("SLOW_ODD"); !pattern.empty())
+      faults.push_back({"slow-odd", pattern});
     for (int gpu = 0; gpu < gpus; gpu++)
       if (const char* value = optional_setting("BAD_GPU_" + std::to_string(gpu)))
         std::istringstream(value) >> bad_gpus[gpu].mode >> bad_gpus[gpu].after_launches;

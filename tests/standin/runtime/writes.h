@@ -36,6 +36,21 @@ class Writes {
     }
   }
 
+  // For memory that may never be read again, where a stale result is no reason to stop.
+  void settle_unless_stale(Range range) {
+    for (auto at = first_in(range); starts_in(at, range); ++at) {
+      const Write write = at->second.write;
+      if (write.result.gemm && inputs_intact(write)) pay(write);
+    }
+  }
+
+  // A result that is still owed counts as not zero, which saves computing it.
+  bool holds_only_zeros(Range range) {
+    const auto* bytes = reinterpret_cast<const char*>(range.begin);
+    return !owes_any(range) &&
+           std::all_of(bytes, bytes + (range.end - range.begin), [](char byte) { return !byte; });
+  }
+
  private:
   struct Result {
     std::shared_ptr<const Gemm> gemm;
