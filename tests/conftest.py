@@ -1,0 +1,36 @@
+from contextlib import closing
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import Gpus, Project, needs  # noqa: E402
+from tests.support.clean import clean_run  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_state_home(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
+
+
+@pytest.fixture
+def project(tmp_path):
+    with closing(Project(tmp_path / "project")) as project:
+        yield project
+
+
+@pytest.fixture(scope="session")
+def gpus():
+    """`Gpus`, where the stand-in can be built."""
+    needs.standin()
+    return Gpus
+
+
+@pytest.fixture(scope="session")
+def clean(gpus, tmp_path_factory, request):
+    folder = tmp_path_factory.getbasetemp()
+    return clean_run(folder.parent if hasattr(request.config, "workerinput") else folder)

@@ -1,0 +1,49 @@
+"""One run with no fault, from which tests learn which kernels win."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from gemmtune.gemm import Shape
+from gemmtune.outcomes import Tuned
+from tests.support.processes import Gpus, Run
+from tests.support.project import Project, shape
+
+SHAPES = [
+    shape(m, n, k)
+    for m in (1, 8, 24, 48, 200, 640)
+    for n, k in ((16, 64), (48, 32), (64, 1024), (256, 128), (1024, 64))
+]
+
+
+@dataclass(frozen=True)
+class Clean:
+    project: Project
+    run: Run
+    results: dict[Shape, Tuned]
+
+    def winners(self, count: int) -> dict[str, Shape]:
+        """Kernels that won clearly, each with its cheapest shape, where it is not the default."""
+        model, winners = self.run.model_times_us(), {}
+        for each in sorted(self.results, key=lambda each: each.flops):
+            result, times_us = self.results[each], model[each.m, each.n, each.k]
+            kernel = result.solution.kernel
+            runner_up_us = min(us for other, us in times_us.items() if other != kernel)
+            if kernel != result.default.kernel and times_us[kernel] * 1.02 < runner_up_us:
+                winners.setdefault(kernel, each)
+        assert len(winners) >= count, "SHAPES must be more varied"
+        return dict(list(winners.items())[:count])
+
+
+def clean_run(folder: Path) -> Clean:
+    """Made by the first of pytest's processes to ask."""
+    saved = folder / "clean.pickle"
+    with FileLock(folder / "clean.lock"):
+        if not saved.exists():
+            project = Project(folder / "clean")
+            project.write_shapes(*SHAPES)
+            run = project.tune("--exhaustive", on=Gpus(1, "--trace"))
+            saved.write_bytes(pickle.dumps(Clean(project, run, project.state().results)))
+    return pickle.loads(saved.read_bytes())

@@ -1,0 +1,37 @@
+"""Every reason to skip a test, each defined once."""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.standin.build import Standin, StandinUnavailable, ensure_built
+
+
+def standin() -> Standin:
+    try:
+        return ensure_built()
+    except StandinUnavailable as reason:
+        _skip_outside_ci(str(reason))
+
+
+def program(name: str) -> str:
+    return shutil.which(name) or _skip_outside_ci(f"{name} is not on PATH")
+
+
+def cuda_include_dirs() -> list[Path]:
+    candidates = [
+        Path(sysconfig.get_path("purelib"), "nvidia/cu13/include"),
+        Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"),
+        *map(Path, filter(None, os.environ.get("CPATH", "").split(os.pathsep))),
+    ]
+    for header in ("cublasLt.h", "cuda_runtime_api.h", "crt/host_defines.h"):
+        if not any((folder / header).exists() for folder in candidates):
+            pytest.skip(f"no {header} in the nvidia wheels, $CUDA_HOME or $CPATH")
+    return [folder for folder in candidates if folder.is_dir()]
+
+
+def _skip_outside_ci(reason: str):
+    (pytest.fail if "CI" in os.environ else pytest.skip)(reason)
