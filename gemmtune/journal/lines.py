@@ -60,7 +60,10 @@ def decode(text: bytes) -> Record | Header | None:
         and msgspec.json.decode(line.data, type=_Versioned).format_version > FORMAT_VERSION
     ):
         raise NewerFormatError
-    record: Record | Header = _DECODERS[line.kind].decode(line.data)
+    try:
+        record: Record | Header = _DECODERS[line.kind].decode(line.data)
+    except msgspec.ValidationError:
+        raise NewerFormatError from None  # such as a shape of a type that came later
     return record
 
 
