@@ -52,6 +52,7 @@ class Coordinator:
         for row in self._state.rows():
             self._controls.add(row.shape, row.solution)
         self._bans = self._blame.bans()
+        self._failed_under: dict[Shape, frozenset[str]] = {}  # the bans that its worker obeyed
         self._backlog.reopen(self._bans.banned)
         listener.begun(len(shapes), len(self._backlog))
 
@@ -67,10 +68,11 @@ class Coordinator:
                 self._on_report(self._slots[device], event)
             if not isinstance(event, Screened):
                 self._spread_bans()
+                self._revive_failures()
         self._backlog.checkpoint_overdue()
         for slot in self._slots.values():
             if slot.is_ready and slot.job is None and (job := self._next_job(slot)):
-                slot.job = job
+                slot.job, slot.banned_during_job = job, self._bans.banned
                 self._workers.send(slot.device, job)
         self._listener.progressed(len(self._backlog), self._blame.faults)
 
@@ -101,8 +103,17 @@ class Coordinator:
         self._bans = bans
         for slot in self._slots.values():
             if slot.is_ready:
+                slot.banned_during_job |= bans.banned
                 self._workers.send(slot.device, bans)
         self._backlog.reopen(bans.banned)
+
+    def _revive_failures(self) -> None:
+        """A shape may have failed for want of a kernel that has been cleared since."""
+        for shape, banned in list(self._failed_under.items()):
+            if not banned <= self._bans.banned:
+                del self._failed_under[shape]
+                self._state.failures.pop(shape, None)  # its next outcome tells the journal
+                self._backlog.reopen(self._bans.banned, [shape])
 
     def _on_report(self, slot: Slot, report: Report) -> None:
         if isinstance(report, Passed | Tuned):
@@ -143,6 +154,10 @@ class Coordinator:
             # Its winner may have been quarantined while the result was on its way.
             self._backlog.reopen(self._bans.banned, [report.shape])
         elif isinstance(report, Failed):
+            if slot.banned_during_job and report.shape in self._backlog:
+                self._failed_under[report.shape] = slot.banned_during_job
+            if slot.shape == report.shape:
+                slot.shape = None
             self._backlog.fail(report.shape, report.reason)
         else:
             self._backlog.charge_retry(job.shape, f"out of memory: {report.reason}")

@@ -13,6 +13,7 @@ class Slot:
     is_ready: bool = False  # it has a worker that has opened the device
     is_retired: bool = False
     job: Job | None = None
+    banned_during_job: frozenset[str] = frozenset()  # kernel ids, even if only for a moment
     shape: Shape | None = None  # stays after a fault, so that its times remain comparable
     needs_control: bool = False
     failed_starts: int = 0

@@ -1,0 +1,89 @@
+"""The real coordinator, with workers that a function plays and a journal in memory."""
+
+from collections import Counter
+from unittest.mock import Mock
+
+from gemmtune.gemm import Device, Identity, Solution, kernel_id
+from gemmtune.journal.state import State
+from gemmtune.outcomes import Failed, Tuned
+from gemmtune.supervisor.coordinator import Coordinator
+from gemmtune.supervisor.verdict import Death
+from gemmtune.worker.flight import Phase
+from gemmtune.worker.messages import Bans, Ready, Tried, Tune
+
+IDENTITY = Identity("hipblaslt", "model", "gfx942", 304, "1.0.0", "build")
+MAX_ROUNDS = 5000
+
+
+def death_in(solution, cause, **more):
+    return Death(cause, phase=Phase.LAUNCH, solution=solution, **more)
+
+
+class MemoryJournal:
+    def __init__(self):
+        self.state, self.records = State(identity=IDENTITY), []
+
+    def append(self, record):
+        self.records.append(record)
+        self.state.apply(record)
+
+
+class Scripted:
+    """`mishap(device, job, solution)` may end a job otherwise than well; job is None at a start.
+
+    A tuning job runs the first of `solutions` that it may, and that one wins.
+    """
+
+    def __init__(self, shapes, gpus=1, solutions=100):
+        self.shapes, self.journal = shapes, MemoryJournal()
+        self.state = self.journal.state
+        self.devices = [Device(n, f"bus {n}", "model", "gfx942", 304) for n in range(gpus)]
+        self.solutions = [Solution(n, f"solution{n}", f"kernel{n}") for n in range(solutions)]
+        self.starts, self.jobs = Counter(), []
+        self._bans, self._due = {}, {}
+
+    def start(self, device, delay_s=0):
+        assert device not in self._bans, "two workers on one GPU"
+        self.starts[device.number] += 1
+        self._bans[device], self._due[device] = Bans(), None
+
+    def send(self, device, order):
+        if not isinstance(order, Bans):
+            assert device in self._bans and device not in self._due, "its worker is dead or busy"
+            self._due[device] = order
+            self.jobs.append(order)
+        elif device in self._bans:
+            self._bans[device] = order
+
+    def run(self, mishap, who_answers=list):
+        for device in self.devices:
+            self.start(device)
+        coordinator = Coordinator(self, self.devices, self.journal, self.shapes, Mock())
+        for _ in range(MAX_ROUNDS):
+            if coordinator.is_done:
+                return self
+            assert self._due, "work is left, and nobody does it"
+            coordinator.handle([(d, self._answer(d, mishap)) for d in who_answers(list(self._due))])
+        raise AssertionError("it never ends")
+
+    def _answer(self, device, mishap):
+        job = self._due.pop(device)
+        if job is None:
+            answer = mishap(device, None, None) or Ready(IDENTITY)
+        elif not isinstance(job, Tune):
+            answer = mishap(device, job, job.solution) or Tried()
+        else:
+            answer = self._tune(device, job, mishap)
+        if isinstance(answer, Death):
+            del self._bans[device]
+        return answer
+
+    def _tune(self, device, job, mishap):
+        avoided = []
+        for solution in self.solutions:
+            if (kernel := kernel_id(solution.kernel)) in self._bans[device].banned:
+                avoided.append(kernel)
+            elif solution.index not in job.rejected:
+                result = Tuned(job.shape, device, solution, 1.0, avoided=tuple(avoided))
+                return mishap(device, job, solution) or result
+        return Failed(job.shape, "no correct solution")
