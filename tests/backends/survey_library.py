@@ -1,0 +1,44 @@
+"""Run on the stand-in: checks solutions of the shapes pickled in a file, and pickles its findings."""
+
+import pickle
+import re
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from gemmtune.backends.discovery import find_devices, open_backend
+from gemmtune.backends.operands import make_operands
+from gemmtune.backends.protocol import UnsupportedShapeError
+from gemmtune.worker.reference import Reference
+
+CHECKED_SOLUTIONS = 4
+SPLITS_K = re.compile(r"_GSU([2-9]|\d\d)")
+
+
+def survey(backend, shape):
+    try:
+        problem = backend.open(shape)
+    except UnsupportedShapeError as error:
+        return {"refusal": str(error)}
+    with closing(problem):
+        operands = make_operands(shape, "cpu")
+        reference = Reference(operands)
+        problem.load(operands)
+        indices = list(problem.space)
+        split = [index for index in indices if SPLITS_K.search(problem.solution(index).name)]
+        flaws = {}
+        for index in indices[:: len(indices) // CHECKED_SOLUTIONS + 1] + split[:2]:
+            problem.start_check(index)
+            output = problem.finish_check()
+            flaw = reference.mismatch(output.values, output.roundings) or output.stray_bytes
+            flaws[problem.solution(index).name] = flaw
+        names = [problem.solution(index).name for index in indices]
+        return {"names": names, "flaws": flaws, "splits_k": bool(split)}
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    name, (device,) = find_devices("hipblaslt", None)
+    backend = open_backend(name, device, None)
+    shapes = pickle.loads(path.read_bytes())
+    path.write_bytes(pickle.dumps({shape: survey(backend, shape) for shape in shapes}))

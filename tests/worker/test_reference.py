@@ -1,0 +1,49 @@
+"""The tolerance lets honest rounding through, and nothing else."""
+
+import pytest
+import torch
+
+from gemmtune.backends.operands import make_operands, torch_dtype, view_activations, view_weights
+from gemmtune.gemm import DType, Scale
+from gemmtune.worker.reference import Reference
+from tests.support import shape
+
+pytestmark = pytest.mark.parametrize(
+    "problem",
+    [
+        shape(1, 128, 4096, DType.BF16, DType.FP32),
+        shape(16, 64, 4096, DType.BF16, bias=True),
+        shape(16, 64, 16384, DType.FP16),
+        shape(16, 64, 7, DType.FP32),
+        shape(16, 64, 1024, DType.FP8, DType.BF16, scale=Scale.ROW),
+    ],
+    ids=str,
+)
+
+
+def product_in_fp32(operands, terms=slice(None)):
+    """Summed 16 terms at a time and in order, as a matrix unit does."""
+    problem = operands.shape
+    left = view_activations(operands.b, problem).float()[..., terms]
+    right = view_weights(operands.a, problem).float()[..., terms]
+    result = sum(a @ b.mT for a, b in zip(left.split(16, 2), right.split(16, 2), strict=True))
+    if problem.scale is not Scale.NONE:
+        result = result * operands.scale_a * operands.scale_b[:, None]
+    if problem.bias:
+        result = result + operands.bias.float()
+    return result.to(torch_dtype(problem.out_dtype))
+
+
+def test_sum_in_fp32_passes_until_one_term_is_dropped(problem):
+    operands = make_operands(problem, "cpu")
+    reference = Reference(operands)
+    assert reference.mismatch(product_in_fp32(operands)) is None
+    assert "wrong" in reference.mismatch(product_in_fp32(operands, slice(-1)))
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 100.0])
+def test_one_bad_element_fails(problem, value):
+    operands = make_operands(problem, "cpu")
+    output = product_in_fp32(operands)
+    output[-1, -1, -1] = value
+    assert Reference(operands).mismatch(output).startswith(f"1 of {output.numel()} elements")
