@@ -180,7 +180,8 @@ class Blame:
             raise UnusableDeviceError(
                 f"the first {HOPELESS_SHAPES} shapes each ended after {reason}. "
                 "The GPU, its driver or the library is at fault rather than single kernels. Once "
-                "that is mended, release the quarantine with `gemmtune quarantine OUT --release all`."
+                "that is mended, release the quarantine with "
+                "`gemmtune quarantine OUT --release all`."
             )
 
 

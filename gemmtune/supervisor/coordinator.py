@@ -51,7 +51,7 @@ class Coordinator:
         self._controls = Controls()
         for row in self._state.rows():
             self._controls.add(row.shape, row.solution)
-        self._bans = self._blame.bans()
+        self._bans, self._quarantined = self._blame.bans(), set(self._state.quarantine)
         self._failed_under: dict[Shape, frozenset[str]] = {}  # the bans that its worker obeyed
         self._backlog.reopen(self._bans.banned)
         listener.begun(len(shapes), len(self._backlog))
@@ -97,10 +97,11 @@ class Coordinator:
         return self._backlog.job(slot.shape) if slot.shape else None
 
     def _spread_bans(self) -> None:
-        bans = self._blame.bans()
-        if bans == self._bans:
+        # A conviction at a trial leaves the bans as they were, yet withdraws rows.
+        bans, quarantined = self._blame.bans(), set(self._state.quarantine)
+        if (bans, quarantined) == (self._bans, self._quarantined):
             return
-        self._bans = bans
+        self._bans, self._quarantined = bans, quarantined
         for slot in self._slots.values():
             if slot.is_ready:
                 slot.banned_during_job |= bans.banned

@@ -108,6 +108,16 @@ def test_only_solution_is_not_lost_to_other_shapes_while_it_awaits_its_trial(cau
     assert winners(script) == dict.fromkeys(SHAPES, 0) and not script.state.failures
 
 
+@pytest.mark.parametrize("cause", [Cause.DEADLINE, Cause.EXIT, Cause.RESET])
+def test_earlier_winner_convicted_at_its_trial_is_elected_again(cause):
+    script = Scripted(SHAPES).run(
+        lambda _, job, solution: (
+            job and (job.shape, solution.index) == (LAST, 0) and death_in(solution, cause)
+        )
+    )
+    assert winners(script) == dict.fromkeys(SHAPES, 1)
+
+
 def test_shapes_that_failed_on_a_bad_gpus_word_are_tuned_after_its_retirement():
     def mishap(device, job, solution):
         cause = Cause.ECC if script.state.quarantine else Cause.MEMORY_FAULT
