@@ -15,7 +15,8 @@ _DELIMITERS = ",;\t|"
 _HEADER_NAMES = frozenset("mnk")
 _MAY_BE_HEADER = re.compile(r"[Kk]\b")  # spares most rows one parse for each delimiter
 _NUMBER = re.compile(r"\b[0-9]+\b")
-_SPACE_AFTER_QUOTE = re.compile(rf'" +(?=[{_DELIMITERS}]|$)')
+# Quotes are taken in pairs, so that a space inside a cell is never mistaken for padding.
+_QUOTED_THEN_PADDING = re.compile(rf'("[^"]*")(?: +(?=[{_DELIMITERS}]|$))?')
 # A failed formula begins like a comment, but it stands where a value should be.
 _FORMULA_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")
 
@@ -135,7 +136,7 @@ def _is_title(text: str) -> bool:
 def _split(text: str, delimiter: str) -> tuple[str, ...]:
     if '"' not in text:
         return tuple(map(str.strip, text.split(delimiter)))
-    unpadded = _SPACE_AFTER_QUOTE.sub('"', text)
+    unpadded = _QUOTED_THEN_PADDING.sub(r"\1", text)
     try:
         # Strict, or "40"96 would be read as 4096.
         reader = csv.reader([unpadded], delimiter=delimiter, skipinitialspace=True, strict=True)
