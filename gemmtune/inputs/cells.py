@@ -31,6 +31,25 @@ _SHORT_NAMES = {
     DType.FP8_FNUZ: ("e4m3fnuz", "fp8_e4m3fnuz"),
 }
 _DTYPES = {name: dtype for dtype, names in _SHORT_NAMES.items() for name in (dtype.value, *names)}
+# Real types that we cannot tune. Unlike a misspelling, one of these is no error.
+_FOREIGN_SHORT_NAMES = {
+    "int8": ("i8",),
+    "uint8": ("u8",),
+    "int16": ("i16",),
+    "int32": ("i32",),
+    "int4": ("i4", "i4x2"),
+    "float64": ("fp64", "f64", "double"),
+    "tf32": ("xf32", "tfloat32"),
+    "complex64": ("cfloat",),
+    "complex128": ("cdouble",),
+    "float8_e5m2": ("e5m2", "fp8_e5m2", "bf8"),
+    "float8_e5m2fnuz": ("e5m2fnuz", "fp8_e5m2fnuz"),
+    "float8_e8m0fnu": ("fp8_e8m0",),
+    "float4_e2m1fn_x2": ("fp4", "fp4x2", "mxfp4"),
+}
+_FOREIGN_TYPES = {
+    name: full for full, names in _FOREIGN_SHORT_NAMES.items() for name in (full, *names)
+}
 _AMBIGUOUS_FP8 = ("fp8", "f8", "float8", "e4m3", "fp8_e4m3", "float8_e4m3")
 
 
@@ -69,7 +88,7 @@ def parse_boolean(cell: str) -> bool:
 
 
 def parse_dtype(cell: str) -> DType:
-    name = cell.lower().removeprefix("aiter.").removeprefix("dtypes.").removeprefix("torch.")
+    name = _without_module(cell)
     if name in _AMBIGUOUS_FP8:
         raise ValueError(
             "that is ambiguous: write float8_e4m3fnuz (gfx942) or float8_e4m3fn (other GPUs)"
@@ -77,3 +96,12 @@ def parse_dtype(cell: str) -> DType:
     if name not in _DTYPES:
         raise ValueError(f"expected one of {', '.join(dtype.value for dtype in DType)}")
     return _DTYPES[name]
+
+
+def parse_type_name(cell: str) -> str:
+    """torch's name for any type that we have heard of, whether or not we can tune it."""
+    return _FOREIGN_TYPES.get(_without_module(cell)) or parse_dtype(cell).value
+
+
+def _without_module(cell: str) -> str:
+    return cell.lower().removeprefix("aiter.").removeprefix("dtypes.").removeprefix("torch.")
