@@ -1,0 +1,126 @@
+"""`gemmtune shapes SOURCE...`, and the options on sources that tuning shares with it."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from gemmtune.errors import InputError
+from gemmtune.gemm import Scale
+from gemmtune.inputs.cells import parse_cell, parse_dimension, parse_dtype
+from gemmtune.inputs.counts import parse_counts
+from gemmtune.inputs.problems import MAX_LISTED
+from gemmtune.inputs.workload import ReadOptions, Workload, read_workload
+from gemmtune.outputs.aiter_untuned import untuned_lines, why_not_held
+
+SOURCE_HELP = "an aiter CSV, a TunableOp file, a hipBLASLt log, or a model's config.json or folder"
+
+_AITER_NSETS = (1, 512, 1024, 2048, 3072, 4096, 8192, 16384)
+_Value = TypeVar("_Value")
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "gemmtune shapes",
+        description="Print the shapes of the sources as aiter's untuned CSV. Needs no GPU.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("sources", type=Path, nargs="+", metavar="SOURCE", help=SOURCE_HELP)
+    add_source_options(parser)
+    return parser
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    workload = read_sources(arguments.sources, arguments)
+    reasons = {shape: why_not_held(shape, Scale(arguments.scale)) for shape in workload.shapes}
+    remarks = describe_workload(workload, limit=None)
+    if not_held := [f"  {shape}: {reason}" for shape, reason in reasons.items() if reason]:
+        title = f"Not in the CSV ({len(not_held)}); to tune these, give the source itself to -i:"
+        remarks += [title, *not_held]
+    for remark in remarks:
+        print(remark, file=sys.stderr)
+    for line in untuned_lines(shape for shape, reason in reasons.items() if not reason):
+        print(line)
+    return 0
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("how sources are read").add_argument
+    add("--scale", choices=(Scale.TENSOR.value, Scale.ROW.value), default=Scale.TENSOR.value,
+        help="what scaleAB means: one scale a tensor (default) or one a row")  # fmt: skip
+    add("--tp", type=_argument(parse_dimension), metavar="N",
+        help="a model's tensor-parallel size (default: GTUNE_TP, or 1)")  # fmt: skip
+    add("--m", type=_argument(parse_counts), metavar="LIST",
+        help="a model's token counts, like 1,2,4,8-64:8 (default: vLLM's batch sizes)")  # fmt: skip
+    add("--nsets", type=_argument(parse_counts), metavar="LIST",
+        help="as in aiter: token counts that are multiplied by --batch_size")  # fmt: skip
+    add("--batch_size", type=_argument(parse_dimension), metavar="N",
+        help="as in aiter: also the M of lm_head (default: GTUNE_BATCH_SIZE, or 1)")  # fmt: skip
+    add("--indtype", type=_argument(parse_dtype), metavar="TYPE",
+        help="replaces the input type of lists and models: bf16, f16, f32, "
+        "float8_e4m3fnuz (gfx942) or float8_e4m3fn (other GPUs)")  # fmt: skip
+    add("--outdtype", type=_argument(parse_dtype), metavar="TYPE",
+        help="replaces their output type (default: --indtype, unless that is fp8)")  # fmt: skip
+    add("--all_bias", action="store_true", help="take every shape with and without a bias")
+
+
+def read_sources(paths: Sequence[Path], arguments: argparse.Namespace) -> Workload:
+    """A workload with at least one shape. It prints nothing: see describe_workload."""
+    workload = read_workload(paths, read_options(arguments))
+    if not workload.shapes:
+        names = ", ".join(map(str, paths))
+        raise InputError("\n".join([f"{names}: no shapes to tune", *describe_workload(workload)]))
+    return workload
+
+
+def read_options(arguments: argparse.Namespace) -> ReadOptions:
+    token_counts, logit_counts = arguments.m, None
+    if token_counts and (arguments.nsets or arguments.batch_size):
+        raise InputError("--m gives the token counts already; drop it, or --nsets and --batch_size")
+    if not token_counts:
+        batch_size = arguments.batch_size or _variable("GTUNE_BATCH_SIZE")
+        if batch_size or arguments.nsets:
+            logit_counts = (batch_size or 1,)
+            token_counts = tuple(n * logit_counts[0] for n in arguments.nsets or _AITER_NSETS)
+    return ReadOptions(
+        scale=Scale(arguments.scale),
+        in_dtype=arguments.indtype,
+        out_dtype=arguments.outdtype,
+        all_bias=arguments.all_bias,
+        tp=arguments.tp or _variable("GTUNE_TP") or 1,
+        token_counts=token_counts,
+        logit_counts=logit_counts,
+    )
+
+
+def describe_workload(workload: Workload, limit: int | None = MAX_LISTED) -> list[str]:
+    """The notices, then up to `limit` things left out, the most called first."""
+    lines = [f"Note: {notice}" for notice in workload.notices]
+    left_out = sorted(workload.left_out, key=lambda item: -(item.calls or 0))
+    if left_out:
+        lines += [f"Left out ({len(left_out)}):", *(f"  {item}" for item in left_out[:limit])]
+    if limit is not None and len(left_out) > limit:
+        lines.append(f"  ... and {len(left_out) - limit} more")
+    return lines
+
+
+def _argument(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """argparse would replace a ValueError's message with one of its own."""
+
+    def parse_argument(text: str) -> _Value:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_argument
+
+
+def _variable(name: str) -> int | None:
+    text = os.environ.get(name, "").strip()
+    try:
+        return parse_cell(name, text, parse_dimension) if text else None
+    except ValueError as error:
+        raise InputError(str(error)) from None
