@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import random
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_size_t, c_uint16, c_uint32, c_void_p
 from dataclasses import replace
@@ -12,7 +13,7 @@ from gemmtune.backends.binding import Binding, Solutions, heuristic_result_type
 from gemmtune.backends.descriptors import Descriptors
 from gemmtune.backends.native import Functions, Signatures
 from gemmtune.backends.placement import WORKSPACE_BYTES
-from gemmtune.gemm import DType, Solution
+from gemmtune.gemm import DType, Shape, Solution
 
 
 class MatmulAlgo(ctypes.Structure):
@@ -30,7 +31,11 @@ SIGNATURES: Signatures = {
     "MatmulAlgoConfigSetAttribute": (c_int, c_void_p, c_int, c_void_p, c_size_t),
 }
 
-SPLITS = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)  # the library takes any number
+_SPLITS = (2, 3, 4, 8, 16, 32)  # the library takes any number
+_MIN_SPLIT_DEPTH = 512
+_MAX_SPLIT_OUTPUT_ELEMENTS = 1 << 23  # four large tiles for each processor of a large GPU
+# Algos for other GPU generations offer half a million combinations, and none is valid.
+_HUGE_ALGO, _HUGE_ALGO_SAMPLE = 20_000, 1500
 _SUGGESTIONS = 16
 _MAX_ALGO_IDS = 256
 
@@ -69,11 +74,27 @@ _FIELDS = (
 )
 
 
+class _Kernels(NamedTuple):
+    """Of one algo, with the launch settings that they all take."""
+
+    configs: list[Config]
+    reductions: list[int]
+    swizzles: range
+
+
+def useful_splits(shape: Shape) -> tuple[int, ...]:
+    """Splitting K only pays while the output alone cannot occupy the GPU."""
+    outputs = shape.m * shape.n * shape.batch
+    most = min(shape.k // _MIN_SPLIT_DEPTH, _MAX_SPLIT_OUTPUT_ELEMENTS // outputs)
+    return tuple(splits for splits in _SPLITS if splits <= most)
+
+
 class Catalogs:
     """Finding the valid combinations is slow, so shapes that allow the same ones share them."""
 
     def __init__(self, binding: Binding, call: Functions) -> None:
         self._binding, self._call = binding, call
+        self._kernels: dict[object, list[_Kernels]] = {}
         self._catalogs: dict[object, dict[int, Config]] = {}
 
     def solutions(self, descriptors: Descriptors) -> Solutions:
@@ -84,12 +105,25 @@ class Catalogs:
             tuple(math.gcd(size, 16) for size in sizes),
             (shape.m == 1, shape.n == 1),  # these have kernels of their own
         )
-        algos = _Algos(self._binding, self._call, descriptors)
-        if family not in self._catalogs:
-            self._catalogs[family] = {config.packed: config for config in algos.combinations()}
-        return _CublasltSolutions(
-            algos, self._catalogs[family], descriptors.heuristic(_SUGGESTIONS)
-        )
+        algos, splits = _Algos(self._binding, self._call, descriptors), useful_splits(shape)
+        if family not in self._kernels:
+            self._kernels[family] = list(algos.kernels())
+        if (family, splits) not in self._catalogs:
+            self._catalogs[family, splits] = dict(_combine(self._kernels[family], splits))
+        ranked = descriptors.heuristic(_SUGGESTIONS)
+        return _CublasltSolutions(algos, self._catalogs[family, splits], ranked)
+
+
+def _combine(by_algo: list[_Kernels], splits: tuple[int, ...]) -> Iterator[tuple[int, Config]]:
+    """Whether a split fits depends on the shape, and is checked before its launch."""
+    for kernels in by_algo:
+        splittings = [(1, 0), *product(splits, kernels.reductions)]
+        settings = [(*split, swizzle) for split in splittings for swizzle in kernels.swizzles]
+        low_bits = [Config(0, 0, 0, 0, 0, 0, *each).packed for each in settings]
+        for config in kernels.configs:
+            high_bits = config._replace(splits=0).packed
+            for bits, each in zip(low_bits, settings, strict=True):
+                yield high_bits | bits, Config(*config[:6], *each)
 
 
 class _Algos:
@@ -102,23 +136,25 @@ class _Algos:
         inputs, outputs = map(binding.data_type, (described.shape.dtype, self._out_dtype))
         compute = self._constants["COMPUTE_32F"], binding.data_type(DType.FP32)
         self._types = (*compute, inputs, inputs, outputs, outputs)
-        self._attributes = [self._constants[f"ALGO_CONFIG_{name}"] for name, _, _ in _FIELDS]
+        self._cells = {
+            field: (self._constants[f"ALGO_CONFIG_{name}"], c_type())
+            for field, (name, c_type, _) in zip(Config._fields, _FIELDS, strict=True)
+        }
         self._result = HeuristicResult()
 
     def build(self, config: Config) -> MatmulAlgo:
         algo = MatmulAlgo()
         self._call.MatmulAlgoInit(self._binding.handle, *self._types, config.algo, byref(algo))
-        for field in range(1, len(config)):
-            self._set(algo, field, config[field])
+        for field, value in zip(Config._fields[1:], config[1:], strict=True):
+            self._set(algo, field, value)
         return algo
 
     def read(self, algo: MatmulAlgo) -> Config:
-        values = [c_type() for _, c_type, _ in _FIELDS]
-        for attribute, value in zip(self._attributes, values, strict=True):
+        for attribute, cell in self._cells.values():
             self._call.MatmulAlgoConfigGetAttribute(
-                byref(algo), attribute, byref(value), ctypes.sizeof(value), byref(c_size_t())
+                byref(algo), attribute, byref(cell), ctypes.sizeof(cell), byref(c_size_t())
             )
-        return Config(*(value.value for value in values))
+        return Config(*(cell.value for _, cell in self._cells.values()))
 
     def is_supported(self, algo: MatmulAlgo) -> bool:
         status = self._call.MatmulAlgoCheck(
@@ -130,45 +166,55 @@ class _Algos:
         in_fp32 = (0, self._constants["REDUCTION_SCHEME_COMPUTE_TYPE"])
         return reduction not in in_fp32 and self._out_dtype is not DType.FP32
 
-    def combinations(self) -> Iterator[Config]:
+    def kernels(self) -> Iterator[_Kernels]:
         ids, count = (c_int * _MAX_ALGO_IDS)(), c_int()
         self._call.MatmulAlgoGetIds(self._binding.handle, *self._types, len(ids), ids, byref(count))
         for algo_id in ids[: count.value]:
             algo = self.build(Config(algo_id))
-            launch_settings = list(
-                product(self._splits(algo), self._range(algo, "CTA_SWIZZLING_SUPPORT"))
+            axes = (
+                self._capability(algo, "TILE_IDS"),
+                self._capability(algo, "STAGES_IDS"),
+                self._range(algo, "CUSTOM_OPTION_MAX"),
             )
-            for kernel in self._kernels(algo_id, algo):
-                # Whether a split fits depends on the shape, and is checked before each launch.
-                for (splits, reduction), swizzle in launch_settings:
-                    yield Config(*kernel[:6], splits, reduction, swizzle)
+            if math.prod(map(len, axes)) > _HUGE_ALGO:
+                rng = random.Random(algo_id)
+                sample = ([rng.choice(axis) for axis in axes] for _ in range(_HUGE_ALGO_SAMPLE))
+                if not any(self._clusters(algo, *settings) for settings in sample):
+                    continue
+            configs = [
+                Config(algo_id, tile, stages, cluster, custom)
+                for tile, stages, custom in product(*axes)
+                for cluster in self._clusters(algo, tile, stages, custom)
+            ]
+            swizzles = self._range(algo, "CTA_SWIZZLING_SUPPORT")
+            yield _Kernels(configs, self._exact_reductions(algo), swizzles)
 
-    def _kernels(self, algo_id: int, algo: MatmulAlgo) -> Iterator[Config]:
-        first, end = (self._constants[f"CLUSTER_SHAPE_{name}"] for name in ("1x1x1", "END"))
-        cluster_field = Config._fields.index("cluster")
-        for tile, stages, custom in product(
-            self._capability(algo, "TILE_IDS"),
-            self._capability(algo, "STAGES_IDS"),
-            self._range(algo, "CUSTOM_OPTION_MAX"),
-        ):
-            config = Config(algo_id, tile, stages, custom=custom)
-            candidate = self.build(config)
-            for cluster in (0, *range(first, end)):
-                self._set(candidate, cluster_field, cluster)
-                if self.is_supported(candidate):
-                    yield config._replace(cluster=cluster)
+    def _clusters(self, algo: MatmulAlgo, tile: int, stages: int, custom: int) -> list[int]:
+        """The valid cluster shapes for these settings. This changes `algo`."""
 
-    def _splits(self, algo: MatmulAlgo) -> list[tuple[int, int]]:
+        def takes(cluster: int) -> bool:
+            self._set(algo, "cluster", cluster)
+            return self.is_supported(algo)
+
+        for field, value in (("tile", tile), ("stages", stages), ("custom", custom)):
+            self._set(algo, field, value)
+        single, end = self._constants["CLUSTER_SHAPE_1x1x1"], self._constants["CLUSTER_SHAPE_END"]
+        if not takes(0) and not takes(single):
+            return []
+        valid = [cluster for cluster in (0, *range(single, end)) if takes(cluster)]
+        ignores_clusters = len(valid) == 1 + end - single
+        return [0] if ignores_clusters else valid
+
+    def _exact_reductions(self, algo: MatmulAlgo) -> list[int]:
+        """A split that sums in 16 bits computes something less exact than was asked for."""
         if not self._capability(algo, "SPLITK_SUPPORT")[0]:
-            return [(1, 0)]
+            return []
         offered = self._capability(algo, "REDUCTION_SCHEME_MASK")[0]
-        schemes = [
+        schemes = (
             self._constants[f"REDUCTION_SCHEME_{name}"]
             for name in ("INPLACE", "COMPUTE_TYPE", "OUTPUT_TYPE")
-        ]
-        # A solution that sums in 16 bits computes something less exact than was asked for.
-        exact = [each for each in schemes if each & offered and not self.rounds_partial_sums(each)]
-        return [(1, 0), *product(SPLITS, exact)]
+        )
+        return [each for each in schemes if each & offered and not self.rounds_partial_sums(each)]
 
     def _range(self, algo: MatmulAlgo, maximum: str) -> range:
         return range(self._capability(algo, maximum)[0] + 1)
@@ -183,10 +229,11 @@ class _Algos:
         )
         return list(values)
 
-    def _set(self, algo: MatmulAlgo, field: int, value: int) -> None:
-        cell = _FIELDS[field][1](value)
+    def _set(self, algo: MatmulAlgo, field: str, value: int) -> None:
+        attribute, cell = self._cells[field]
+        cell.value = value
         self._call.MatmulAlgoConfigSetAttribute(
-            byref(algo), self._attributes[field], byref(cell), ctypes.sizeof(cell)
+            byref(algo), attribute, byref(cell), ctypes.sizeof(cell)
         )
 
 

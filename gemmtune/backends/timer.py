@@ -7,7 +7,7 @@ from ctypes import c_void_p
 from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
 from gemmtune.backends.runtime import Stream
 
-_LEAD_IN_STEPS = 12
+_LEAD_IN_STEPS = 32
 
 
 class Timer:
@@ -24,21 +24,24 @@ class Timer:
         self._lead_in: c_void_p | None = None
         self._graph: c_void_p | None = None
         self._launches = 1
-        self._host_us = 0.0
+        self._delay_us = self._lead_in_us = 0.0
         self.uses_graphs = True
 
     def start_glance(self, launch: Callable[[], None]) -> None:
-        # A first launch may load code. Taking off all the host's time leaves a lower bound.
         began = time.perf_counter()
+        if self._lead_in:
+            self._stream.launch_graph(self._lead_in)
         self._record_around(launch)
-        self._launches, self._host_us = 1, (time.perf_counter() - began) * 1e6
+        # A first launch may load code. Taking off the host's delay leaves a lower bound.
+        host_us = (time.perf_counter() - began) * 1e6
+        self._launches, self._delay_us = 1, max(0.0, host_us - self._lead_in_us)
 
     def start_batch(self, launch: Callable[[], None], launches: int) -> None:
         def launch_all() -> None:
             for _ in range(launches):
                 launch()
 
-        self._launches, self._host_us = launches, 0.0
+        self._launches, self._delay_us = launches, 0.0
         self._graph = graph = self._capture(launch_all) if self.uses_graphs else None
         if graph and self._lead_in:
             self._stream.launch_graph(self._lead_in)
@@ -53,7 +56,7 @@ class Timer:
         if self._graph:
             self._stream.destroy_graph(self._graph)
             self._graph = None
-        return (elapsed_us - self._host_us) / self._launches
+        return (elapsed_us - self._delay_us) / self._launches
 
     def _record_around(self, work: Callable[[], None]) -> None:
         self._stream.record(self._start)
@@ -64,7 +67,7 @@ class Timer:
         """The first capture tests the method: if it fails, this process times plain batches."""
         try:
             graph = self._stream.capture(work)
-            self._lead_in = self._lead_in or self._stream.capture(self._idle)
+            lead_in = self._lead_in or self._stream.capture(self._idle)
         except (DeviceError, RefusedLaunchError) as error:
             self._stream.renew()
             self._stream.forget_error()
@@ -72,6 +75,13 @@ class Timer:
                 raise RefusedLaunchError(f"cannot be captured in a graph: {error}") from error
             self.uses_graphs = False
             return None
+        if not self._lead_in:
+            # The second launch is timed, while the first hides its submission.
+            self._stream.launch_graph(lead_in)
+            self._record_around(lambda: self._stream.launch_graph(lead_in))
+            self._stream.synchronize()
+            self._lead_in = lead_in
+            self._lead_in_us = max(0.0, self._stream.elapsed_us(self._start, self._stop))
         return graph
 
     def _idle(self) -> None:
