@@ -127,6 +127,13 @@ class Shape:
         return self.a.size_bytes + self.b.size_bytes + self.d.size_bytes
 
     @property
+    def is_plain_linear(self) -> bool:
+        """One packed TN product, which is all that aiter's key can describe."""
+        return (
+            self.layout is Layout.TN and self.batch == 1 and not (self.lda or self.ldb or self.ldd)
+        )
+
+    @property
     def layer(self) -> "Shape":
         """Equal for shapes that differ only in m. They tend to share their best solutions."""
         return replace(self, m=1, ldb=None)
@@ -157,6 +164,33 @@ class Solution:
     index: int
     name: str
     kernel: str
+
+
+class Placement(Enum):
+    """Where the operands of a launch lie."""
+
+    ROTATING = "rotating"  # while timing
+    PLAIN = "plain"  # with slack all round
+    PAGE_END = "page-end"  # each ends at an unmapped page
+    PAGE_START = "page-start"  # each starts at one
+    ACROSS_LINE = "across-4gib"  # each lies across a multiple of 4 GiB
+    ABOVE_LINE = "above-4gib"  # each starts on one
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    address: int
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The circumstances of a launch: enough to explain a fault in it, and to repeat it."""
+
+    m: int  # in the audit this may differ from the shape's
+    placement: Placement
+    buffers: tuple[Buffer, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,21 @@
 """What a run finds out. Each of these is a journal record, so a field may be added only with a
 default, and never renamed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
 
-from gemmtune.gemm import Device, Shape, Solution, kernel_id
+from gemmtune.gemm import Device, Scene, Shape, Solution, kernel_id
+
+
+class Recurrence(Enum):
+    REPRODUCED = "reproduced"
+    INTERMITTENT = "intermittent"
+
+
+class Effort(IntEnum):
+    QUICK = 0  # the library's suggestions and the neighbours' winners
+    FULL = 1
+    EXHAUSTIVE = 2
 
 
 @dataclass(frozen=True)
@@ -13,6 +25,29 @@ class Started:
     time: str
     shapes: tuple[Shape, ...]
     skipped: int = 0  # further shapes that already had someone else's row
+    boot_id: str = ""
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The run ended in order, finished or not."""
+
+
+@dataclass(frozen=True)
+class Taken:
+    """A worker has the shape in hand."""
+
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Launching:
+    """Written before the launch, when a kernel is suspected of taking the machine down."""
+
+    shape: Shape
+    device: Device
+    solution: Solution
+    scene: Scene
 
 
 @dataclass(frozen=True)
@@ -22,6 +57,15 @@ class Screened:
     shape: Shape
     device: Device
     times_us: dict[int, float]
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A solution that passed every check, with its confirmed time."""
+
+    solution: Solution
+    time_us: float
+    workspace_bytes: int
 
 
 @dataclass(frozen=True)
@@ -39,6 +83,13 @@ class Tuned:
     solutions_timed: int = 0
     timing_method: str = ""
     duration_s: float = 0.0
+    effort: Effort = Effort.FULL
+    workspace_bytes: int = 0
+    lean: tuple[Pick, ...] = ()  # the best for consumers that give less workspace than this needs
+    audit_wanted: bool = False
+    audit_left_out: str | None = None  # which checks, and why
+    audit_s: float = 0.0
+    slower_at: dict[int, float] = field(default_factory=dict)  # routed M: its time / the default's
 
     @property
     def speedup(self) -> float | None:
@@ -63,7 +114,7 @@ class Rejected:
 
 @dataclass(frozen=True)
 class Quarantined:
-    """No solution of this kernel may run again, for any shape."""
+    """No solution of this kernel may run again, for any shape. A later record replaces it."""
 
     shape: Shape
     device: Device
@@ -73,6 +124,8 @@ class Quarantined:
     signal: str | None
     message: str  # the runtime's own words
     time: str
+    scene: Scene | None = None
+    recurrence: Recurrence | None = None  # None until it has had its second run
 
     @property
     def id(self) -> str:
@@ -93,4 +146,16 @@ class Retired:
     reason: str
 
 
-Record = Started | Screened | Tuned | Failed | Rejected | Quarantined | Released | Retired
+Record = (
+    Started
+    | Stopped
+    | Taken
+    | Launching
+    | Screened
+    | Tuned
+    | Failed
+    | Rejected
+    | Quarantined
+    | Released
+    | Retired
+)

@@ -9,7 +9,7 @@ from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gemmtune.backends.native import Constants, Functions, Signatures
-from gemmtune.backends.protocol import DeviceError, Knobs
+from gemmtune.backends.protocol import DeviceError, Family
 from gemmtune.backends.runtime import Runtime
 from gemmtune.gemm import Device, DType, Shape, Solution
 
@@ -58,15 +58,18 @@ def heuristic_result_type(algo_type: type[ctypes.Structure]) -> Any:
 class Solutions(ABC):
     """The solutions that a library offers for one shape."""
 
-    space: Mapping[int, Knobs]
     suggested: list[int]
 
+    @property
     @abstractmethod
-    def describe(self, index: int) -> Solution: ...
+    def space(self) -> Mapping[int, Family]: ...
 
     @abstractmethod
-    def supported_algo(self, index: int) -> Algo | None:
-        """What to launch, if the solution passes the library's support check for the shape."""
+    def describe(self, index: int) -> Solution | None: ...
+
+    @abstractmethod
+    def prepare(self, index: int) -> tuple[Algo, int] | None:
+        """What to launch and its workspace in bytes, if it passes the library's support check."""
 
     def roundings(self, index: int) -> int:
         """How often the solution rounds a sum to the output type."""
@@ -96,6 +99,10 @@ class Binding(ABC):
 
     @abstractmethod
     def device(self, number: int) -> Device: ...
+
+    @abstractmethod
+    def mapping_calls(self) -> Functions:
+        """The runtime's virtual memory functions."""
 
     @abstractmethod
     def identify_build(self) -> tuple[str, str]:

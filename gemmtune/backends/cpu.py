@@ -17,8 +17,8 @@ from gemmtune.backends.operands import (
     view_activations,
     view_weights,
 )
-from gemmtune.backends.protocol import Knobs, OutOfMemoryError, Output, UnsupportedShapeError
-from gemmtune.gemm import Device, DType, Scale, Shape, Solution
+from gemmtune.backends.protocol import Family, OutOfMemoryError, Output, UnsupportedShapeError
+from gemmtune.gemm import Buffer, Device, DType, Placement, Scale, Shape, Solution
 
 _ROTATION_BYTES = 64 << 20  # more than one core's share of the last cache
 _MEMORY_FACTOR = 8  # operands, their ring, fp32 copies and the reference
@@ -82,6 +82,7 @@ def _available_bytes() -> int:
 
 class CpuBackend:
     torch_device = "cpu"
+    why_no_audit: str | None = "on the CPU torch places its own memory, and no server uses the rows"
     timing_method = "the host's clock"
 
     def __init__(self, device: Device) -> None:
@@ -104,8 +105,8 @@ class CpuBackend:
 class CpuProblem:
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self.space: dict[int, Knobs] = {
-            index: () for index, (_, _, fits) in enumerate(_METHODS) if fits(shape)
+        self.space: dict[int, Family] = {
+            index: (index,) for index, (_, _, fits) in enumerate(_METHODS) if fits(shape)
         }
         self.suggested = [min(self.space)]
         set_elements = shape.a.elements + shape.b.elements
@@ -120,12 +121,20 @@ class CpuProblem:
     def close(self) -> None:
         del self._ring
 
-    def solution(self, index: int) -> Solution:
+    def solution(self, index: int) -> Solution | None:
+        if index not in range(len(_METHODS)):
+            return None
         name = _METHODS[index][0]
         return Solution(index, name, name)
 
-    def supports(self, index: int) -> bool:
-        return index in self.space
+    def workspace_bytes(self, index: int) -> int | None:
+        return 0 if index in self.space else None
+
+    def why_no_mapping(self) -> str | None:
+        return CpuBackend.why_no_audit
+
+    def arrange(self, placement: Placement, index: int) -> tuple[Buffer, ...]:
+        return ()
 
     def load(self, operands: Operands) -> None:
         self._operands = operands
@@ -145,11 +154,12 @@ class CpuProblem:
     def finish_timing(self) -> float:
         return self._time_us
 
-    def start_check(self, index: int) -> None:
-        self._checked = self._run(index, self._operands.a, self._operands.b)
+    def start_check(self, index: int, launches: int) -> None:
+        for _ in range(launches):
+            self._checked = self._run(index, self._operands.a, self._operands.b)
 
     def finish_check(self) -> Output:
-        return Output(self._checked, stray_bytes=0)
+        return Output(self._checked)
 
     def _run(self, index: int, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         shape, operands, multiply = self._shape, self._operands, _METHODS[index][1]

@@ -4,6 +4,7 @@ import ctypes
 from ctypes import c_int, c_size_t, c_void_p
 from pathlib import Path
 
+from gemmtune.backends import mapping
 from gemmtune.backends.binding import Binding, Solutions
 from gemmtune.backends.cublaslt_space import SIGNATURES as SPACE_SIGNATURES
 from gemmtune.backends.cublaslt_space import Catalogs, HeuristicResult
@@ -88,6 +89,10 @@ class Cublaslt(Binding):
         )
         address, model = self.runtime.pci_address(number), properties.value.decode()
         return Device(number, address, model, f"sm_{major}{minor}", processors)
+
+    def mapping_calls(self) -> Functions:
+        driver, _ = load_library("libcuda", ["libcuda.so.1"])
+        return Functions(driver, "cu", mapping.SIGNATURES)
 
     def identify_build(self) -> tuple[str, str]:
         version = self._version()

@@ -3,16 +3,18 @@
 import ctypes
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint16, c_uint32, c_void_p
 from dataclasses import replace
-from itertools import product
+from functools import cached_property, lru_cache, partial
+from itertools import groupby, product
 from typing import NamedTuple
 
 from gemmtune.backends.binding import Binding, Solutions, heuristic_result_type
 from gemmtune.backends.descriptors import Descriptors
 from gemmtune.backends.native import Functions, Signatures
 from gemmtune.backends.placement import WORKSPACE_BYTES
+from gemmtune.backends.protocol import Family
 from gemmtune.gemm import DType, Shape, Solution
 
 
@@ -33,7 +35,7 @@ SIGNATURES: Signatures = {
 
 _SPLITS = (2, 3, 4, 8, 16, 32)  # the library takes any number
 _MIN_SPLIT_DEPTH = 512
-_MAX_SPLIT_OUTPUT_ELEMENTS = 1 << 23  # four large tiles for each processor of a large GPU
+_MAX_SPLIT_OUTPUT_ELEMENTS = 1 << 22  # one large tile for each processor of a large GPU
 # Algos for other GPU generations offer half a million combinations, and none is valid.
 _HUGE_ALGO, _HUGE_ALGO_SAMPLE = 20_000, 1500
 _SUGGESTIONS = 16
@@ -58,6 +60,14 @@ class Config(NamedTuple):
         for value, (_, _, bits) in zip(self, _FIELDS, strict=True):
             index = index << bits | value & (1 << bits) - 1
         return index
+
+    @classmethod
+    def unpack(cls, index: int) -> "Config | None":
+        values = []
+        for _, _, bits in reversed(_FIELDS):
+            index, value = divmod(index, 1 << bits)
+            values.append(value)
+        return None if index else cls(*reversed(values))
 
 
 # For each field of Config: its attribute, its C type and its bits in the index.
@@ -95,35 +105,41 @@ class Catalogs:
     def __init__(self, binding: Binding, call: Functions) -> None:
         self._binding, self._call = binding, call
         self._kernels: dict[object, list[_Kernels]] = {}
-        self._catalogs: dict[object, dict[int, Config]] = {}
+        self._spaces: dict[object, dict[int, Family]] = {}
 
     def solutions(self, descriptors: Descriptors) -> Solutions:
-        shape = descriptors.shape
+        algos = _Algos(self._binding, self._call, descriptors)
+        ranked = descriptors.heuristic(_SUGGESTIONS)
+        return _CublasltSolutions(algos, ranked, partial(self._space, descriptors.shape, algos))
+
+    def _space(self, shape: Shape, algos: "_Algos") -> dict[int, Family]:
         sizes = (shape.a.ld, shape.b.ld, shape.d.ld, shape.n, shape.k)
-        family = (
+        problem_type = (
             replace(shape.layer, n=1, k=1, lda=None, ldd=None),
             tuple(math.gcd(size, 16) for size in sizes),
             (shape.m == 1, shape.n == 1),  # these have kernels of their own
         )
-        algos, splits = _Algos(self._binding, self._call, descriptors), useful_splits(shape)
-        if family not in self._kernels:
-            self._kernels[family] = list(algos.kernels())
-        if (family, splits) not in self._catalogs:
-            self._catalogs[family, splits] = dict(_combine(self._kernels[family], splits))
-        ranked = descriptors.heuristic(_SUGGESTIONS)
-        return _CublasltSolutions(algos, self._catalogs[family, splits], ranked)
+        splits = useful_splits(shape)
+        if problem_type not in self._kernels:
+            self._kernels[problem_type] = list(algos.kernels())
+        if (problem_type, splits) not in self._spaces:
+            families = _families(self._kernels[problem_type], splits)
+            self._spaces[problem_type, splits] = {i: each for each in families for i in each}
+        return self._spaces[problem_type, splits]
 
 
-def _combine(by_algo: list[_Kernels], splits: tuple[int, ...]) -> Iterator[tuple[int, Config]]:
-    """Whether a split fits depends on the shape, and is checked before its launch."""
+def _families(by_algo: list[_Kernels], splits: tuple[int, ...]) -> Iterator[Family]:
+    """One for each tile and split. Whether a split fits is checked before its launch."""
     for kernels in by_algo:
-        splittings = [(1, 0), *product(splits, kernels.reductions)]
-        settings = [(*split, swizzle) for split in splittings for swizzle in kernels.swizzles]
-        low_bits = [Config(0, 0, 0, 0, 0, 0, *each).packed for each in settings]
-        for config in kernels.configs:
-            high_bits = config._replace(splits=0).packed
-            for bits, each in zip(low_bits, settings, strict=True):
-                yield high_bits | bits, Config(*config[:6], *each)
+        for _, configs in groupby(kernels.configs, key=lambda config: config.tile):
+            unsplit = [config._replace(splits=0).packed for config in configs]
+            for count in (1, *splits) if kernels.reductions else (1,):
+                settings = [
+                    Config(0, splits=count, reduction=reduction, swizzle=swizzle).packed
+                    for reduction in (kernels.reductions if count > 1 else [0])
+                    for swizzle in kernels.swizzles
+                ]
+                yield tuple(kernel | setting for kernel in unsplit for setting in settings)
 
 
 class _Algos:
@@ -156,11 +172,12 @@ class _Algos:
             )
         return Config(*(cell.value for _, cell in self._cells.values()))
 
-    def is_supported(self, algo: MatmulAlgo) -> bool:
+    def workspace_if_supported(self, algo: MatmulAlgo) -> int | None:
         status = self._call.MatmulAlgoCheck(
             self._binding.handle, *self._problem, byref(algo), byref(self._result)
         )
-        return bool(status == 0 and self._result.workspaceSize <= WORKSPACE_BYTES)
+        needed: int = self._result.workspaceSize
+        return None if status or needed > WORKSPACE_BYTES else needed
 
     def rounds_partial_sums(self, reduction: int) -> bool:
         in_fp32 = (0, self._constants["REDUCTION_SCHEME_COMPUTE_TYPE"])
@@ -194,7 +211,7 @@ class _Algos:
 
         def takes(cluster: int) -> bool:
             self._set(algo, "cluster", cluster)
-            return self.is_supported(algo)
+            return self.workspace_if_supported(algo) is not None
 
         for field, value in (("tile", tile), ("stages", stages), ("custom", custom)):
             self._set(algo, field, value)
@@ -237,27 +254,41 @@ class _Algos:
         )
 
 
+@lru_cache(maxsize=1 << 17)
+def _describe(index: int) -> tuple[Config, Solution] | None:
+    if (config := Config.unpack(index)) is None:
+        return None
+    kernel = "algo{}_tile{}_stages{}_cluster{}_custom{}_inner{}".format(*config[:6])
+    settings = "splitk{}_reduction{}_swizzle{}".format(*config[6:])
+    return config, Solution(index, f"{kernel}_{settings}", kernel)
+
+
 class _CublasltSolutions(Solutions):
-    def __init__(self, algos: _Algos, catalog: dict[int, Config], ranked: list[MatmulAlgo]) -> None:
-        self._algos = algos
-        self._configs = dict(catalog)
+    def __init__(
+        self, algos: _Algos, ranked: list[MatmulAlgo], catalog: Callable[[], dict[int, Family]]
+    ) -> None:
+        self._algos, self._catalog = algos, catalog
         self._ranked: dict[int, MatmulAlgo] = {}
         for algo in ranked:
-            config = algos.read(algo)
-            self._ranked.setdefault(config.packed, algo)
-            self._configs[config.packed] = config
-        self.space, self.suggested = self._configs, list(self._ranked)
+            self._ranked.setdefault(algos.read(algo).packed, algo)
+        self.suggested = list(self._ranked)
 
-    def describe(self, index: int) -> Solution:
-        config = self._configs[index]
-        kernel = "algo{}_tile{}_stages{}_cluster{}_custom{}_inner{}".format(*config[:6])
-        settings = "splitk{}_reduction{}_swizzle{}".format(*config[6:])
-        return Solution(index, f"{kernel}_{settings}", kernel)
+    @cached_property
+    def space(self) -> Mapping[int, Family]:
+        return {index: (index,) for index in self.suggested} | self._catalog()
 
-    def supported_algo(self, index: int) -> MatmulAlgo | None:
-        algo = self._ranked.get(index) or self._algos.build(self._configs[index])
-        return algo if self._algos.is_supported(algo) else None
+    def describe(self, index: int) -> Solution | None:
+        described = _describe(index)
+        return described[1] if described else None
+
+    def prepare(self, index: int) -> tuple[MatmulAlgo, int] | None:
+        if (described := _describe(index)) is None:
+            return None
+        algo = self._ranked.get(index) or self._algos.build(described[0])
+        workspace_bytes = self._algos.workspace_if_supported(algo)
+        return None if workspace_bytes is None else (algo, workspace_bytes)
 
     def roundings(self, index: int) -> int:
-        config = self._configs[index]
-        return max(1, config.splits) if self._algos.rounds_partial_sums(config.reduction) else 1
+        config = Config.unpack(index)
+        is_narrow = config and self._algos.rounds_partial_sums(config.reduction)
+        return max(1, config.splits) if config and is_narrow else 1

@@ -1,27 +1,34 @@
 """Describes a shape to the library exactly as aiter's hipb_mm does."""
 
 import ctypes
+from collections.abc import Mapping
 from contextlib import ExitStack
 from ctypes import byref, c_float, c_int, c_int32, c_int64, c_uint64, c_void_p
 from typing import Any
 
 from gemmtune.backends.binding import Algo, Binding
-from gemmtune.backends.placement import WORKSPACE_BYTES, Addresses
+from gemmtune.backends.placement import WORKSPACE_BYTES
 from gemmtune.backends.protocol import UnsupportedShapeError
 from gemmtune.gemm import DType, Matrix, Scale, Shape
 
 ALPHA, BETA = c_float(1), c_float(0)
+_POINTER_ATTRIBUTES = {
+    "scale A": "MATMUL_DESC_A_SCALE_POINTER",
+    "scale B": "MATMUL_DESC_B_SCALE_POINTER",
+    "bias": "MATMUL_DESC_BIAS_POINTER",
+}
 
 
 class Descriptors:
     """C is D, the compute type is fp32, and the bias type is left to the library."""
 
-    def __init__(self, binding: Binding, shape: Shape, addresses: Addresses) -> None:
+    def __init__(self, binding: Binding, shape: Shape, addresses: Mapping[str, int]) -> None:
         self.shape = shape
         self._binding = binding
         self._constants = binding.constants
         with ExitStack() as self._cleanup:
-            self.matmul = self._describe_matmul(addresses)
+            self.matmul = self._describe_matmul()
+            self.point_at(addresses)
             self.a, self.b, self.d = map(self._describe_matrix, (shape.a, shape.b, shape.d))
             if shape.preshuffled:
                 # aiter chooses by the presence of a scale, not by the type.
@@ -37,6 +44,12 @@ class Descriptors:
     def close(self) -> None:
         self._cleanup.close()
 
+    def point_at(self, addresses: Mapping[str, int]) -> None:
+        """The bias and the scales are part of the description, not arguments of a launch."""
+        for name, attribute in _POINTER_ATTRIBUTES.items():
+            if name in addresses:
+                self._set("MatmulDesc", self.matmul, attribute, c_void_p(addresses[name]))
+
     @property
     def operations(self) -> tuple[int, int]:
         first, second = self.shape.layout.value
@@ -51,7 +64,7 @@ class Descriptors:
         )
         return [] if status else [result.algo for result in results[: found.value]]
 
-    def _describe_matmul(self, addresses: Addresses) -> c_void_p:
+    def _describe_matmul(self) -> c_void_p:
         scale_type = self._binding.data_type(DType.FP32)
         matmul = self._create("MatmulDesc", self._constants["COMPUTE_32F"], scale_type)
         operation_a, operation_b = self.operations
@@ -59,14 +72,10 @@ class Descriptors:
             "TRANSA": c_int32(operation_a),
             "TRANSB": c_int32(operation_b),
         }
-        if self.shape.scale is not Scale.NONE:
-            attributes["A_SCALE_POINTER"] = c_void_p(addresses.scale_a)
-            attributes["B_SCALE_POINTER"] = c_void_p(addresses.scale_b)
         if self.shape.scale is Scale.ROW:
             mode = self._enum("MATMUL_MATRIX_SCALE_OUTER_VEC_32F")
             attributes["A_SCALE_MODE"] = attributes["B_SCALE_MODE"] = mode
         if self.shape.bias:
-            attributes["BIAS_POINTER"] = c_void_p(addresses.bias)
             attributes["EPILOGUE"] = self._enum("EPILOGUE_BIAS")
         for name, value in attributes.items():
             self._set("MatmulDesc", matmul, f"MATMUL_DESC_{name}", value)

@@ -1,21 +1,31 @@
 """The one GPU backend, beneath which hipBLASLt and cuBLASLt are interchangeable."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from ctypes import byref
 
 import torch
 
+from gemmtune.backends import canaries
 from gemmtune.backends.binding import Algo, Binding
 from gemmtune.backends.descriptors import ALPHA, BETA, Descriptors
-from gemmtune.backends.operands import Operands, nan_byte, preshuffle, torch_dtype, view_matrix
-from gemmtune.backends.placement import GUARD_BYTES, WORKSPACE_BYTES, Arena, aligned
-from gemmtune.backends.protocol import Output, RefusedLaunchError, UnsupportedShapeError
+from gemmtune.backends.mapping import MappingError, Windows
+from gemmtune.backends.operands import Operands, preshuffle
+from gemmtune.backends.placement import WORKSPACE_BYTES, Arena, Site, aligned, operand_sizes
+from gemmtune.backends.protocol import (
+    Family,
+    OutOfMemoryError,
+    Output,
+    RefusedLaunchError,
+    UnsupportedShapeError,
+)
 from gemmtune.backends.runtime import Stream
 from gemmtune.backends.timer import Timer
-from gemmtune.gemm import Layout, Shape, Solution
+from gemmtune.gemm import Buffer, Layout, Placement, Shape, Solution
 
 
 class GpuBackend:
+    why_no_audit: str | None = None
+
     def __init__(self, binding: Binding, torch_device: str) -> None:
         self.binding = binding
         self.torch_device = torch_device
@@ -24,6 +34,8 @@ class GpuBackend:
         self.library_version, self.library_fingerprint = binding.identify_build()
         self.timer = Timer(self.stream)
         self.arena = Arena(self.stream)
+        self.windows = Windows(binding.mapping_calls, self.stream)
+        self.arranged_for: object = None  # the problems of one backend share its memory
 
     @property
     def timing_method(self) -> str:
@@ -32,9 +44,13 @@ class GpuBackend:
     def open(self, shape: Shape) -> "GpuProblem":
         if reason := self.binding.missing_feature(shape) or _why_malformed(shape):
             raise UnsupportedShapeError(reason)
-        if self.torch_device != "cpu":
-            torch.cuda.empty_cache()
-        return GpuProblem(self, shape)
+        try:
+            return GpuProblem(self, shape)
+        except OutOfMemoryError:
+            self.windows.release()
+            if self.torch_device != "cpu":
+                torch.cuda.empty_cache()
+            return GpuProblem(self, shape)
 
 
 def _why_malformed(shape: Shape) -> str | None:
@@ -52,43 +68,83 @@ class GpuProblem:
         self._backend = backend
         self._stream, self._timer = backend.stream, backend.timer
         self._shape = shape
-        self._addresses = backend.arena.place(shape)
-        self._descriptors = Descriptors(backend.binding, shape, self._addresses)
+        backend.arranged_for = None
+        self._sites = backend.arena.place(shape)
+        self._descriptors = Descriptors(backend.binding, shape, self._addresses())
         self._solutions = backend.binding.enumerate(self._descriptors)
-        self.space, self.suggested = self._solutions.space, self._solutions.suggested
-        self._algos: dict[int, Algo | None] = {}
+        self.suggested = self._solutions.suggested
+        self._prepared: dict[int, tuple[Algo, int] | None] = {}
         self._launched: set[int] = set()
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._buffers: tuple[Buffer, ...] = ()
         self._checked_roundings = 1
         self._slot_bytes = [aligned(matrix.size_bytes) for matrix in (shape.a, shape.b, shape.d)]
+
+    @property
+    def space(self) -> Mapping[int, Family]:
+        return self._solutions.space
 
     def settle(self) -> None:
         self._stream.forget_error()
 
     def close(self) -> None:
         self._descriptors.close()
+        self._tensors = {}
 
-    def solution(self, index: int) -> Solution:
+    def solution(self, index: int) -> Solution | None:
         return self._solutions.describe(index)
 
-    def supports(self, index: int) -> bool:
-        if index not in self._algos:
-            self._algos[index] = self._solutions.supported_algo(index)
-        return self._algos[index] is not None
+    def workspace_bytes(self, index: int) -> int | None:
+        if index not in self._prepared:
+            self._prepared[index] = self._solutions.prepare(index)
+        prepared = self._prepared[index]
+        return None if prepared is None else prepared[1]
 
     def load(self, operands: Operands) -> None:
         weights = preshuffle(operands.a, self._shape) if self._shape.preshuffled else operands.a
         if weights.is_cuda:
             torch.cuda.synchronize()  # torch works on another stream
-        for address, tensor in (
-            (self._addresses.a, weights),
-            (self._addresses.b, operands.b),
-            (self._addresses.bias, operands.bias),
-            (self._addresses.scale_a, operands.scale_a),
-            (self._addresses.scale_b, operands.scale_b),
-        ):
-            if tensor is not None:
-                size_bytes = tensor.numel() * tensor.element_size()
-                self._stream.copy(address, tensor.data_ptr(), size_bytes)
+        named = {"A": weights, "B": operands.b, "bias": operands.bias}
+        named |= {"scale A": operands.scale_a, "scale B": operands.scale_b}
+        self._tensors = {name: tensor for name, tensor in named.items() if tensor is not None}
+
+    def why_no_mapping(self) -> str | None:
+        sizes = operand_sizes(self._shape) | {"workspace": WORKSPACE_BYTES}
+        try:
+            self._backend.windows.sites(sizes, Placement.PAGE_END)
+        except MappingError as error:
+            return str(error)
+        return None
+
+    def arrange(self, placement: Placement, index: int) -> tuple[Buffer, ...]:
+        backend, arena = self._backend, self._backend.arena
+        if placement is Placement.ROTATING and backend.arranged_for is self:
+            return self._buffers
+        backend.arranged_for = self if placement is Placement.ROTATING else None
+        if placement in (Placement.ROTATING, Placement.PLAIN):
+            self._sites = arena.place(self._shape)
+        else:
+            sizes = operand_sizes(self._shape)
+            if workspace_bytes := self.workspace_bytes(index):
+                sizes["workspace"] = aligned(workspace_bytes)
+            self._sites = backend.windows.sites(sizes, placement)
+        buffers = {"workspace": Buffer("workspace", arena.workspace.address, WORKSPACE_BYTES)}
+        buffers |= {name: site.buffer for name, site in self._sites.items()}
+        self._workspace = buffers["workspace"]
+        if placement is Placement.ROTATING:
+            buffers["A"] = Buffer(
+                "the ring of inputs", arena.inputs.address, arena.inputs.size_bytes
+            )
+            buffers["D"] = Buffer(
+                "the ring of outputs", arena.outputs.address, arena.outputs.size_bytes
+            )
+            del buffers["B"], self._sites["A"], self._sites["B"], self._sites["D"]
+        for name, site in self._sites.items():
+            self._copy_in(name, site)
+        self._stream.synchronize()
+        self._descriptors.point_at(self._addresses())
+        self._buffers = tuple(buffers.values())
+        return self._buffers
 
     def start_glance(self, index: int) -> None:
         self._timer.start_glance(self._rotating_launcher(index))
@@ -104,27 +160,31 @@ class GpuProblem:
     def finish_timing(self) -> float:
         return self._timer.finish()
 
-    def start_check(self, index: int) -> None:
-        addresses = self._addresses
-        guarded_bytes = self._shape.d.size_bytes + 2 * GUARD_BYTES
-        self._stream.fill(addresses.d - GUARD_BYTES, nan_byte(self._shape.out_dtype), guarded_bytes)
-        self._launcher(index)(addresses.a, addresses.b, addresses.d)
+    def start_check(self, index: int, launches: int) -> None:
+        launch, addresses = self._launcher(index), self._addresses()
+        # A server's workspace holds whatever the last GEMM left there.
+        if workspace_bytes := self.workspace_bytes(index):
+            self._stream.fill(self._workspace.address, 0xFF, workspace_bytes)
+        for _ in range(launches):
+            canaries.fill(self._stream, self._shape, self._sites["D"])
+            launch(addresses["A"], addresses["B"], addresses["D"])
         self._checked_roundings = self._solutions.roundings(index)
 
     def finish_check(self) -> Output:
         self._stream.synchronize()
-        matrix = self._shape.d
-        memory = torch.empty(matrix.size_bytes + 2 * GUARD_BYTES, dtype=torch.uint8)
-        self._stream.copy(memory.data_ptr(), self._addresses.d - GUARD_BYTES, memory.numel())
-        inside = memory[GUARD_BYTES:-GUARD_BYTES]
-        element_bytes = matrix.dtype.size_bytes
-        padding = inside.view(-1, matrix.ld * element_bytes)[:, matrix.rows * element_bytes :]
-        stray_bytes = sum(
-            int((band != nan_byte(matrix.dtype)).sum())
-            for band in (memory[:GUARD_BYTES], padding, memory[-GUARD_BYTES:])
+        torch_device = str(self._tensors["B"].device)
+        values, stray_write = canaries.read_back(
+            self._stream, self._shape, self._sites, torch_device
         )
-        values = view_matrix(inside.view(torch_dtype(matrix.dtype)), matrix)
-        return Output(values, stray_bytes, self._checked_roundings)
+        return Output(values, stray_write, self._checked_roundings)
+
+    def _addresses(self) -> dict[str, int]:
+        return {name: site.buffer.address for name, site in self._sites.items()}
+
+    def _copy_in(self, name: str, site: Site) -> None:
+        canaries.surround(self._stream, self._shape, site)
+        if (tensor := self._tensors.get(name)) is not None:
+            self._stream.copy(site.buffer.address, tensor.data_ptr(), site.buffer.size_bytes)
 
     def _rotating_launcher(self, index: int) -> Callable[[], None]:
         launch, arena = self._launcher(index), self._backend.arena
@@ -138,19 +198,17 @@ class GpuProblem:
 
     def _launcher(self, index: int) -> Callable[[int, int, int], None]:
         # hipblasLtMatmul launches whatever it is given, so the check is ours to make.
-        if not self.supports(index):
+        self.workspace_bytes(index)
+        if (prepared := self._prepared[index]) is None:
             raise RefusedLaunchError("it fails the library's support check")
-        binding, described = self._backend.binding, self._descriptors
-        matmul, stream = binding.call.Matmul, self._stream.handle
-        alpha, beta, algo = byref(ALPHA), byref(BETA), byref(self._algos[index])  # type: ignore[arg-type]
-        workspace = self._backend.arena.workspace.address
+        binding, described, workspace = self._backend.binding, self._descriptors, self._workspace
+        matmul, start = binding.call.Matmul, (binding.handle, described.matmul, byref(ALPHA))
+        beta = byref(BETA)
+        end = (byref(prepared[0]), workspace.address, workspace.size_bytes, self._stream.handle)
 
         def launch(a: int, b: int, d: int) -> None:
-            status = matmul(
-                *(binding.handle, described.matmul, alpha, a, described.a, b, described.b, beta),
-                *(d, described.d, d, described.d, algo, workspace, WORKSPACE_BYTES, stream),
-            )
-            if status:
+            operands = (a, described.a, b, described.b, beta, d, described.d, d, described.d)
+            if status := matmul(*start, *operands, *end):
                 raise RefusedLaunchError(f"the launch returned status {status}")
 
         return launch

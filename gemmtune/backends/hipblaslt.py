@@ -3,14 +3,25 @@
 import ctypes
 import os
 import re
+from collections.abc import Iterable, Mapping
 from ctypes import byref, c_char, c_int, c_void_p
+from functools import cached_property
 from pathlib import Path
 
+from gemmtune.backends import mapping
 from gemmtune.backends.binding import Algo, Binding, Solutions
 from gemmtune.backends.descriptors import ALPHA, BETA, Descriptors
 from gemmtune.backends.hipblaslt_ext import Extension, HeuristicResult
-from gemmtune.backends.native import Constants, Signatures, bind, fingerprint, load_library
+from gemmtune.backends.native import (
+    Constants,
+    Functions,
+    Signatures,
+    bind,
+    fingerprint,
+    load_library,
+)
 from gemmtune.backends.placement import WORKSPACE_BYTES
+from gemmtune.backends.protocol import Family
 from gemmtune.backends.runtime import Runtime
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Device, DType, Scale, Shape, Solution
@@ -53,6 +64,7 @@ SIGNATURES: Signatures = {
     "hipblasLtGetGitRevision": (c_int, c_void_p, c_void_p),
 }
 
+_Catalog = dict[int, tuple[Solution, Algo]]
 _SUGGESTIONS = 8
 _COUNTS_WORKGROUP_PROCESSORS = re.compile(r"gfx(10..|11..|120.)")
 
@@ -103,8 +115,9 @@ class Hipblaslt(Binding):
         # Looking HIP up through this handle finds the very runtime that hipBLASLt uses.
         super().__init__(library, "hipblasLt", Runtime(library, "hip", CONSTANTS))
         self._own = {name: bind(library, name, types) for name, types in SIGNATURES.items()}
+        self._library = library
         self._extension = Extension(library, self.handle)
-        self._catalogs: dict[tuple[int, ...], dict[int, tuple[Solution, Algo]]] = {}
+        self._catalogs: dict[tuple[int, ...], _Catalog] = {}
 
     def device(self, number: int) -> Device:
         properties = DeviceProperties()
@@ -117,6 +130,9 @@ class Hipblaslt(Binding):
             cu_num *= 2
         model = properties.name.decode(errors="replace")
         return Device(number, self.runtime.pci_address(number), model, gfx, cu_num)
+
+    def mapping_calls(self) -> Functions:
+        return Functions(self._library, "hip", mapping.SIGNATURES)
 
     def identify_build(self) -> tuple[str, str]:
         gfx = self.device(0).gfx
@@ -143,13 +159,13 @@ class Hipblaslt(Binding):
     def enumerate(self, descriptors: Descriptors) -> Solutions:
         shape = descriptors.shape
         types = self.data_type(shape.dtype), self.data_type(shape.out_dtype)
-        family = (*descriptors.operations, *types)
-        if family not in self._catalogs:
+        problem_type = (*descriptors.operations, *types)
+        if problem_type not in self._catalogs:
             described = (
-                (self._extension.describe(algo), algo) for algo in self._all_algos(*family)
+                (self._extension.describe(algo), algo) for algo in self._all_algos(*problem_type)
             )
-            self._catalogs[family] = {entry[0].index: entry for entry in described}
-        return _HipblasltSolutions(self._extension, descriptors, self._catalogs[family])
+            self._catalogs[problem_type] = {entry[0].index: entry for entry in described}
+        return _HipblasltSolutions(self._extension, descriptors, self._catalogs[problem_type])
 
     def _version(self) -> int:
         version = c_int()
@@ -166,38 +182,52 @@ class Hipblaslt(Binding):
 
 
 class _HipblasltSolutions(Solutions):
-    def __init__(
-        self,
-        extension: Extension,
-        descriptors: Descriptors,
-        catalog: dict[int, tuple[Solution, Algo]],
-    ) -> None:
-        self._extension, self._descriptors = extension, descriptors
-        ranked = [extension.describe(algo) for algo in descriptors.heuristic(_SUGGESTIONS)]
-        known = {solution.index: solution for solution in ranked}
-        known.update((index, catalog[index][0]) for index in sorted(catalog))
-        # Equal solution names mean identical launches. Equal kernel names do not.
-        by_name: dict[str, Solution] = {}
-        for index, solution in known.items():
-            algo = catalog[index][1] if index in catalog else extension.algo_from_index(index)
-            if solution.name not in by_name and algo and self._is_supported(algo):
-                by_name[solution.name] = solution
-        self._solutions = {solution.index: solution for solution in by_name.values()}
-        self.space = dict.fromkeys(self._solutions, ())
-        self.suggested = [each.index for each in ranked if each.index in self._solutions]
+    def __init__(self, extension: Extension, descriptors: Descriptors, catalog: _Catalog) -> None:
+        self._extension, self._descriptors, self._catalog = extension, descriptors, catalog
+        self._workspaces: dict[int, int | None] = {}
+        ranked = {
+            each.index: each
+            for each in map(extension.describe, descriptors.heuristic(_SUGGESTIONS))
+        }
+        for index, solution in ranked.items():
+            if index not in catalog and (algo := extension.algo_from_index(index)):
+                catalog[index] = solution, algo
+        self.suggested = self._distinct(index for index in ranked if index in catalog)
 
-    def describe(self, index: int) -> Solution:
-        return self._solutions[index]
+    @cached_property
+    def space(self) -> Mapping[int, Family]:
+        # Kernels with one tile differ too much to speak for each other, so each is its own family.
+        return {
+            index: (index,) for index in self._distinct([*self.suggested, *sorted(self._catalog)])
+        }
 
-    def supported_algo(self, index: int) -> Algo | None:
+    def describe(self, index: int) -> Solution | None:
+        return self._catalog[index][0] if index in self._catalog else None
+
+    def prepare(self, index: int) -> tuple[Algo, int] | None:
+        workspace_bytes = self._workspace_bytes(index) if index in self._catalog else None
+        if workspace_bytes is None:
+            return None
         # aiter launches what the index gives it, untouched by the support check.
-        return self._extension.algo_from_index(index) if index in self._solutions else None
+        algo = self._extension.algo_from_index(index)
+        return None if algo is None else (algo, workspace_bytes)
 
-    def _is_supported(self, algo: Algo) -> bool:
-        described = self._descriptors
-        workspace_bytes = self._extension.workspace_if_supported(
-            algo,
-            *(described.matmul, byref(ALPHA), described.a, described.b),
-            *(byref(BETA), described.d, described.d),
-        )
-        return workspace_bytes is not None and workspace_bytes <= WORKSPACE_BYTES
+    def _distinct(self, indices: Iterable[int]) -> list[int]:
+        """Equal solution names mean identical launches. Equal kernel names do not."""
+        by_name: dict[str, int] = {}
+        for index in indices:
+            name = self._catalog[index][0].name
+            if name not in by_name and self._workspace_bytes(index) is not None:
+                by_name[name] = index
+        return list(by_name.values())
+
+    def _workspace_bytes(self, index: int) -> int | None:
+        if index not in self._workspaces:
+            described = self._descriptors
+            needed = self._extension.workspace_if_supported(
+                self._catalog[index][1],
+                *(described.matmul, byref(ALPHA), described.a, described.b),
+                *(byref(BETA), described.d, described.d),
+            )
+            self._workspaces[index] = None if needed is None or needed > WORKSPACE_BYTES else needed
+        return self._workspaces[index]

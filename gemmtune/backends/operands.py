@@ -1,6 +1,6 @@
 """Random operands as torch tensors, laid out in memory as the library reads them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import torch
@@ -22,17 +22,19 @@ def nan_byte(dtype: DType) -> int:
     return 0x80 if dtype is DType.FP8_FNUZ else 0xFF
 
 
-@lru_cache(maxsize=8)
-def random_block(dtype: DType, seed: int, deviation: float = 1.0) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(seed)
-    return (torch.randn(_BLOCK_ELEMENTS, generator=generator) * deviation).to(torch_dtype(dtype))
+@lru_cache(maxsize=16)
+def random_block(
+    dtype: DType, seed: int, deviation: float = 1.0, device: str = "cpu"
+) -> torch.Tensor:
+    values = torch.randn(_BLOCK_ELEMENTS, generator=torch.Generator().manual_seed(seed))
+    return (values * deviation).to(torch_dtype(dtype)).to(device)
 
 
 def random_values(
     dtype: DType, count: int, seed: int, deviation: float = 1.0, device: str = "cpu"
 ) -> torch.Tensor:
     # Repeated as bytes, because torch has few operations on fp8.
-    block = random_block(dtype, seed, deviation)[:count].view(torch.uint8).to(device)
+    block = random_block(dtype, seed, deviation, device)[:count].view(torch.uint8)
     return block.repeat(-(-count // _BLOCK_ELEMENTS)).view(torch_dtype(dtype))[:count]
 
 
@@ -67,6 +69,12 @@ class Operands:
     bias: torch.Tensor | None
     scale_a: torch.Tensor | None  # 1 or n numbers
     scale_b: torch.Tensor | None  # 1 or m numbers
+
+    def first_rows(self, m: int) -> "Operands":
+        """The same problem with fewer tokens. Only for a plain linear shape."""
+        shape = replace(self.shape, m=m)
+        scale_b = None if self.scale_b is None else self.scale_b[:m]
+        return replace(self, shape=shape, b=self.b[: shape.b.elements], scale_b=scale_b)
 
 
 def make_operands(shape: Shape, device: str) -> Operands:

@@ -1,11 +1,12 @@
 """Decides where operands lie in device memory."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 from gemmtune.backends.operands import random_block
 from gemmtune.backends.protocol import OutOfMemoryError
 from gemmtune.backends.runtime import Stream
-from gemmtune.gemm import DType, Shape
+from gemmtune.gemm import Buffer, DType, Scale, Shape
 
 MIB = 1 << 20
 WORKSPACE_BYTES = 256 * MIB  # what aiter gives the library
@@ -74,15 +75,22 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Addresses:
-    """Where the operands of the check lie. Timing shares its bias and scales."""
+class Site:
+    """An operand's place, and how many bytes on each side may be used as a canary."""
 
-    a: int
-    b: int
-    bias: int
-    scale_a: int
-    scale_b: int
-    d: int  # has GUARD_BYTES on each side
+    buffer: Buffer
+    before_bytes: int = GUARD_BYTES
+    after_bytes: int = GUARD_BYTES
+
+
+def operand_sizes(shape: Shape) -> dict[str, int]:
+    sizes = {"A": shape.a.size_bytes, "B": shape.b.size_bytes, "D": shape.d.size_bytes}
+    if shape.bias:
+        sizes["bias"] = shape.n * shape.out_dtype.size_bytes
+    if shape.scale is not Scale.NONE:
+        per_row = shape.scale is Scale.ROW
+        sizes["scale A"], sizes["scale B"] = (4 * shape.n, 4 * shape.m) if per_row else (4, 4)
+    return sizes
 
 
 class Arena:
@@ -97,10 +105,11 @@ class Arena:
         self.workspace, self.inputs, self.outputs, self._check = (Region(stream) for _ in range(4))
         self._filled_with: DType | None = None
 
-    def place(self, shape: Shape) -> Addresses:
+    def place(self, shape: Shape) -> dict[str, Site]:
+        """Makes room for the shape, and returns the plain sites of its checked operands."""
         a, b, d = (aligned(matrix.size_bytes) for matrix in (shape.a, shape.b, shape.d))
-        vector = aligned(4 * max(shape.m, shape.n))
-        pieces = [size + 2 * GUARD_BYTES for size in (a, b, vector, vector, vector, d)]
+        sizes = operand_sizes(shape)
+        pieces = [aligned(size) + 2 * GUARD_BYTES for size in sizes.values()]
         sets = 1 if a + b >= ROTATION_BYTES else -(-ROTATION_BYTES // (a + b + d)) + 1
         self._provide(
             {
@@ -111,8 +120,11 @@ class Arena:
             }
         )
         self._fill_inputs(shape.dtype)
-        starts = (self._check.address + sum(pieces[:count]) for count in range(len(pieces)))
-        return Addresses(*(start + GUARD_BYTES for start in starts))
+        starts = accumulate(pieces, initial=self._check.address + GUARD_BYTES)
+        return {
+            name: Site(Buffer(name, start, size))
+            for (name, size), start in zip(sizes.items(), starts, strict=False)
+        }
 
     def _provide(self, needs: dict[Region, int]) -> None:
         # Round up, so that similar shapes do not each allocate and fill again.
@@ -146,4 +158,5 @@ class Arena:
             step_bytes = min(filled_bytes, size_bytes - filled_bytes)
             self._stream.copy(start + filled_bytes, start, step_bytes)
             filled_bytes += step_bytes
+        self._stream.synchronize()
         self._filled_with = dtype

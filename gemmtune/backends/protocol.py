@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from gemmtune.gemm import Shape, Solution
+from gemmtune.gemm import Buffer, Placement, Shape, Solution
 
 if TYPE_CHECKING:
     import torch
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 BACKENDS = ("hipblaslt", "cublaslt", "cpu")
 
-Knobs = tuple[int, ...]
+# Solutions that divide the work alike, so that one of them hints at the speed of all.
+Family = tuple[int, ...]
 
 
 class UnsupportedShapeError(Exception):
@@ -37,7 +38,7 @@ class DeviceError(Exception):
 @dataclass(frozen=True)
 class Output:
     values: torch.Tensor  # [batch, m, n]
-    stray_bytes: int  # changed in the guard bands and padding around the output
+    stray_write: str | None = None  # what changed that should not have
     roundings: int = 1  # how often the solution rounds a sum to the output type
 
 
@@ -49,28 +50,36 @@ class Problem(Protocol):
     """
 
     @property
-    def space(self) -> Mapping[int, Knobs]:
-        """Every distinct solution's index, with its settings where the library shows them."""
+    def space(self) -> Mapping[int, Family]:
+        """Every distinct solution's index, with its family."""
 
     @property
     def suggested(self) -> list[int]:
         """The library's own ranking. The first is its default."""
 
-    def solution(self, index: int) -> Solution: ...
+    def solution(self, index: int) -> Solution | None:
+        """None if this build has no such solution for these types."""
 
-    def supports(self, index: int) -> bool: ...
+    def workspace_bytes(self, index: int) -> int | None:
+        """None if the solution fails the library's support check."""
 
     def load(self, operands: Operands) -> None: ...
 
+    def why_no_mapping(self) -> str | None:
+        """None if every placement can be arranged."""
+
+    def arrange(self, placement: Placement, index: int) -> tuple[Buffer, ...]:
+        """Place the operands for the launches that follow, and say where they lie."""
+
     def start_glance(self, index: int) -> None:
-        """Launch once. The time may come out too low, so it only serves to drop the hopeless."""
+        """Launch once. The time is rough, so it only serves to drop the hopeless."""
 
     def start_timing(self, index: int, launches: int) -> None: ...
 
     def finish_timing(self) -> float:
         """Microseconds a launch. A result that is not positive must be discarded."""
 
-    def start_check(self, index: int) -> None:
+    def start_check(self, index: int, launches: int) -> None:
         """Launch on the loaded operands, into an output full of NaN."""
 
     def finish_check(self) -> Output: ...
@@ -86,6 +95,7 @@ class Backend(Protocol):
 
     library_version: str
     library_fingerprint: str
+    why_no_audit: str | None
     torch_device: str  # where torch may work
 
     @property

@@ -105,10 +105,9 @@ class Stream:
         self._check(self._call.Free(address))
 
     def copy(self, target: int, source: int, size_bytes: int) -> None:
-        """Copy within the device or to or from the host, and wait."""
+        """Within the device, or to or from the host. Synchronise before touching either end."""
         kind = self._constants["MemcpyDefault"]
         self._check(self._call.MemcpyAsync(target, source, size_bytes, kind, self.handle))
-        self.synchronize()
 
     def fill(self, address: int, byte: int, size_bytes: int) -> None:
         self._check(self._call.MemsetAsync(address, byte, size_bytes, self.handle))

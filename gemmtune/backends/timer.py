@@ -7,7 +7,7 @@ from ctypes import c_void_p
 from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
 from gemmtune.backends.runtime import Stream
 
-_LEAD_IN_STEPS = 32
+_LEAD_IN_STEPS = 40
 
 
 class Timer:
@@ -31,10 +31,14 @@ class Timer:
         began = time.perf_counter()
         if self._lead_in:
             self._stream.launch_graph(self._lead_in)
+        led_in = time.perf_counter()
         self._record_around(launch)
-        # A first launch may load code. Taking off the host's delay leaves a lower bound.
-        host_us = (time.perf_counter() - began) * 1e6
-        self._launches, self._delay_us = 1, max(0.0, host_us - self._lead_in_us)
+        ended = time.perf_counter()
+        # A first launch may load code and outlast the lead-in. Taking off all that the host may
+        # have added then leaves a lower bound.
+        was_late = (ended - led_in) * 1e6 > self._lead_in_us
+        self._launches = 1
+        self._delay_us = (ended - began) * 1e6 - self._lead_in_us if was_late else 0.0
 
     def start_batch(self, launch: Callable[[], None], launches: int) -> None:
         def launch_all() -> None:

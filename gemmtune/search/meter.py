@@ -3,7 +3,7 @@
 import math
 from typing import Protocol
 
-_MAX_LAUNCHES = 128
+_MAX_LAUNCHES = 32
 
 
 class Meter(Protocol):

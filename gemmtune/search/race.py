@@ -9,15 +9,14 @@ from gemmtune.search.meter import Meter, launches_to_fill
 
 # For each round: its interval, then how far behind the best and how many may stay in.
 _ROUNDS = (
-    (100, 0.08, 24),
-    (100, 0.05, 12),
-    (200, 0.03, 6),
-    (200, 0.02, 4),
-    (400, 0.015, 3),
+    (100, 0.05, 10),
+    (100, 0.03, 5),
+    (200, 0.02, 3),
+    (400, 0.015, 2),
     (400, 0.0, 1),
 )
-_CONFIRM_INTERVAL_US = 600
-_CONFIRM_PAIRS, _SLOW_CONFIRM_PAIRS = 7, 3
+_CONFIRM_INTERVAL_US, _BRIEF_INTERVAL_US = 600, 60
+_CONFIRM_PAIRS, _FEW_PAIRS = 7, 3
 _SLOW_US = 10_000
 TIE = 0.01
 
@@ -54,11 +53,11 @@ class Confirmation:
 
 
 def confirm(
-    meter: Meter, winner: int, default: int | None, typical_us: float
+    meter: Meter, winner: int, default: int | None, typical_us: float, briefly: bool = False
 ) -> Confirmation | None:
     """Fresh samples, since those that made the winner are biased in its favour."""
-    launches = launches_to_fill(_CONFIRM_INTERVAL_US, typical_us)
-    pairs = _SLOW_CONFIRM_PAIRS if typical_us > _SLOW_US else _CONFIRM_PAIRS
+    launches = launches_to_fill(_BRIEF_INTERVAL_US if briefly else _CONFIRM_INTERVAL_US, typical_us)
+    pairs = _FEW_PAIRS if briefly or typical_us > _SLOW_US else _CONFIRM_PAIRS
     samples: dict[int, list[float]] = {i: [] for i in (winner, default) if i is not None}
     for pair in range(pairs):
         for index in list(samples)[:: 1 if pair % 2 else -1]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from gemmtune.gemm import Shape, Solution
+import msgspec
+
+from gemmtune.gemm import Scene, Shape, Solution
 
 LOAD_DEADLINE_S = 300.0  # importing torch or reading kernel tables, perhaps from a cold NFS
 _NAME_BYTES = 4096
@@ -39,6 +41,7 @@ class _Shared(ctypes.Structure):
         ("has_solution", ctypes.c_bool),
         ("name", ctypes.c_char * _NAME_BYTES),
         ("kernel", ctypes.c_char * _NAME_BYTES),
+        ("scene", ctypes.c_char * _NAME_BYTES),
     )
 
 
@@ -50,6 +53,7 @@ class Position:
     phase: Phase
     solution: Solution | None
     launches_finished: int  # in the current job
+    scene: Scene | None
 
 
 class Flight:
@@ -68,6 +72,10 @@ class Flight:
         shared.phase, shared.deadline_s = phase.value, deadline_s
         shared.has_solution = solution is not None
 
+    def set_scene(self, scene: Scene) -> None:
+        """Only while no solution is in flight."""
+        self._shared.scene = msgspec.json.encode(scene)
+
     def land(self) -> None:
         """The device has been synchronised, so no solution is in flight."""
         self._shared.launches_finished += 1
@@ -83,7 +91,8 @@ class Flight:
 
     def position(self) -> Position:
         shared = self._shared
-        solution = None
+        solution = scene = None
         if shared.has_solution:
             solution = Solution(shared.index, shared.name.decode(), shared.kernel.decode())
-        return Position(Phase(shared.phase), solution, shared.launches_finished)
+            scene = msgspec.json.decode(shared.scene, type=Scene) if shared.scene else None
+        return Position(Phase(shared.phase), solution, shared.launches_finished, scene)

@@ -1,18 +1,14 @@
 """The three jobs of a worker: tune a shape, run a control, try a suspect."""
 
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
-from gemmtune.backends.protocol import (
-    Backend,
-    OutOfMemoryError,
-    RefusedLaunchError,
-    UnsupportedShapeError,
-)
-from gemmtune.gemm import Device
+from gemmtune.backends.protocol import OutOfMemoryError, RefusedLaunchError, UnsupportedShapeError
+from gemmtune.gemm import Placement
 from gemmtune.outcomes import Failed
+from gemmtune.worker.audit import REPEATS
 from gemmtune.worker.election import Election
-from gemmtune.worker.flight import LOAD_DEADLINE_S, Flight, Phase
-from gemmtune.worker.link import Link
 from gemmtune.worker.messages import (
     Cause,
     Control,
@@ -21,41 +17,40 @@ from gemmtune.worker.messages import (
     Order,
     Postponed,
     Report,
-    Settings,
+    SpoiledError,
     Trial,
     Tried,
     Tune,
 )
-from gemmtune.worker.rig import Rig
+from gemmtune.worker.review import review
+from gemmtune.worker.rig import Ledger, Rig, Station
 
 _TRIAL_BATCHES, _TRIAL_LAUNCHES = 4, 8
 _HUNT_GROUPS = 32
 
 
-def run_job(
-    job: Order, backend: Backend, device: Device, link: Link, flight: Flight, settings: Settings
-) -> Report:
+def run_job(job: Order, station: Station) -> Report:
     assert isinstance(job, Job)
-    flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
+    if isinstance(job, Tune):
+        ledger = Ledger(job.shape, job.torch_on_host, job.announce_launches)
+    else:
+        ledger = Ledger(job.shape, exempt=job.solution.index)
     try:
-        problem = backend.open(job.shape)
+        rig = Rig(station, ledger)
     except OutOfMemoryError as error:
         return Postponed(str(error))
     except UnsupportedShapeError as error:
         return Failed(job.shape, str(error))
-
-    def banned() -> frozenset[str]:
-        return link.bans().banned
-
-    with closing(problem):
-        if not problem.space:
+    with closing(rig):
+        if not rig.problem.suggested and not rig.problem.space:
             return Failed(job.shape, "the library has no solution for it on this GPU")
-        rig = Rig(problem, job.shape, flight, settings.timeout_s, banned)
-        on_host = isinstance(job, Tune) and job.torch_on_host
-        rig.load_operands("cpu" if on_host else backend.torch_device)
+        rig.load()
         if isinstance(job, Tune):
-            return Election(job, rig, backend, device, link, settings).hold()
-        rig.exempt = job.solution.index
+            return review(job, job.claim, rig) if job.claim else Election(job, rig).hold()
+        if rig.problem.solution(job.solution.index) != job.solution:
+            return Failed(
+                job.shape, f"this library build has no such solution {job.solution.index}"
+            )
         try:
             return _run_control(job, rig) if isinstance(job, Control) else _run_trial(job, rig)
         except RefusedLaunchError as error:
@@ -70,20 +65,30 @@ def _run_control(job: Control, rig: Rig) -> Tried:
 
 def _run_trial(job: Trial, rig: Rig) -> Tried:
     suspect = job.solution.index
-    if flaw := rig.flaw(suspect):
-        return Tried(flaw)
+    stage = rig.at(job.scene.m) if job.scene else rig
+    placement = job.scene.placement if job.scene else Placement.PLAIN
+    if placement in (Placement.ROTATING, Placement.PLAIN) or stage.problem.why_no_mapping():
+        placement = Placement.PLAIN
+    find_flaw = partial(stage.flaw, suspect, placement, REPEATS)
+    flaw = find_flaw()
     for _ in range(_TRIAL_BATCHES):
-        rig.time(suspect, _TRIAL_LAUNCHES)
-    if flaw := rig.flaw(suspect):
-        return Tried(flaw)
-    # A spoiled process stays spoiled, so each fresh worker narrows the hunt to one group.
+        stage.time(suspect, _TRIAL_LAUNCHES)
+    flaw = flaw or find_flaw()
+    if job.is_rerun:
+        raise SpoiledError(LastWords(flaw or "", Cause.RERUN_SURVIVED))
+    if flaw is None:
+        _hunt_spoiler(job, rig, find_flaw)
+    return Tried(flaw)
+
+
+def _hunt_spoiler(job: Trial, rig: Rig, find_flaw: Callable[[], str | None]) -> None:
+    """A spoiled process stays spoiled, so each fresh worker narrows the hunt to one group."""
     size = max(1, -(-len(job.predecessors) // _HUNT_GROUPS))
     for start in range(0, len(job.predecessors), size):
         candidates = job.predecessors[start : start + size]
         group = tuple(index for index in candidates if rig.time(index, 1) is not None)
-        if group and (flaw := rig.flaw(suspect)):
+        if group and (flaw := find_flaw()):
             if len(group) > 1:
-                raise rig.accusation(suspect, LastWords(flaw, Cause.WRONG, group))
-            text = f"after it ran, solution {suspect} went from right to wrong: {flaw}"
+                raise rig.accusation(job.solution.index, LastWords(flaw, Cause.WRONG, group))
+            text = f"after it ran, solution {job.solution.index} went from right to wrong: {flaw}"
             raise rig.accusation(group[0], LastWords(text, Cause.SPOILS))
-    return Tried()

@@ -4,6 +4,7 @@ import pickle
 import time
 from multiprocessing.connection import Connection
 
+from gemmtune.outcomes import Launching
 from gemmtune.worker.messages import Bans, Order, Report
 
 _BANS_INTERVAL_S = 0.002
@@ -22,6 +23,11 @@ class Link:
         while isinstance(order := self._receive(), Bans):
             self._bans = order
         return order
+
+    def announce(self, launching: Launching) -> None:
+        """Returns once the supervisor has put it on the disk."""
+        self.send(launching)
+        self.next_order()
 
     def bans(self) -> Bans:
         """The latest. Nothing else arrives during a job."""

@@ -61,6 +61,7 @@ def _serve(link: Link, flight: Flight, settings: Settings) -> None:
 
     from gemmtune.backends.discovery import find_devices, open_backend
     from gemmtune.worker.jobs import run_job
+    from gemmtune.worker.rig import Station
 
     # A spare waits here, with torch imported and no GPU touched.
     flight.rest()
@@ -80,7 +81,8 @@ def _serve(link: Link, flight: Flight, settings: Settings) -> None:
     build = backend.library_version, backend.library_fingerprint
     flight.rest()
     link.send(Ready(Identity(order.backend, device.model, device.gfx, device.cu_num, *build)))
+    station = Station(backend, device, link, flight, settings)
     while True:
-        report = run_job(link.next_order(), backend, device, link, flight, settings)
+        report = run_job(link.next_order(), station)
         flight.rest()
         link.send(report)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
-from gemmtune.gemm import Device, Identity, Shape, Solution
-from gemmtune.outcomes import Failed, Rejected, Screened, Tuned
+from gemmtune.gemm import Device, Identity, Scene, Shape, Solution
+from gemmtune.outcomes import Effort, Failed, Launching, Rejected, Screened, Tuned
+from gemmtune.search.explore import Hints
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Settings:
     backend: str = "auto"
     library: Path | None = None
     timeout_s: float | None = None
-    exhaustive: bool = False
+    audit: bool = True
     core_dumps: bool = False
 
 
@@ -38,13 +39,30 @@ class Bans:
 
 
 @dataclass(frozen=True)
+class Proceed:
+    """Answers `Launching`, once that is on the disk."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a row of somebody's tuned file says."""
+
+    index: int
+    kernel: str  # empty if the row names none
+    repair: bool = False  # if it does not hold, find the kernel by name or else tune afresh
+
+
+@dataclass(frozen=True)
 class Tune:
     shape: Shape
-    leads: tuple[int, ...] = ()  # indices that did well on neighbouring shapes
+    effort: Effort = Effort.FULL
+    hints: Hints = field(default_factory=Hints)
     screened: dict[Device, dict[int, float]] = field(default_factory=dict)
     rejected: dict[int, str] = field(default_factory=dict)
     earlier: Tuned | None = None  # a result whose election must be held again
+    claim: Claim | None = None
     torch_on_host: bool = False
+    announce_launches: bool = False  # a kernel of this shape may take the machine down
 
 
 @dataclass(frozen=True)
@@ -63,10 +81,12 @@ class Trial:
     solution: Solution
     flaw: str | None = None  # what was wrong with its output, if that is the charge
     predecessors: tuple[int, ...] = ()
+    scene: Scene | None = None
+    is_rerun: bool = False  # of a quarantined kernel, after which the worker exits in any case
 
 
 Job = Tune | Control | Trial
-Order = Survey | Open | Bans | Job
+Order = Survey | Open | Bans | Proceed | Job
 
 
 @dataclass(frozen=True)
@@ -119,6 +139,8 @@ class Cause(Enum):
     DEADLINE = "missed deadline"
     EXIT = "unexplained exit"
     WRONG = "wrong output"
+    MACHINE_DOWN = "the machine went down"
+    RERUN_SURVIVED = "it ran without a fault"
 
 
 @dataclass(frozen=True)
@@ -139,5 +161,15 @@ class SpoiledError(Exception):
 
 
 Report = (
-    Devices | Ready | Passed | Tried | Postponed | LastWords | Screened | Rejected | Tuned | Failed
+    Devices
+    | Ready
+    | Passed
+    | Tried
+    | Postponed
+    | LastWords
+    | Screened
+    | Launching
+    | Rejected
+    | Tuned
+    | Failed
 )

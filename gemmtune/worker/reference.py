@@ -38,35 +38,47 @@ def tolerance(shape: Shape, roundings: int = 1) -> tuple[float, float]:
 
 
 class Reference:
-    def __init__(self, operands: Operands) -> None:
-        self._operands = operands
-        self._device = str(operands.a.device)
-        self._expected = _multiply(operands, self._device)
+    def __init__(self, operands: Operands, expected: torch.Tensor | None = None) -> None:
+        self.operands = operands
+        self._expected = (
+            _multiply(operands, str(operands.a.device)) if expected is None else expected
+        )
         # Torch's GPU product may run on the very library that is being tested.
-        if self._device != "cpu" and not self._agrees_with_host():
-            self._device = "cpu"
+        if expected is None and self._expected.is_cuda and not self._agrees_with_host():
             self._expected = _multiply(operands, "cpu")
+        self._accepted: torch.Tensor | None = None
+
+    def first_rows(self, m: int) -> "Reference":
+        return Reference(self.operands.first_rows(m), self._expected[:, :m])
 
     def mismatch(self, values: torch.Tensor, roundings: int = 1) -> str | None:
         """What is wrong with an output, if any one element is."""
-        shape = self._operands.shape
+        bits = values.contiguous().view(torch.uint8)
+        if self._accepted is not None and torch.equal(bits, self._accepted):
+            return None  # the audit sees the same output many times
+        shape = self.operands.shape
         relative, absolute = tolerance(shape, roundings)
         rows = max(1, _BLOCK_ELEMENTS // (shape.n * shape.batch))
-        not_finite = wrong = 0
+        not_finite = bad = 0
         for block, expected in zip(
             values.split(rows, 1), self._expected.split(rows, 1), strict=True
         ):
-            got = block.to(self._device).double()
-            not_finite += int((~got.isfinite()).sum())
-            wrong += int(((got - expected).abs() > relative * expected.abs() + absolute).sum())
+            got = block.to(expected.device).double()
+            is_close = (got - expected).abs_() <= expected.abs().mul_(relative).add_(absolute)
+            if not is_close.all():
+                not_finite += int((~got.isfinite()).sum())
+                bad += int((~is_close).sum())
         if not_finite:
             return f"{not_finite} of {values.numel()} elements are NaN, infinite or unwritten"
-        return f"{wrong} of {values.numel()} elements are wrong" if wrong else None
+        if bad:
+            return f"{bad} of {values.numel()} elements are wrong"
+        self._accepted = bits.clone() if roundings == 1 else None
+        return None
 
     def _agrees_with_host(self) -> bool:
-        shape = self._operands.shape
+        shape = self.operands.shape
         rows, columns = (_spread(size) for size in (shape.m, shape.n))
-        on_host = _multiply(self._operands, "cpu", rows, columns)
+        on_host = _multiply(self.operands, "cpu", rows, columns)
         return torch.allclose(self._expected[:, rows, columns].cpu(), on_host, 1e-9, 1e-9)
 
 
