@@ -64,6 +64,8 @@ class Blame:
         elif decision is Verdict.DOUBT_GPU:
             if job and death.cause in CONVICTING:
                 slot.deferred.append(_entry(slot, job.shape, death))
+        elif isinstance(job, Trial) and _hunt_has_stalled(job, death):
+            self.reject(Rejected(job.shape, slot.device, job.solution, death.message))
         elif job and not isinstance(job, Control):
             self._backlog.checkpoint(job.shape)
             self._carry_out(decision, slot, job.shape, death, history)
@@ -78,7 +80,7 @@ class Blame:
         if result.flaw:
             self._known_wrong.add(kernel_id(trial.solution.kernel))
             self.reject(Rejected(trial.shape, slot.device, trial.solution, result.flaw))
-        elif trial.flaw:
+        elif trial.flaw is not None:
             reason = f"{trial.flaw}, though it was right in a fresh worker"
             self.reject(Rejected(trial.shape, slot.device, trial.solution, reason))
 
@@ -183,6 +185,11 @@ class Blame:
                 "that is mended, release the quarantine with "
                 "`gemmtune quarantine OUT --release all`."
             )
+
+
+def _hunt_has_stalled(trial: Trial, death: Death) -> bool:
+    """Each further trial must have fewer predecessors to search, which bounds their number."""
+    return death.cause is Cause.WRONG and len(death.predecessors) >= len(trial.predecessors)
 
 
 def _entry(slot: Slot, shape: Shape, death: Death) -> Quarantined:

@@ -118,6 +118,15 @@ def test_earlier_winner_convicted_at_its_trial_is_elected_again(cause):
     assert winners(script) == dict.fromkeys(SHAPES, 1)
 
 
+def test_hunt_for_a_spoiler_ends_once_it_stops_narrowing():
+    script = Scripted([FIRST]).run(
+        lambda _, job, solution: (
+            job and solution.index == 0 and death_in(solution, Cause.WRONG, predecessors=(5, 6))
+        )
+    )
+    assert winners(script) == {FIRST: 1} and list(script.state.rejected[FIRST]) == [0]
+
+
 def test_shapes_that_failed_on_a_bad_gpus_word_are_tuned_after_its_retirement():
     def mishap(device, job, solution):
         cause = Cause.ECC if script.state.quarantine else Cause.MEMORY_FAULT
