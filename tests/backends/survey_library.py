@@ -1,4 +1,4 @@
-"""Run on the stand-in: checks solutions of the shapes pickled in a file, and pickles its findings."""
+"""Run on the stand-in: checks solutions of the shapes in a pickle, and puts its findings there."""
 
 import pickle
 import re

@@ -30,7 +30,8 @@ def test_router_shapes_on_eight_gpus_get_rows_that_aiter_finds(project, gpus):
     for each in shapes:
         # HIP reports 32 workgroup processors, and rocminfo 64 compute units.
         types = "torch.bfloat16", "torch.float32"
-        row = table["gfx1201", 64, each.m, 128, 4096, False, *types, False, False]
+        key = "gfx1201", 64, each.m, 128, 4096, False, *types, False, False
+        row = table[key]
         assert row["libtype"] == "hipblaslt" and type(row["solidx"]) is int
         assert row["kernelName"].startswith("Cijk_")
         times_us = model[each.m, each.n, each.k]

@@ -61,6 +61,17 @@ def test_run_resumes_after_each_way_of_being_stopped(project, gpus, fill_disk):
         run.finish(status)
         wait_until(lambda: all(map(is_gone, family)), patience_s=30)
 
+    run, family = start(60_000, until=Screened)
+    os.kill(run.pid, signal.SIGKILL)
+    assert_ended(run, family, -signal.SIGKILL)
+    assert project.status()["state"] == "interrupted" and project.state().screened
+
+    run, family = start(60_000, until=Screened)
+    os.kill(run.pid, signal.SIGTERM)
+    assert_ended(run, family, 128 + signal.SIGTERM)
+    looks = [(each.shape, index) for each in project.journal(Screened) for index in each.times_us]
+    assert len(looks) == len(set(looks))
+
     run, family = start(1000, until=Tuned)
     status = project.status()
     assert (status["state"], status["holder"]["pid"]) == ("running", run.pid)
@@ -69,17 +80,6 @@ def test_run_resumes_after_each_way_of_being_stopped(project, gpus, fill_disk):
     assert_ended(run, family, 128 + signal.SIGINT)
     assert "The same command resumes" in run.stdout
     assert len(load_as_aiter_does(project.output)) == len(project.journal(Tuned)) < len(shapes)
-
-    run, family = start(30_000, until=Screened)
-    os.kill(run.pid, signal.SIGKILL)
-    assert_ended(run, family, -signal.SIGKILL)
-    assert project.status()["state"] == "interrupted" and project.state().screened
-
-    run, family = start(30_000, until=Screened)
-    os.kill(run.pid, signal.SIGTERM)
-    assert_ended(run, family, 128 + signal.SIGTERM)
-    looks = [(each.shape, index) for each in project.journal(Screened) for index in each.times_us]
-    assert len(looks) == len(set(looks))
 
     run, family = start(1000, until=Started)
     make_room = fill_disk(run)

@@ -53,7 +53,7 @@ class Project:
         return self.spawn(sys.executable, "-m", "gemmtune", *arguments, **how).finish(status)
 
     def start(self, *options, on: Gpus | None = None, **how) -> Run:
-        """Tune in the background: on the stand-in, else on the CPU unless `options` say otherwise."""
+        """Tune in the background: on the stand-in, else on the CPU or as `options` say."""
         backend = "hipblaslt" if on else "cpu"
         arguments = ("-i", self.input, "-o", self.output, "--backend", backend, *options)
         return self.spawn(sys.executable, "-m", "gemmtune", *arguments, on=on, **how)
