@@ -26,6 +26,7 @@ class Started:
     shapes: tuple[Shape, ...]
     skipped: int = 0  # further shapes that already had someone else's row
     boot_id: str = ""
+    calls: tuple[int, ...] = ()  # for each shape, where the input counts them; else 0
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class Quarantined:
     time: str
     scene: Scene | None = None
     recurrence: Recurrence | None = None  # None until it has had its second run
+    remembered: bool = False  # from another output or another machine
 
     @property
     def id(self) -> str:

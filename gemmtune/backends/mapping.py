@@ -110,7 +110,7 @@ class Window:
 
 
 class Windows:
-    """One for each operand. They are mapped once and reused, since some runtimes leak on release."""
+    """One for each operand, mapped once and reused, since some runtimes leak on release."""
 
     def __init__(self, calls: Callable[[], Functions], stream: Stream) -> None:
         self._calls, self._stream = calls, stream

@@ -7,45 +7,96 @@ from pathlib import Path
 import msgspec
 
 from gemmtune.errors import InputError
+from gemmtune.explanation import explain, fault_address, topology_node
+from gemmtune.gemm import Identity
+from gemmtune.journal import memory
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.store import open_journal, read_state
 from gemmtune.outcomes import Quarantined, Released
+from gemmtune.outputs.atomic import replace_file
 
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "gemmtune quarantine", description="List or release the kernels that faulted."
+        "gemmtune quarantine",
+        description="List or release the kernels that faulted: those of one output, or without OUT "
+        "those that this machine remembers for all outputs.",
     )
-    parser.add_argument("output", type=Path, metavar="OUT", help="the run's tuned CSV")
+    parser.add_argument("output", type=Path, nargs="?", metavar="OUT", help="the run's tuned CSV")
     parser.add_argument("--json", action="store_true", help="print a JSON list of the entries")
-    parser.add_argument(
-        "--release",
-        action="append",
-        metavar="ID",
-        help="let the next run try this kernel again; may be repeated, or be 'all'",
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--release", action="append", metavar="ID",
+        help="let the next run try this kernel again; may be repeated, or be 'all'")  # fmt: skip
+    add("--export", type=Path, metavar="FILE", help="write the sure faults, for other machines")
+    add(
+        "--import",
+        dest="import_from",
+        type=Path,
+        metavar="FILE",
+        help="remember an export's faults",
     )
     return parser
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    files = RunFiles.of(arguments.output)
-    entries = read_state(files).quarantine
+    files = RunFiles.of(arguments.output) if arguments.output else None
+    done = None
     if arguments.release:
+        done = _release(files, arguments.release)
+    elif arguments.export:
+        done = _export(files, arguments.export)
+    elif arguments.import_from:
+        done = _import(arguments.import_from)
+    entries = [entry for by_id in _by_build(files).values() for entry in by_id.values()]
+    if arguments.json:
+        print(json.dumps([_as_json(entry) for entry in entries], indent=2))
+    else:
+        print(done or "\n\n".join(map(_as_text, entries)) or "Nothing is in quarantine.")
+    return 0
+
+
+def _by_build(files: RunFiles | None) -> dict[Identity, memory.Entries]:
+    if files is None:
+        return memory.recall_all()
+    state = read_state(files)
+    return {state.identity: state.quarantine} if state.identity else {}
+
+
+def _release(files: RunFiles | None, wanted: list[str]) -> str:
+    by_build = _by_build(files)
+    known = dict.fromkeys(each for entries in by_build.values() for each in entries)
+    ids = list(known if "all" in wanted else dict.fromkeys(wanted))
+    if unknown := [each for each in ids if each not in known]:
+        place = files.output if files else "this machine's memory"
+        raise InputError(f"{place} has no quarantine entry {', '.join(unknown)}")
+    if files:
         with open_journal(files) as journal:
-            entries = journal.state.quarantine
-            ids = list(entries if "all" in arguments.release else dict.fromkeys(arguments.release))
-            if unknown := [each for each in ids if each not in entries]:
-                raise InputError(f"{files.output} has no quarantine entry {', '.join(unknown)}")
             for each in ids:
                 journal.append(Released(each, "released by the user"))
-        if not arguments.json:
-            print(f"Released {', '.join(ids) or 'nothing'}. Run the tuning command again.")
-            return 0
-    if arguments.json:
-        print(json.dumps([_as_json(entry) for entry in entries.values()], indent=2))
-    else:
-        print("\n\n".join(map(_as_text, entries.values())) or "Nothing is in quarantine.")
-    return 0
+    for identity in by_build:
+        memory.remember(identity, (), released=ids)
+    return f"Released {', '.join(ids) or 'nothing'}. Run the tuning command again."
+
+
+def _export(files: RunFiles | None, target: Path) -> str:
+    sure = {
+        identity: {each: entry for each, entry in entries.items() if memory.is_sure(entry)}
+        for identity, entries in _by_build(files).items()
+    }
+    if target.exists():
+        try:
+            memory.read_export(target)
+        except InputError:
+            raise InputError(f"{target} exists and is no export; name another file") from None
+    replace_file(target, memory.export_text(sure))
+    return f"Exported {sum(map(len, sure.values()))} entries to {target}."
+
+
+def _import(source: Path) -> str:
+    by_build = memory.read_export(source)
+    for identity, entries in by_build.items():
+        memory.remember(identity, entries.values())
+    return f"Imported {sum(map(len, by_build.values()))} entries."
 
 
 def _as_json(entry: Quarantined) -> dict[str, object]:
@@ -59,20 +110,30 @@ def _as_json(entry: Quarantined) -> dict[str, object]:
         "gpu": msgspec.to_builtins(entry.device),
         "signal": entry.signal,
         "message": entry.message,
+        "address": None if (address := fault_address(entry.message)) is None else hex(address),
+        "node": topology_node(entry.message),
+        "explanation": explain(entry.message, entry.scene),
+        "recurrence": entry.recurrence and entry.recurrence.value,
+        "remembered": entry.remembered,
+        "scene": msgspec.to_builtins(entry.scene),
         "phase": entry.phase,
         "time": entry.time,
     }
 
 
 def _as_text(entry: Quarantined) -> str:
+    node = topology_node(entry.message)
     fields = {
         "solution": entry.solution.index,
         "kernel": entry.solution.kernel,
         "shape": entry.shape,
-        "gpu": entry.device,
+        "launch": entry.scene and f"M={entry.scene.m}, {entry.scene.placement.value} placement",
+        "gpu": f"{entry.device}{'' if node is None else f', which ROCr calls node-{node}'}",
         "signal": entry.signal or "none",
         "message": entry.message,
-        "time": entry.time,
+        "address": explain(entry.message, entry.scene),
+        "rerun": entry.recurrence and entry.recurrence.value,
+        "time": entry.time + (" (remembered from another run)" if entry.remembered else ""),
     }
-    lines = (f"  {name:<9}{value}" for name, value in fields.items())
+    lines = (f"  {name:<9}{value}" for name, value in fields.items() if value not in (None, ""))
     return "\n".join([f"{entry.id}  {entry.reason} in the {entry.phase} phase", *lines])

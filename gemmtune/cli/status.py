@@ -42,6 +42,13 @@ def execute(arguments: argparse.Namespace) -> int:
             "quarantined": len(state.quarantine),
             "retired": state.retired,
             "speedup": standing.speedup,
+            "weighted_speedup": standing.weighted_speedup,
+            "audit_left_out": [
+                {"shape": row.shape, "checks": row.audit_left_out}
+                for row in standing.rows
+                if row.audit_left_out
+            ],
+            "slower_routes": standing.slower_routes,
             "damaged_lines": state.damaged_lines,
         }
         print(json.dumps(msgspec.to_builtins(facts), indent=2))

@@ -1,13 +1,15 @@
 """Where a run stands, in words. The closing summary and `status` share it."""
 
 import shlex
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import geometric_mean
 
 from gemmtune.gemm import Scale, Shape, kernel_id
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State
-from gemmtune.outcomes import Tuned
+from gemmtune.outcomes import Effort, Tuned
+from gemmtune.routing import serving_row
 
 _LISTED = 10
 _SKINNY_MAX_M = 16
@@ -48,6 +50,28 @@ class Standing:
         return geometric_mean(speedups) if speedups else None
 
     @property
+    def weighted_speedup(self) -> float | None:
+        """Of the time that all counted calls take together."""
+        started = self.state.started
+        calls = dict(zip(started.shapes, started.calls, strict=False)) if started else {}
+        timed = [row for row in self.rows if row.default_time_us and calls.get(row.shape)]
+        before_us = sum(calls[row.shape] * (row.default_time_us or 0) for row in timed)
+        return before_us / sum(calls[row.shape] * row.time_us for row in timed) if timed else None
+
+    @property
+    def slower_routes(self) -> list[str]:
+        """Token counts that aiter sends to a row that is slower there than the default."""
+        sizes = defaultdict(set)
+        for row in self.state.rows():
+            sizes[row.shape.layer].add(row.shape.m)
+        return [
+            f"M={m} takes {ratio:.2f}x as long with the row of {row.shape}"
+            for row in self.rows
+            for m, ratio in row.slower_at.items()
+            if serving_row(m, row.shape.n, sizes[row.shape.layer]) == row.shape.m
+        ]
+
+    @property
     def unsafe_defaults(self) -> dict[Shape, str]:
         unsafe = {}
         for row in self.rows:
@@ -72,6 +96,20 @@ def describe(standing: Standing, files: RunFiles) -> list[str]:
             f"Speed-up over the library's default: {standing.speedup:.2f}x (geometric mean), "
             f"up to {best.speedup:.2f}x at {best.shape}."
         )
+    if standing.weighted_speedup:
+        lines.append(f"Weighted by the input's call counts: {standing.weighted_speedup:.2f}x.")
+    if quick := sum(row.effort is Effort.QUICK for row in standing.rows):
+        lines.append(f"{quick} rows come from a quick search only. More time will improve them.")
+    left_out = Counter(row.audit_left_out for row in standing.rows)
+    if left_out[None]:
+        lines.append(f"{left_out[None]} rows passed the whole audit.")
+    lines += (
+        f"For {count} rows the audit left out {what}." for what, count in left_out.items() if what
+    )
+    lines += _listing(
+        "Slower than the default where aiter pads M; add these sizes to the input",
+        standing.slower_routes,
+    )
     if any(row.timing_method == "plain batches" for row in standing.rows):
         lines.append("Graphs did not work here, so short times include the gaps between launches.")
     lines += _listing(

@@ -1,7 +1,7 @@
 """`gemmtune -i untuned.csv`"""
 
 import argparse
-import math
+import re
 import signal
 from contextlib import closing
 from pathlib import Path
@@ -9,11 +9,12 @@ from pathlib import Path
 from gemmtune import __version__
 from gemmtune.backends.protocol import BACKENDS
 from gemmtune.cli.progress import Progress
+from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, describe_workload, read_sources
 from gemmtune.cli.summary import Standing, aiter_advice, describe
 from gemmtune.errors import InputError
-from gemmtune.gemm import Scale
-from gemmtune.inputs.aiter_csv import read_shapes
 from gemmtune.journal.files import RunFiles
+from gemmtune.outcomes import Effort
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Request, run
 from gemmtune.worker.messages import Settings
 
@@ -36,7 +37,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("-i", "--input", type=Path, nargs="+", action="extend", required=True, metavar="IN",
-        help="aiter's untuned CSV; one or more")  # fmt: skip
+        help=f"{SOURCE_HELP}; one or more")  # fmt: skip
     add("-o", "--output", type=Path, metavar="OUT",
         help="the tuned CSV (default: in tuned/, named after the first input)")  # fmt: skip
     add("--mp", type=_positive_count, metavar="N", help="how many GPUs (default: all visible)")
@@ -44,19 +45,21 @@ def parser() -> argparse.ArgumentParser:
         help="default: the GPU's library, or the CPU where there is no GPU")  # fmt: skip
     add("--library", type=Path, metavar="PATH",
         help="tune this libhipblaslt.so instead of torch's or the system's")  # fmt: skip
-    add("--scale", choices=(Scale.TENSOR.value, Scale.ROW.value), default=Scale.TENSOR.value,
-        help="what scaleAB means: one scale a tensor (default) or one a row")  # fmt: skip
     add("--exhaustive", action="store_true", help="run every solution at every shape")
+    add("--budget", type=_duration_s, metavar="TIME",
+        help="like 90s, 10m or 2h: cover every shape quickly, then improve until then")  # fmt: skip
+    add("--no-audit", dest="audit", action="store_false", help="skip the safety audit of winners")
     add("--all", action="store_true", help="also tune shapes that have someone else's row in OUT")
-    add("--timeout", type=_positive_seconds, metavar="SECONDS",
+    add("--timeout", type=_duration_s, metavar="SECONDS",
         help="the deadline of a launch (default: 10 s, and more for large shapes)")  # fmt: skip
     add("--core-dumps", action="store_true", help="let a faulting worker leave its dumps")
     add("--version", action="version", version=f"gemmtune {__version__}")
+    add_source_options(parser)
     return parser
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    shapes = read_shapes(arguments.input, Scale(arguments.scale))
+    workload = read_sources(arguments.input, arguments)
     library = arguments.library
     if library and not library.is_file():
         raise InputError(f"--library {library}: no such file")
@@ -64,12 +67,16 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.backend,
         library and library.absolute(),
         arguments.timeout,
-        arguments.exhaustive,
+        arguments.audit,
         arguments.core_dumps,
     )
     files = RunFiles.of(arguments.output or default_output(arguments.input[0]))
+    effort = Effort.EXHAUSTIVE if arguments.exhaustive else Effort.FULL
+    plan = Plan(workload.shapes, effort, arguments.audit, arguments.budget, workload.calls)
     with closing(Progress()) as progress:
-        ending = run(Request(shapes, files.output, settings, arguments.mp, arguments.all), progress)
+        for remark in describe_workload(workload):
+            progress.notice(remark)
+        ending = run(Request(plan, files.output, settings, arguments.mp, arguments.all), progress)
 
     if not progress.has_begun:
         print("Interrupted before tuning began.")
@@ -97,11 +104,8 @@ def _positive_count(text: str) -> int:
     return int(text)
 
 
-def _positive_seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds > 0:
-        raise argparse.ArgumentTypeError(f'"{text}" is not a positive number of seconds')
-    return seconds
+def _duration_s(text: str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smh]?)", text.strip(), re.ASCII)
+    if not found or float(found[1]) == 0:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a positive time like 90, 90s, 10m or 2h')
+    return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)

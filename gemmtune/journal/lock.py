@@ -31,11 +31,11 @@ def timestamp() -> str:
 
 
 @contextmanager
-def locked(files: RunFiles) -> Iterator[None]:
+def locked(files: RunFiles, wait_s: float = 0) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             files.output.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(files.lock, timeout=0))
+            stack.enter_context(filelock.FileLock(files.lock, timeout=wait_s))
             stack.callback(_forget_holder, files)
             holder = Holder(socket.gethostname(), os.getpid(), timestamp(), _birth(os.getpid()))
             files.holder.write_bytes(msgspec.json.encode(holder))

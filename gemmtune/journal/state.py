@@ -5,9 +5,11 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from gemmtune.gemm import Device, Identity, Shape, kernel_id
+from gemmtune.journal.crashes import Crashes
 from gemmtune.journal.lines import Header
 from gemmtune.outcomes import (
     Failed,
+    Launching,
     Quarantined,
     Record,
     Rejected,
@@ -15,6 +17,7 @@ from gemmtune.outcomes import (
     Retired,
     Screened,
     Started,
+    Taken,
     Tuned,
 )
 
@@ -31,10 +34,12 @@ class State:
     failures: dict[Shape, str] = field(default_factory=dict)  # of the latest run
     retired: list[Retired] = field(default_factory=list)  # in the latest run
     damaged_lines: list[int] = field(default_factory=list)
+    crashes: Crashes = field(default_factory=Crashes)
     revision: int = 0  # counts the records that can change a row
 
     def apply(self, record: Record | Header) -> None:
-        self.revision += not isinstance(record, Screened)
+        self.revision += not isinstance(record, Screened | Taken | Launching)
+        self.crashes.apply(record)
         match record:
             case Header():
                 self.identity = record.identity

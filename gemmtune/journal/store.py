@@ -33,8 +33,8 @@ def read_state(files: RunFiles) -> State:
 
 
 @contextmanager
-def open_journal(files: RunFiles) -> Iterator["Journal"]:
-    with locked(files):
+def open_journal(files: RunFiles, wait_s: float = 0) -> Iterator["Journal"]:
+    with locked(files, wait_s):
         state, whole_bytes = _replay(files.journal) if files.journal.exists() else (State(), 0)
         with _explaining(files.journal):
             descriptor = os.open(files.journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)

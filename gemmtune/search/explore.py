@@ -9,6 +9,7 @@ from gemmtune.search.screen import Screen, ranked
 
 Space = Mapping[int, tuple[int, ...]]  # each solution's index, with its family
 
+LEADERS = 128
 _QUICK_LEADS = 8
 _BRACKETED_SHARE = 0.08
 _MIN_EXPLORED = 64
@@ -43,6 +44,14 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
     for family in families:
         _look_at_one(screen, family)
     _deepen(screen, space)
+
+
+def leaders(screen: Screen, space: Space, finalists: Sequence[int]) -> tuple[int, ...]:
+    """What neighbours should try: the first finalists, then the best of each leading family."""
+    best_of_family: dict[int, int] = {}
+    for index in ranked(screen.times_us):
+        best_of_family.setdefault(space.get(index, (index,))[0], index)
+    return tuple(dict.fromkeys([*finalists[:_QUICK_LEADS], *best_of_family.values()]))[:LEADERS]
 
 
 def _look_at_one(screen: Screen, family: Sequence[int]) -> None:

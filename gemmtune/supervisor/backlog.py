@@ -1,35 +1,35 @@
 """Which shape comes next, and what a worker should know before it starts on it."""
 
-import bisect
 import time
 from collections import Counter, deque
-from collections.abc import Container, Iterable, Sequence
-from itertools import chain, zip_longest
+from collections.abc import Iterable
 
 from gemmtune.gemm import Shape
 from gemmtune.journal.store import Journal
-from gemmtune.outcomes import Failed, Screened, Tuned
+from gemmtune.outcomes import Effort, Failed, Screened, Taken, Tuned
+from gemmtune.search.neighbours import Neighbours
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.worker.messages import Tune
 
 MAX_RETRIES = 3
 _CHECKPOINT_INTERVAL_S = 2.0
-_NEIGHBOURS_A_SIDE = 2
 
 
 class Backlog:
-    def __init__(self, journal: Journal, shapes: Sequence[Shape], listener: Listener) -> None:
+    def __init__(self, journal: Journal, plan: Plan, listener: Listener) -> None:
         self._journal, self._state, self._listener = journal, journal.state, listener
-        # The largest go first, so that the run does not end waiting for one of them.
-        self._shapes = sorted(shapes, key=lambda shape: -shape.flops)
-        self._queue: deque[Shape] = deque()
+        self._plan, self._shapes = plan, plan.in_order()
+        self._rowless: deque[Shape] = deque()
+        self._improvable: deque[Shape] = deque()  # they have a row, so they can wait
         self._open: set[Shape] = set()  # queued, or in some slot's hands
+        self._failed_under: dict[Shape, frozenset[str]] = {}  # the bans that its worker obeyed
         self._unsaved: dict[Shape, tuple[float, Screened]] = {}
-        self._tuned_sizes: dict[Shape, list[tuple[int, int, Shape]]] = {}
         self._retries: Counter[Shape] = Counter()
         self.torch_on_host: set[Shape] = set()  # where torch's own GPU work has ended a worker
-        for shape in self._state.results:
-            self._index(shape)
+        self._neighbours = Neighbours()
+        for result in self._state.results.values():
+            self._learn_from(result)
 
     def __len__(self) -> int:
         return len(self._open)
@@ -37,30 +37,43 @@ class Backlog:
     def __contains__(self, shape: Shape | None) -> bool:
         return shape in self._open
 
-    def reopen(self, banned: Container[str], shapes: Iterable[Shape] | None = None) -> None:
+    @property
+    def is_covered(self) -> bool:
+        """Every open shape has a row already."""
+        return not self._rowless and all(map(self._state.row, self._open))
+
+    @property
+    def crash_suspects(self) -> list[Shape]:
+        return sorted(self._state.crashes.suspect_shapes & self._open, key=str)
+
+    def reopen(self, banned: frozenset[str], shapes: Iterable[Shape] | None = None) -> None:
         """Queue every shape that lacks a result that still stands."""
         for shape in self._shapes if shapes is None else shapes:
-            is_done = shape in self._state.failures or self._state.is_settled(shape, banned)
-            if not is_done and shape not in self._open:
+            if not self._failed_under.get(shape, banned) <= banned:
+                # It may have failed for want of a kernel that has been cleared since.
+                del self._failed_under[shape]
+                self._state.failures.pop(shape, None)  # its next outcome tells the journal
+            if shape not in self._open and not self._is_done(shape, banned):
                 self._open.add(shape)
-                self._queue.append(shape)
+                self.put_back(shape, first=False)
 
     def take(self) -> Shape | None:
-        while self._queue:
-            if (shape := self._queue.popleft()) in self._open:
+        while queue := self._rowless or self._improvable:
+            if (shape := queue.popleft()) in self._open:
                 return shape
         return None
 
     def put_back(self, shape: Shape, first: bool) -> None:
-        self._queue.insert(0 if first else len(self._queue), shape)
+        queue = self._improvable if self._state.row(shape) else self._rowless
+        queue.insert(0 if first else len(queue), shape)
 
     def record(self, result: Tuned) -> None:
-        if result.shape not in self._state.results:
-            self._index(result.shape)
+        self._learn_from(result)
         self._close(result)
 
-    def fail(self, shape: Shape, reason: str) -> None:
+    def fail(self, shape: Shape, reason: str, under_bans: frozenset[str] = frozenset()) -> None:
         if shape in self._open:
+            self._failed_under[shape] = under_bans
             self._close(Failed(shape, reason))
 
     def charge_retry(self, shape: Shape, reason: str) -> None:
@@ -90,15 +103,28 @@ class Backlog:
 
     def job(self, shape: Shape) -> Tune:
         self.checkpoint(shape)
-        screened = self._state.screened.get(shape, {})
+        self._journal.append(Taken(shape))
+        state = self._state
+        is_covering = self._plan.budget_s is not None and state.row(shape) is None
         return Tune(
             shape,
-            leads=self._leads(shape),
-            screened={device: dict(times_us) for device, times_us in screened.items()},
-            rejected={i: each.reason for i, each in self._state.rejected.get(shape, {}).items()},
-            earlier=self._state.results.get(shape),
+            effort=Effort.QUICK if is_covering else self._plan.effort,
+            hints=self._neighbours.hints(shape),
+            screened={gpu: dict(times) for gpu, times in state.screened.get(shape, {}).items()},
+            rejected={i: each.reason for i, each in state.rejected.get(shape, {}).items()},
+            earlier=state.results.get(shape),
+            claim=self._plan.claims.get(shape),
             torch_on_host=shape in self.torch_on_host,
+            announce_launches=shape in state.crashes.suspect_shapes,
         )
+
+    def _is_done(self, shape: Shape, banned: frozenset[str]) -> bool:
+        if shape in self._state.failures:
+            return True
+        if not self._state.is_settled(shape, banned):
+            return False
+        row = self._state.results[shape]
+        return row.effort >= self._plan.effort and (row.audit_wanted or not self._plan.audit)
 
     def _close(self, outcome: Tuned | Failed) -> None:
         self._open.discard(outcome.shape)
@@ -106,14 +132,7 @@ class Backlog:
         self._journal.append(outcome)
         self._listener.finished(outcome)
 
-    def _index(self, shape: Shape) -> None:
-        sizes = self._tuned_sizes.setdefault(shape.layer, [])
-        bisect.insort(sizes, (shape.m, len(sizes), shape))
-
-    def _leads(self, shape: Shape) -> tuple[int, ...]:
-        sizes = self._tuned_sizes.get(shape.layer, [])
-        position = bisect.bisect(sizes, (shape.m,))
-        near = sizes[max(0, position - _NEIGHBOURS_A_SIDE) : position + _NEIGHBOURS_A_SIDE]
-        rankings = (self._state.results[neighbour].leaders for _, _, neighbour in near)
-        by_rank = chain.from_iterable(zip_longest(*rankings))
-        return tuple(dict.fromkeys(index for index in by_rank if index is not None))
+    def _learn_from(self, result: Tuned) -> None:
+        # A verified row was not searched for, and has few leaders to show.
+        is_thorough = result.effort >= Effort.FULL and result.shape not in self._plan.claims
+        self._neighbours.add(result.shape, result.leaders, is_thorough)

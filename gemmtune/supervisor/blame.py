@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Shape, kernel_id
 from gemmtune.journal.lock import timestamp
 from gemmtune.journal.store import Journal
-from gemmtune.outcomes import Quarantined, Rejected, Released, Retired
+from gemmtune.outcomes import Quarantined, Recurrence, Rejected, Released, Retired
 from gemmtune.supervisor.backlog import Backlog
 from gemmtune.supervisor.docket import Docket
 from gemmtune.supervisor.listener import Listener
@@ -45,6 +46,17 @@ class Blame:
         self._incident_shapes: list[Shape] = []
         self._faults_in_a_row: Counter[Shape] = Counter()
         self._hopeless_shapes = 0
+        for entry in self._state.quarantine.values():
+            self._schedule_rerun(next(iter(slots)), entry)
+        if culprit := self._state.crashes.culprit:
+            death = Death(
+                Cause.MACHINE_DOWN,
+                phase=Phase.LAUNCH,
+                solution=culprit.solution,
+                scene=culprit.scene,
+            )
+            accuser = Slot(culprit.device)
+            self._quarantine(accuser, _entry(accuser, culprit.shape, death))
 
     def bans(self) -> Bans:
         banned = frozenset(self._state.quarantine).union(self.docket.held)
@@ -52,7 +64,8 @@ class Blame:
 
     def on_death(self, slot: Slot, job: Job | None, death: Death) -> None:
         has_suspect = job is not None and not is_nobodys_fault(death)
-        self.faults += has_suspect
+        is_rerun = isinstance(job, Trial) and job.is_rerun
+        self.faults += has_suspect and not is_rerun
         slot.failed_controls += has_suspect and isinstance(job, Control)
         history = self._history(slot, job, death)
         decision = verdict(death, history)
@@ -61,6 +74,8 @@ class Blame:
             self.retire(
                 slot, f"controls keep failing ({death})" if history.control_failures else str(death)
             )
+        elif isinstance(job, Trial) and is_rerun:
+            self._label(job, death, decision)
         elif decision is Verdict.DOUBT_GPU:
             if job and death.cause in CONVICTING:
                 slot.deferred.append(_entry(slot, job.shape, death))
@@ -100,9 +115,11 @@ class Blame:
         self._journal.append(Retired(slot.device, reason))
         others = [other for other in self._slots if not other.is_retired]
         if not others:
+            accused = f" It accused {', '.join(slot.accused)}: "
+            accused += "see `gemmtune quarantine --help` to release them."
             raise UnusableDeviceError(
                 f"no usable GPU is left: {slot.device}: {reason}. "
-                "Nothing is lost, and the same command resumes."
+                f"Nothing is lost, and the same command resumes.{accused if slot.accused else ''}"
             )
         # Once only: a kernel that wrecks each GPU it meets must not get a third.
         pardoned = [kernel for kernel in slot.accused if kernel not in self._pardoned]
@@ -141,16 +158,17 @@ class Blame:
             if not self.docket.next_for(None):
                 self._listener.notice(f"Incident ({death}). Each suspect will run alone.")
             if kernel_id(solution.kernel) not in self.bans().banned:
-                self.docket.add(Trial(shape, solution), None)
+                self.docket.add(Trial(shape, solution, scene=death.scene), None)
             self._charge_retry(shape, death)
         elif death.cause is Cause.WRONG:
-            self.docket.add(Trial(shape, solution, death.message, death.predecessors), slot.device)
+            trial = Trial(shape, solution, death.message, death.predecessors, death.scene)
+            self.docket.add(trial, slot.device)
         elif kernel_id(solution.kernel) not in self.bans().banned:
             self._listener.notice(
                 f"Solution {solution.index} at {shape} gets a second try ({death})."
             )
             self._struck.add(kernel_id(solution.kernel))
-            self.docket.add(Trial(shape, solution), slot.device)
+            self.docket.add(Trial(shape, solution, scene=death.scene), slot.device)
 
     def _charge_retry(self, shape: Shape, death: Death) -> None:
         if death.cause is Cause.RESET or death.together:
@@ -164,10 +182,24 @@ class Blame:
             return
         self._journal.append(entry)
         slot.accused.append(entry.id)
+        self._schedule_rerun(slot, entry)
         self._listener.notice(
             f"Quarantined {entry.id}: {entry.reason} on {slot.device} at {entry.shape}, "
             f"solution {entry.solution.index}, kernel {entry.solution.kernel}"
         )
+
+    def _schedule_rerun(self, slot: Slot, entry: Quarantined) -> None:
+        if entry.recurrence is None and not entry.remembered:
+            rerun = Trial(entry.shape, entry.solution, scene=entry.scene, is_rerun=True)
+            self.docket.add(rerun, slot.device)
+
+    def _label(self, rerun: Trial, death: Death, decision: Verdict) -> None:
+        """It stays in quarantine either way. A rerun that was cut short leaves no label."""
+        entry = self._state.quarantine.get(kernel_id(rerun.solution.kernel))
+        if entry and death.cause is Cause.RERUN_SURVIVED:
+            self._journal.append(replace(entry, recurrence=Recurrence.INTERMITTENT))
+        elif entry and decision in (Verdict.QUARANTINE, Verdict.TRIAL):
+            self._journal.append(replace(entry, recurrence=Recurrence.REPRODUCED))
 
     def _count_fault_in_a_row(self, shape: Shape, death: Death) -> None:
         self._faults_in_a_row[shape] = 1 if death.progressed else self._faults_in_a_row[shape] + 1
@@ -195,4 +227,9 @@ def _hunt_has_stalled(trial: Trial, death: Death) -> bool:
 def _entry(slot: Slot, shape: Shape, death: Death) -> Quarantined:
     assert death.solution is not None
     evidence = death.cause.value, death.phase.name.lower(), death.signal, death.message
-    return Quarantined(shape, slot.device, death.solution, *evidence, timestamp())
+    # The other causes convict only when they have happened twice.
+    is_first_time = death.cause in CONVICTING - {Cause.SPOILS}
+    recurrence = None if is_first_time else Recurrence.REPRODUCED
+    return Quarantined(
+        shape, slot.device, death.solution, *evidence, timestamp(), death.scene, recurrence
+    )

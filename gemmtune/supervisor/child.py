@@ -116,6 +116,7 @@ class Child:
             progressed=position.launches_finished > 0,
             predecessors=self._last_words.predecessors if self._last_words else (),
             unreaped=exit_code is None,
+            scene=position.scene,
         )
 
     def close(self, wait_s: float = 0) -> None:

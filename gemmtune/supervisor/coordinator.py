@@ -8,13 +8,14 @@ backlog ─▶ slot ─▶ worker ─▶ result ─▶ journal
 from collections.abc import Sequence
 
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.gemm import Device, Shape
+from gemmtune.gemm import Device
 from gemmtune.journal.store import Journal, describe_difference
-from gemmtune.outcomes import Failed, Rejected, Screened, Tuned
+from gemmtune.outcomes import Failed, Launching, Rejected, Screened, Tuned
 from gemmtune.supervisor.backlog import Backlog
 from gemmtune.supervisor.blame import Blame
 from gemmtune.supervisor.controls import Controls
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.pool import Event, Workers
 from gemmtune.supervisor.slot import Slot
 from gemmtune.supervisor.verdict import Death, is_nobodys_fault
@@ -24,10 +25,12 @@ from gemmtune.worker.messages import (
     Job,
     Passed,
     Postponed,
+    Proceed,
     Ready,
     Report,
     Trial,
     Tried,
+    Tune,
 )
 
 RESTART_DELAYS_S = (0, 1, 4, 10)  # by failed starts in a row; a reset takes a GPU some seconds
@@ -41,20 +44,29 @@ class Coordinator:
         workers: Workers,
         devices: Sequence[Device],
         journal: Journal,
-        shapes: Sequence[Shape],
+        plan: Plan,
         listener: Listener,
     ) -> None:
         self._workers, self._state, self._listener = workers, journal.state, listener
+        self._journal = journal
         self._slots = {device: Slot(device) for device in devices}
-        self._backlog = Backlog(journal, shapes, listener)
+        self._backlog = Backlog(journal, plan, listener)
         self._blame = Blame(journal, self._backlog, self._slots.values(), listener)
         self._controls = Controls()
         for row in self._state.rows():
             self._controls.add(row.shape, row.solution)
         self._bans, self._quarantined = self._blame.bans(), set(self._state.quarantine)
-        self._failed_under: dict[Shape, frozenset[str]] = {}  # the bans that its worker obeyed
         self._backlog.reopen(self._bans.banned)
-        listener.begun(len(shapes), len(self._backlog))
+        listener.begun(len(plan.shapes), len(self._backlog))
+        if suspects := self._backlog.crash_suspects:
+            listener.notice(
+                f"The machine went down with {len(suspects)} shapes in hand. They now run one at a "
+                "time, each launch written to disk first, so that another crash names its kernel."
+            )
+
+    @property
+    def is_covered(self) -> bool:
+        return self._backlog.is_covered and not self._blame.docket
 
     @property
     def is_done(self) -> bool:
@@ -68,7 +80,6 @@ class Coordinator:
                 self._on_report(self._slots[device], event)
             if not isinstance(event, Screened):
                 self._spread_bans()
-                self._revive_failures()
         self._backlog.checkpoint_overdue()
         for slot in self._slots.values():
             if slot.is_ready and slot.job is None and (job := self._next_job(slot)):
@@ -81,8 +92,13 @@ class Coordinator:
 
     def _next_job(self, slot: Slot) -> Job | None:
         docket = self._blame.docket
-        jobs = [other.job for other in self._slots.values() if other.job] if docket else []
-        if any(map(docket.is_alone, jobs)):
+        crash_suspects = self._backlog.crash_suspects
+        is_careful = docket or crash_suspects
+        jobs = [other.job for other in self._slots.values() if other.job] if is_careful else []
+        if any(
+            docket.is_alone(job) or (isinstance(job, Tune) and job.announce_launches)
+            for job in jobs
+        ):
             return None
         if slot.needs_control:
             doubtful = self._bans.banned | self._bans.known_wrong
@@ -92,6 +108,8 @@ class Coordinator:
             return None if jobs else suspect
         if trial := docket.next_for(slot.device):
             return trial
+        if crash_suspects:
+            return None if jobs else self._backlog.job(crash_suspects[0])
         if slot.shape not in self._backlog:
             slot.shape = self._backlog.take()
         return self._backlog.job(slot.shape) if slot.shape else None
@@ -108,14 +126,6 @@ class Coordinator:
                 self._workers.send(slot.device, bans)
         self._backlog.reopen(bans.banned)
 
-    def _revive_failures(self) -> None:
-        """A shape may have failed for want of a kernel that has been cleared since."""
-        for shape, banned in list(self._failed_under.items()):
-            if not banned <= self._bans.banned:
-                del self._failed_under[shape]
-                self._state.failures.pop(shape, None)  # its next outcome tells the journal
-                self._backlog.reopen(self._bans.banned, [shape])
-
     def _on_report(self, slot: Slot, report: Report) -> None:
         if isinstance(report, Passed | Tuned):
             slot.has_passed = True
@@ -125,6 +135,9 @@ class Coordinator:
                 self._on_ready(slot, report)
             case Screened():
                 self._backlog.note_looks(report)
+            case Launching():
+                self._journal.append(report)
+                self._workers.send(slot.device, Proceed())
             case Rejected():
                 self._blame.reject(report)
             case Tuned() | Failed() | Tried() | Postponed():
@@ -150,16 +163,17 @@ class Coordinator:
             self._blame.on_trial_survived(slot, job, report)
             self._backlog.reopen(self._bans.banned, [job.shape])
         elif isinstance(report, Tuned):
-            slot.shape = None
+            if slot.shape == report.shape:
+                slot.shape = None
             self._backlog.record(report)
             # Its winner may have been quarantined while the result was on its way.
             self._backlog.reopen(self._bans.banned, [report.shape])
         elif isinstance(report, Failed):
-            if slot.banned_during_job and report.shape in self._backlog:
-                self._failed_under[report.shape] = slot.banned_during_job
             if slot.shape == report.shape:
                 slot.shape = None
-            self._backlog.fail(report.shape, report.reason)
+            self._backlog.fail(report.shape, report.reason, slot.banned_during_job)
+            if slot.banned_during_job:
+                self._backlog.reopen(self._bans.banned, [report.shape])
         else:
             self._backlog.charge_retry(job.shape, f"out of memory: {report.reason}")
             if slot.shape == job.shape:

@@ -4,6 +4,7 @@ import re
 import signal
 from dataclasses import dataclass
 
+from gemmtune.explanation import ADDRESS
 from gemmtune.worker.messages import Cause
 
 
@@ -17,18 +18,18 @@ class Evidence:
 _SIGNS = tuple(
     (cause, re.compile(rf"^.*(?:{pattern}).*$", re.MULTILINE))
     for cause, pattern in (
-        (Cause.ECC, r"[DS]RAM ECC failure|reason :ECC|ErrorECC(NotC|Unc)orrectable"),
+        (Cause.ECC, r"[DS]RAM ECC failure|reason :ECC|ErrorECC(?:NotC|Unc)orrectable"),
         (Cause.RESET, r"reason :GPU Hang|Generic hang recovery|HW Exception Error"),
         (Cause.OUT_OF_MEMORY, r"HSA_STATUS_ERROR_OUT_OF_RESOURCES"),
         (
             Cause.MEMORY_FAULT,
             r"Memory access fault by GPU|faulting addr:|Memory Fault Error"
-            r"|HSA_STATUS_ERROR_MEMORY_(APERTURE_VIOLATION|FAULT)"
-            r"|(hip|cuda)Error(IllegalAddress|MisalignedAddress|InvalidAddressSpace)",
+            r"|HSA_STATUS_ERROR_MEMORY_(?:APERTURE_VIOLATION|FAULT)"
+            r"|(?:hip|cuda)Error(?:IllegalAddress|MisalignedAddress|InvalidAddressSpace)",
         ),
         (
             Cause.ILLEGAL_INSTRUCTION,
-            r"HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION|cudaError(IllegalInstruction|InvalidPc)",
+            r"HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION|cudaError(?:IllegalInstruction|InvalidPc)",
         ),
         (Cause.EXIT, r"Queue \S+ [aA]borting with error|Memory critical error|due to async error"),
     )
@@ -55,8 +56,9 @@ _RAISED_BY_CODE = {
 
 def find_fault(text: str) -> Evidence | None:
     for cause, sign in _SIGNS:
-        if found := sign.search(text):
-            return Evidence(cause, _HOST_NAME.sub("", found[0]).strip()[:_MAX_MESSAGE_CHARACTERS])
+        if lines := sign.findall(text):
+            line = next(filter(ADDRESS.search, lines), lines[0])
+            return Evidence(cause, _HOST_NAME.sub("", line).strip()[:_MAX_MESSAGE_CHARACTERS])
     return None
 
 

@@ -1,29 +1,33 @@
 """One tuning run, from the lock to the last row."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmtune.errors import GemmtuneError, UnusableDeviceError
-from gemmtune.gemm import Device, Identity, Shape
+from gemmtune.gemm import Device, Identity
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lock import timestamp
 from gemmtune.journal.state import State
 from gemmtune.journal.store import Journal, open_journal
-from gemmtune.outcomes import Started
+from gemmtune.outcomes import Started, Stopped
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.interrupts import catching_interrupts
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.pool import Event, Pool
 from gemmtune.supervisor.publisher import Publisher
+from gemmtune.supervisor.recollection import Recollection
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.messages import Cause, Devices, Ready, Settings
 
 
 @dataclass(frozen=True)
 class Request:
-    shapes: Sequence[Shape]
+    plan: Plan
     output: Path
     settings: Settings
     max_workers: int | None = None
@@ -40,13 +44,15 @@ class Ending:
 def run(request: Request, listener: Listener) -> Ending:
     files = RunFiles.of(request.output)
     with catching_interrupts() as interrupts, open_journal(files) as journal:
-        state = journal.state
+        state, started_before = journal.state, journal.state.started
         if state.damaged_lines:
             lines = ", ".join(map(str, state.damaged_lines))
             listener.notice(
                 f"{files.journal}: passing over damaged line {lines}; the rest is kept."
             )
-        publisher = Publisher(files.output, state, request.shapes, request.replace_foreign_rows)
+        publisher = Publisher(
+            files.output, state, request.plan.shapes, request.replace_foreign_rows
+        )
         try:
             with closing(Pool(request.settings, files.logs)) as pool:
                 _supervise(request, journal, pool, publisher, listener, lambda: bool(interrupts))
@@ -55,6 +61,10 @@ def run(request: Request, listener: Listener) -> Ending:
                 with suppress(GemmtuneError):
                     publisher.publish()
             raise
+        finally:
+            if state.started is not started_before:
+                with suppress(GemmtuneError):
+                    journal.append(Stopped())
         publisher.publish()
         return Ending(state, publisher.rows_written, next(iter(interrupts), None))
 
@@ -67,6 +77,8 @@ def _supervise(
     listener: Listener,
     interrupted: Callable[[], bool],
 ) -> None:
+    plan = request.plan
+    out_of_time_at = time.monotonic() + (math.inf if plan.budget_s is None else plan.budget_s)
     if (found := pool.survey(interrupted)) is None:
         return
     devices = _choose_devices(found, request, listener)
@@ -78,17 +90,32 @@ def _supervise(
         return
     journal.adopt(identity)
     shapes = publisher.shapes_to_tune(identity)
-    journal.append(Started(timestamp(), tuple(shapes), len(request.shapes) - len(shapes)))
+    calls = tuple(plan.calls.get(shape, 0) for shape in shapes) if plan.calls else ()
+    skipped = len(plan.shapes) - len(shapes)
+    journal.append(Started(timestamp(), tuple(shapes), skipped, _boot_id(), calls))
     listener.notice(
         f"Tuning with {identity.backend} {identity.library_version} on "
         f"{len(devices)} x {identity.model} ({identity.gfx})."
     )
-    coordinator = Coordinator(pool, devices, journal, shapes, listener)
+    recollection = Recollection(journal, identity, listener)
+    coordinator = Coordinator(pool, devices, journal, replace(plan, shapes=shapes), listener)
     coordinator.handle(events)
     while not coordinator.is_done and not interrupted():
+        if time.monotonic() > out_of_time_at and coordinator.is_covered:
+            listener.notice("The time is up. The same command goes on from here.")
+            break
+        recollection.update()
         publisher.publish_if_due()
         coordinator.handle(pool.events())
+    recollection.update()
     coordinator.checkpoint()
+
+
+def _boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
 
 
 def _choose_devices(found: Devices, request: Request, listener: Listener) -> list[Device]:

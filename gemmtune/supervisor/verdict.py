@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from gemmtune.gemm import Solution
+from gemmtune.gemm import Scene, Solution
 from gemmtune.worker.flight import Phase
 from gemmtune.worker.messages import Cause
 
@@ -21,6 +21,7 @@ class Death:
     predecessors: tuple[int, ...] = ()
     together: bool = False  # with other workers, and perhaps because of them
     unreaped: bool = False
+    scene: Scene | None = None
 
     def __str__(self) -> str:
         return f"{self.cause.value}: {self.message}" if self.message else self.cause.value

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from gemmtune.gemm import kernel_id
 from gemmtune.outcomes import Failed, Pick, Screened, Tuned
-from gemmtune.search.explore import explore
+from gemmtune.search.explore import LEADERS, explore, leaders
 from gemmtune.search.race import confirm, race
 from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.examiner import Examiner
@@ -17,7 +17,6 @@ MAX_REJECTIONS = 20
 # What PyTorch gives the library, from 2.6 and before. It skips a GEMM that needs as much or more.
 LEAN_WORKSPACE_LIMITS_BYTES = (76 << 20, 32 << 20)
 _REPORT_INTERVAL_S = 0.1
-_LEADERS = 128
 _MIN_SURVIVING_LEADERS = 8
 
 
@@ -55,11 +54,6 @@ class Election:
         examiner, default = self.examiner, self.examiner.default
         lean = self._lean_picks(winner)
         slower_at = examiner.slower_at(winner.solution.index, winner.time_us)
-        leaders = [
-            winner.solution.index,
-            *self._finalists,
-            *ranked(self._screen.times_us)[:_LEADERS],
-        ]
         return Tuned(
             self._job.shape,
             self._station.device,
@@ -68,7 +62,9 @@ class Election:
             default=None if default is None else self._rig.solution(default),
             default_time_us=default_time_us,
             default_flaw=None if default is None else examiner.rejected.get(default),
-            leaders=tuple(dict.fromkeys(leaders))[:_LEADERS],
+            leaders=leaders(
+                self._screen, self._rig.problem.space, [winner.solution.index, *self._finalists]
+            ),
             avoided=tuple(sorted(self._rig.ledger.avoided)),
             solutions=len(self._rig.problem.space),
             solutions_timed=len(self._screen.times_us),
@@ -90,7 +86,7 @@ class Election:
         seen_elsewhere: set[int] = set()
         for device, times_us in job.screened.items():
             if device != self._station.device:
-                first += ranked(times_us)[:_LEADERS]
+                first += ranked(times_us)[:LEADERS]
                 seen_elsewhere.update(times_us)
         if earlier:
             first += earlier.leaders
@@ -110,7 +106,7 @@ class Election:
     def _elect(
         self, eligible: Callable[[int], bool], as_row: bool
     ) -> tuple[Pick, float | None] | None:
-        """The fastest safe solution, and the default's time beside it. A tie goes to the default."""
+        """The fastest safe solution, and the default's time. A tie goes to the default."""
         examiner = self.examiner
 
         def may_win(index: int) -> bool:

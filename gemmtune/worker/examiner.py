@@ -41,7 +41,7 @@ class Examiner:
         )
 
     def is_safe(self, index: int, others: Iterable[int]) -> bool:
-        """Right in every placement. The default, or else one of `others`, then runs as a control."""
+        """Right in every placement. A control follows: the default, or else one of `others`."""
         if not self._is_right(index):
             return False
         if self._why_no_audit or ("placements", index) in self._passed:

@@ -47,5 +47,7 @@ def _uphold(index: int, claim: Claim, election: Election, rig: Rig) -> Tuned | s
             return f"its kernel is in quarantine as {kernel}"
         return examiner.rejected.get(index, f"solution {index} cannot be timed")
     if times.default_time_us and times.time_us > times.default_time_us * _SLOWER:
-        return f"slower than the default: {times.time_us:.2f} us against {times.default_time_us:.2f} us"
+        return (
+            f"slower than the default: {times.time_us:.2f} against {times.default_time_us:.2f} us"
+        )
     return election.result(election.pick(index, times.time_us), times.default_time_us)

@@ -9,6 +9,7 @@ from pathlib import Path
 from gemmtune.backends.discovery import find_devices, open_backend
 from gemmtune.backends.operands import make_operands
 from gemmtune.backends.protocol import UnsupportedShapeError
+from gemmtune.gemm import Placement
 from gemmtune.worker.reference import Reference
 
 CHECKED_SOLUTIONS = 4
@@ -28,9 +29,10 @@ def survey(backend, shape):
         split = [index for index in indices if SPLITS_K.search(problem.solution(index).name)]
         flaws = {}
         for index in indices[:: len(indices) // CHECKED_SOLUTIONS + 1] + split[:2]:
-            problem.start_check(index)
+            problem.arrange(Placement.PLAIN, index)
+            problem.start_check(index, 1)
             output = problem.finish_check()
-            flaw = reference.mismatch(output.values, output.roundings) or output.stray_bytes
+            flaw = reference.mismatch(output.values, output.roundings) or output.stray_write
             flaws[problem.solution(index).name] = flaw
         names = [problem.solution(index).name for index in indices]
         return {"names": names, "flaws": flaws, "splits_k": bool(split)}

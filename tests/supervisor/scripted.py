@@ -7,6 +7,7 @@ from gemmtune.gemm import Device, Identity, Solution, kernel_id
 from gemmtune.journal.state import State
 from gemmtune.outcomes import Failed, Tuned
 from gemmtune.supervisor.coordinator import Coordinator
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.flight import Phase
 from gemmtune.worker.messages import Bans, Ready, Tried, Tune
@@ -58,7 +59,9 @@ class Scripted:
     def run(self, mishap, who_answers=list):
         for device in self.devices:
             self.start(device)
-        coordinator = Coordinator(self, self.devices, self.journal, self.shapes, Mock())
+        coordinator = Coordinator(
+            self, self.devices, self.journal, Plan(self.shapes, audit=False), Mock()
+        )
         for _ in range(MAX_ROUNDS):
             if coordinator.is_done:
                 return self

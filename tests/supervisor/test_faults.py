@@ -72,7 +72,6 @@ def test_winners_with_bad_output_or_rare_faults_get_no_row(project, gpus, clean)
     assert all(words in reasons[faults[kind]] for kind, words in flaws.items())
 
 
-@pytest.mark.xfail(strict=True, reason="no other kernel is checked after the winner has run")
 def test_winner_that_spoils_later_launches_is_quarantined(project, gpus, clean):
     ((kernel, its_shape),) = clean.winners(1).items()
     project.write_shapes(its_shape)
