@@ -16,9 +16,9 @@ MAX_CHARACTERS_BEFORE_A_CALL = 2**30
 
 _PROGRAM = "hipblaslt-bench"
 # Two patterns, because one that starts with fixed text is found many times faster.
-# A quote or backslash ends a command: container logs wrap each line in JSON, with a time.
-_COMMAND = re.compile(_PROGRAM + r'(?:\x1b\[[0-9;]*m)*[ \t]+-[^\r\n"\\]{0,65536}')
+_COMMAND = re.compile(_PROGRAM + r"(?:\x1b\[[0-9;]*m)*[ \t]+-[^\n]*")
 _YAML = re.compile(r"""function["']?: *["']?matmul\b[^\r\n{}]{0,65536}\}?""")
+_END_OF_COMMAND = re.compile(r'[\r"\\]')
 _MAX_REMEMBERED_LINES = 500_000
 _MAX_UNKNOWN_FIELDS = 10
 
@@ -48,7 +48,13 @@ def read(path: Path, blocks: Iterable[str], findings: Findings) -> bool:
 
 
 def _matches(block: str) -> Iterator[re.Match[str]]:
-    yield from sorted([*_COMMAND.finditer(block), *_YAML.finditer(block)], key=re.Match.start)
+    summaries = _YAML.finditer(block) if "matmul" in block else ()
+    yield from sorted([*_COMMAND.finditer(block), *summaries], key=re.Match.start)
+
+
+def _commands(line: str) -> list[str]:
+    """Processes that share a stream can put two calls on one line."""
+    return [_END_OF_COMMAND.split(text, maxsplit=1)[0] for text in line.split(_PROGRAM)[1:]]
 
 
 class _Log:
@@ -65,8 +71,10 @@ class _Log:
     def scan(self, block: str) -> None:
         counted_to = 0
         for match in _matches(block):
-            # A digest takes a twentieth of the line's memory.
-            key = blake2b(match[0].encode(), digest_size=16).digest()
+            # Container logs wrap each line in JSON, with a time that would make it distinct.
+            text = match[0].partition('\\n",')[0]
+            # A digest takes a tenth of the line's memory.
+            key = blake2b(text.encode(), digest_size=16).digest()
             tally = self._tallies.get(key)
             if tally is None:
                 self._line += block.count("\n", counted_to, match.start())
@@ -79,8 +87,7 @@ class _Log:
 
     def _parse(self, match: re.Match[str], key: bytes) -> _Tally:
         self.has_calls = True
-        # Processes that share a stream can put two calls on one line.
-        texts = match[0].split(_PROGRAM)[1:] if match.re is _COMMAND else [match[0]]
+        texts = _commands(match[0]) if match.re is _COMMAND else [match[0]]
         tally = []
         for text in texts:
             try:
