@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from gemmtune.errors import InputError
 from gemmtune.gemm import DType, Scale, Shape
-from gemmtune.inputs.aiter_csv import read_shapes
 from gemmtune.inputs.text import MAX_FILE_BYTES
-from tests.inputs.real_files import real_aiter_file
+from gemmtune.inputs.workload import ReadOptions, read_workload
+from tests.inputs.sources import read, refusal, saved
 
 CLEAN = """\
 M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle
@@ -25,20 +25,8 @@ SHAPES = [
 PLAIN = Shape(1, 2, 3, DType.BF16, DType.BF16)
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def saved(content, name="untuned.csv"):
-    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return Path(name)
-
-
-def refusal(*paths):
-    with pytest.raises(InputError) as caught:
-        read_shapes(paths)
-    return str(caught.value)
+def read_shapes(paths, scale=Scale.TENSOR):
+    return list(read_workload(paths, ReadOptions(scale)).shapes)
 
 
 def each_line(change):
@@ -123,11 +111,12 @@ def test_long_report_ends_with_a_count():
     ("content", "message"),
     [
         ("", "untuned.csv: is empty"),
-        ("M,N,K,dtype\n", "untuned.csv: no shapes"),
         ("1,2,3,bf16\n", ':1: found "1,2,3,bf16"; expected a header'),
         ("1,2,3,bf16\n" + CLEAN, ':1: "1,2,3,bf16" is above the header'),
-        ("M,N,K\n1,2,3\n", ":1: the header has no dtype column"),
-        ("M,N,K,q_dtype_w\n1,2,3,torch.int8\n", ":1: the header has no dtype column"),
+        ("M,N,K,data_type\n1,2,3,fp16\n", '"data_type" looks like dtype'),
+        ("M,N,K,dtype,q_dtype_w\n1,2,3,bf16,int8\n", "both dtype and q_dtype_w"),
+        ("transA,transB,m,n,k\nT,N,1,2,3\n", '"transA" is not aiter'),
+        ("M,N,K,dtype\n1,2,3,bf61\n", 'dtype is "bf61"'),
         ("M,N,K,dtype,m\n1,2,3,bf16,4\n", "column M twice"),
         ("M,N,K,dtype,outtype\n1,2,3,bf16,fp32\n", '"outtype" looks like outdtype'),
         ("M,N,K,dtype,has_bias\n1,2,3,bf16,1\n", '"has_bias" looks like bias'),
@@ -167,7 +156,7 @@ def test_damaged_list_gives_shapes_or_a_printable_refusal():
     def check(start, length, noise):
         path = saved(CLEAN[:start] + noise + CLEAN[start + length :])
         try:
-            assert read_shapes([path])
+            read_shapes([path])
         except InputError as error:
             for line in str(error).split("\n"):
                 assert line.isprintable() and line.startswith(("untuned.csv:", "... and"))
@@ -175,24 +164,41 @@ def test_damaged_list_gives_shapes_or_a_printable_refusal():
     check()
 
 
-@pytest.mark.parametrize(
-    ("name", "distinct_shapes"),
-    [
-        ("bf16_untuned_gemm.csv", 442),
-        ("bf16_tuned_gemm.csv", 232),
-        ("llama70B_untuned_gemm_bf16.csv", 156),
-        ("gptoss_bf16_untuned_gemm.csv", 89),
-        ("dsv3_bf16_untuned_gemm.csv", 58),
-        ("tuned_gemm_2025-08.csv", 226),
-    ],
-)
-def test_aiters_own_lists_are_read_whole(name, distinct_shapes):
-    assert len(read_shapes([real_aiter_file(name)])) == distinct_shapes
+def test_bare_list_is_bf16_with_a_notice():
+    workload = read(saved("M,N,K\n1,2,3\n"))
+    assert workload.shapes == (PLAIN,)
+    (notice,) = workload.notices
+    assert "read as bfloat16" in notice and "a8w8 tables take no hipBLASLt rows" in notice
 
 
-@pytest.mark.parametrize(
-    "name", ["a8w8_untuned_gemm.csv", "a8w8_blockscale_untuned_gemm_ds_v3.csv"]
-)
-def test_aiters_quantised_lists_get_one_message_on_the_missing_dtype(name):
-    (message,) = refusal(real_aiter_file(name)).splitlines()
-    assert ":1: the header has no dtype column" in message
+def test_bare_list_of_fp8_is_scaled_and_gives_bf16():
+    expected = (Shape(1, 2, 3, DType.FP8, DType.BF16, scale=Scale.ROW),)
+    assert read(saved("M,N,K\n1,2,3"), in_dtype=DType.FP8, scale=Scale.ROW).shapes == expected
+    typed = saved("M,N,K,q_dtype_w\n1,2,3,torch.float8_e4m3fn")
+    assert read(typed, scale=Scale.ROW).shapes == expected
+
+
+@pytest.mark.parametrize(("word", "notice"), [("blockscale", "block"), ("bpreshuffle", "shuffled")])
+def test_name_of_a_bare_list_that_says_more_than_its_rows_gets_a_notice(word, notice):
+    assert f"suggests {notice}" in read(saved("M,N,K\n1,2,3", f"a8w8_{word}.csv")).notices[1]
+
+
+def test_column_b_is_the_batch():
+    assert read(saved("B,M,N,K\n16,1,2,3")).shapes == (replace(PLAIN, batch=16),)
+
+
+def test_type_that_we_cannot_tune_is_left_out_once():
+    workload = read(saved("M,N,K,dtype\n1,2,3,bf16\n1,2,3,torch.int8\n1,2,3,dtypes.i8\n"))
+    (item,) = workload.left_out
+    assert workload.shapes == (PLAIN,)
+    assert str(item) == "untuned.csv:3: M=1 N=2 K=3 int8->int8: gemmtune does not tune int8"
+
+
+def test_indtype_sets_both_types_as_in_aiter_unless_outdtype_is_given():
+    path = saved("M,N,K,dtype,outdtype\n1,2,3,fp8,fp32")
+    workload = read(path, in_dtype=DType.BF16)
+    assert workload.shapes == (PLAIN,) and "--indtype replaces" in workload.notices[0]
+    (shape,) = read(path, in_dtype=DType.BF16, out_dtype=DType.FP16).shapes
+    assert shape == replace(PLAIN, out_dtype=DType.FP16)
+    (shape,) = read(path, in_dtype=DType.FP8).shapes
+    assert shape.out_dtype is DType.FP32
