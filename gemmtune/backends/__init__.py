@@ -1,1 +1,1 @@
-"""Ways to run a GEMM. Only `masks` and `protocol` may be imported by the supervisor."""
+"""Ways to run a GEMM. Listing devices needs no torch; opening one does."""

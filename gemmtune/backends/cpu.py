@@ -1,7 +1,6 @@
 """The backend for a machine with no GPU: other ways to run the GEMM in torch, really timed."""
 
 import os
-import platform
 import re
 import time
 from collections.abc import Callable
@@ -66,13 +65,6 @@ _METHODS: tuple[tuple[str, Multiply, Callable[[Shape], bool]], ...] = (
     ("mm_fp32_depth256", partial(_k_blocks, 256), lambda shape: shape.k > 256),
     ("mm_fp32_depth1024", partial(_k_blocks, 1024), lambda shape: shape.k > 1024),
 )
-
-
-def cpu_devices() -> list[Device]:
-    found = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    model = found[1] if found else platform.machine()
-    cores = sorted(os.sched_getaffinity(0))
-    return [Device(number, f"cpu{core}", model, "cpu", 1) for number, core in enumerate(cores)]
 
 
 def _available_bytes() -> int:

@@ -6,11 +6,12 @@ from ctypes import byref
 import torch
 
 from gemmtune.backends import canaries
+from gemmtune.backends.arena import Arena
 from gemmtune.backends.binding import Algo, Binding
 from gemmtune.backends.descriptors import ALPHA, BETA, Descriptors
 from gemmtune.backends.mapping import MappingError, Windows
 from gemmtune.backends.operands import Operands, preshuffle
-from gemmtune.backends.placement import WORKSPACE_BYTES, Arena, Site, aligned, operand_sizes
+from gemmtune.backends.placement import WORKSPACE_BYTES, Site, aligned, operand_sizes
 from gemmtune.backends.protocol import (
     Family,
     OutOfMemoryError,

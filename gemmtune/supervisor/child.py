@@ -19,7 +19,7 @@ from gemmtune.errors import StorageError
 from gemmtune.supervisor.evidence import Evidence, cause_of_exit, find_fault, signal_name
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.flight import LOAD_DEADLINE_S, SIZE_BYTES, Flight, Phase
-from gemmtune.worker.main import run_child
+from gemmtune.worker.main import Role, run_child
 from gemmtune.worker.messages import Cause, LastWords, Order, Report, Settings
 
 REAP_DEADLINE_S = 30.0
@@ -34,7 +34,7 @@ _CONTEXT = multiprocess.get_context("spawn")
 
 
 class Child:
-    def __init__(self, settings: Settings, log: Path) -> None:
+    def __init__(self, role: Role, settings: Settings, log: Path) -> None:
         self.log = log
         try:
             log.parent.mkdir(exist_ok=True)
@@ -49,7 +49,7 @@ class Child:
         self._flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
         their_orders, orders = _CONTEXT.Pipe(duplex=False)
         self._reports, their_reports = _CONTEXT.Pipe(duplex=False)
-        arguments = (their_orders, their_reports, memory, settings, log, getpid())
+        arguments = (role, their_orders, their_reports, memory, settings, log, getpid())
         self._process = _CONTEXT.Process(target=run_child, args=arguments, daemon=True)
         self._start_deaf_to_interrupts()
         their_orders.close()

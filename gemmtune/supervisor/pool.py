@@ -15,7 +15,8 @@ from gemmtune.gemm import Device
 from gemmtune.supervisor.child import Child
 from gemmtune.supervisor.evidence import Evidence
 from gemmtune.supervisor.verdict import Death
-from gemmtune.worker.messages import Cause, Devices, Open, Order, Ready, Report, Settings, Survey
+from gemmtune.worker.main import Role, list_devices, work
+from gemmtune.worker.messages import Cause, Devices, Open, Order, Ready, Report, Settings
 
 Event = tuple[Device, Report | Death]
 
@@ -51,8 +52,7 @@ class Pool:
 
     def survey(self, interrupted: Callable[[], bool]) -> Devices | None:
         """Asks a short-lived child for the devices, while the first worker imports torch."""
-        self._surveyor = surveyor = self._spawn()
-        surveyor.send(Survey())
+        self._surveyor = surveyor = self._spawn(list_devices)
         self._spare = self._spawn()
         while not interrupted():
             wait(surveyor.waitables, _TICK_S)
@@ -103,8 +103,8 @@ class Pool:
             child.close(max(0, give_up_at - time.monotonic()))
         self._children, self._spare, self._surveyor = {}, None, None
 
-    def _spawn(self) -> Child:
-        return Child(self._settings, next(self._logs))
+    def _spawn(self, role: Role = work) -> Child:
+        return Child(role, self._settings, next(self._logs))
 
     def _start_those_due(self) -> None:
         for device in [each for each, due in self._starts.items() if due <= time.monotonic()]:

@@ -1,14 +1,17 @@
 """A child process from start to end. The supervisor imports this, so torch is imported late."""
 
 import faulthandler
+import gc
 import os
 import re
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gemmtune.backends.discovery import find_devices, open_backend
 from gemmtune.backends.protocol import DeviceError, OutOfMemoryError
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Identity
@@ -20,7 +23,11 @@ from gemmtune.worker.messages import Cause, Devices, LastWords, Open, Ready, Set
 _TORCH_SHORTAGE = re.compile("out of memory|can't allocate memory")
 
 
+Role = Callable[[Link, Flight, Settings], None]
+
+
 def run_child(
+    role: Role,
     orders: Connection,
     reports: Connection,
     flight_memory: Any,
@@ -32,7 +39,7 @@ def run_child(
     faulthandler.enable()
     link = Link(orders, reports)
     try:
-        _serve(link, Flight(flight_memory), settings)
+        role(link, Flight(flight_memory), settings)
     except (EOFError, BrokenPipeError):
         pass  # the supervisor has gone
     except Exception as error:
@@ -56,22 +63,25 @@ def _last_words(error: Exception) -> LastWords:
     return LastWords(f"{type(error).__name__}: {error}".partition("\n")[0], Cause.OUR_ERROR)
 
 
-def _serve(link: Link, flight: Flight, settings: Settings) -> None:
+def list_devices(link: Link, flight: Flight, settings: Settings) -> None:
+    name, devices = find_devices(settings.backend, settings.library)
+    link.send(Devices(name, tuple(devices)))
+
+
+def work(link: Link, flight: Flight, settings: Settings) -> None:
+    gc.disable()  # collections cost a fifth of torch's import, and free nothing
     import torch
 
-    from gemmtune.backends.discovery import find_devices, open_backend
     from gemmtune.worker.jobs import run_job
     from gemmtune.worker.rig import Station
 
+    gc.freeze()
+    gc.enable()
     # A spare waits here, with torch imported and no GPU touched.
     flight.rest()
     order = link.next_order()
+    assert isinstance(order, Open)
     flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
-    if not isinstance(order, Open):
-        name, devices = find_devices(settings.backend, settings.library)
-        link.send(Devices(name, tuple(devices)))
-        return
-
     with suppress(OSError):
         print(f"worker {os.getpid()} on {order.device}", flush=True)
     mask_to(order.backend, order.device)

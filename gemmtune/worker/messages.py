@@ -19,11 +19,6 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """List the devices, then exit."""
-
-
-@dataclass(frozen=True)
 class Open:
     backend: str
     device: Device
@@ -86,7 +81,7 @@ class Trial:
 
 
 Job = Tune | Control | Trial
-Order = Survey | Open | Bans | Proceed | Job
+Order = Open | Bans | Proceed | Job
 
 
 @dataclass(frozen=True)

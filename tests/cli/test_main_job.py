@@ -127,7 +127,7 @@ def test_cpu_run_shows_a_bar_on_a_terminal(project):
         ("--help", 0, "exit status"),
         ("--version", 0, "gemmtune "),
         ("-i untuned.csv --mp 0", 2, '"0" is not a positive whole number'),
-        ("-i untuned.csv --timeout nan", 2, "not a positive number of seconds"),
+        ("-i untuned.csv --timeout nan", 2, "not a positive time"),
         ("-i untuned.csv --library absent.so", 2, "absent.so: no such file"),
         ("-i absent.csv", 2, "absent.csv"),
         ("-i bad.csv", 2, "bad.csv:2"),

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmtune.errors import UnusableDeviceError
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.messages import Cause, Control, Postponed, Trial, Tried, Tune
 from tests.supervisor.scripted import Scripted, death_in
@@ -86,7 +87,9 @@ def test_losing_the_last_gpu_stops_the_run_and_keeps_its_results():
     script = Scripted(SHAPES)
     with pytest.raises(UnusableDeviceError, match=r"no usable GPU is left.*resumes"):
         script.run(lambda _, job, solution: tunes(job, LAST) and death_in(solution, Cause.ECC))
-    assert winners(script) == dict.fromkeys(SHAPES[:-1], 0) and not script.state.quarantine
+    order = Plan(SHAPES).in_order()
+    assert winners(script) == dict.fromkeys(order[: order.index(LAST)], 0) != {}
+    assert not script.state.quarantine
 
 
 def test_control_that_faults_on_a_sound_gpu_is_quarantined():

@@ -47,7 +47,7 @@ def test_each_kind_of_crash_quarantines_its_kernel_alone(project, gpus, clean, c
         assert (entry["reason"], entry["signal"]) == (reason, signal_name)
         assert words in entry["message"] and entry["id"] in run.stdout
         launches = [fault for fault in run.events("fault") if fault["kind"] == kind]
-        assert len(launches) == (2 if kind in ("hang", "exit") else 1)
+        assert len(launches) == 2 and entry["recurrence"] == "reproduced"
         assert (entry["shape"]["m"], entry["gpu"]["number"]) == (launches[-1]["n"], 0)
         assert type(entry["solution"]) is int
     assert not run.events("shared") and not list(project.folder.rglob("*core*"))
