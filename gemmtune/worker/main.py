@@ -69,7 +69,7 @@ def list_devices(link: Link, flight: Flight, settings: Settings) -> None:
 
 
 def work(link: Link, flight: Flight, settings: Settings) -> None:
-    gc.disable()  # collections cost a fifth of torch's import, and free nothing
+    gc.disable()  # collections cost a tenth of torch's import, and free nothing
     import torch
 
     from gemmtune.worker.jobs import run_job
