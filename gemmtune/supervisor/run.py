@@ -32,6 +32,7 @@ class Request:
     settings: Settings
     max_workers: int | None = None
     replace_foreign_rows: bool = False
+    ray_address: str | None = None  # "auto": the running cluster, else a local one
 
 
 @dataclass(frozen=True)
