@@ -38,7 +38,7 @@ _MIN_SPLIT_DEPTH = 512
 _MAX_SPLIT_OUTPUT_ELEMENTS = 1 << 22  # one large tile for each processor of a large GPU
 # Algos for other GPU generations offer half a million combinations, and none is valid.
 _HUGE_ALGO, _HUGE_ALGO_SAMPLE = 20_000, 1500
-_SUGGESTIONS = 16
+_SUGGESTIONS = 128  # it gives about 8
 _MAX_ALGO_IDS = 256
 
 

@@ -148,11 +148,11 @@ class GpuProblem:
         return self._buffers
 
     def start_glance(self, index: int) -> None:
-        self._timer.start_glance(self._rotating_launcher(index))
+        self._timer.start_glance(self.rotating_launcher(index))
         self._launched.add(index)
 
     def start_timing(self, index: int, launches: int) -> None:
-        launch = self._rotating_launcher(index)
+        launch = self.rotating_launcher(index)
         if index not in self._launched:
             launch()  # a first launch fails under capture
             self._launched.add(index)
@@ -187,7 +187,7 @@ class GpuProblem:
         if (tensor := self._tensors.get(name)) is not None:
             self._stream.copy(site.buffer.address, tensor.data_ptr(), site.buffer.size_bytes)
 
-    def _rotating_launcher(self, index: int) -> Callable[[], None]:
+    def rotating_launcher(self, index: int) -> Callable[[], None]:
         launch, arena = self._launcher(index), self._backend.arena
         a_bytes, b_bytes, d_bytes = self._slot_bytes
 

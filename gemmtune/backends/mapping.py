@@ -29,18 +29,21 @@ _PROOF_TRIES, _PROOF_PAUSE_S = 10, 0.003
 _PROOF = bytes(range(1, 256))
 
 
+class Location(ctypes.Structure):
+    _fields_ = (("type", c_int), ("id", c_int))
+
+
 class AllocationProperties(ctypes.Structure):
     _fields_ = (
         ("type", c_int),
-        ("handle_type", c_int),
-        ("location_type", c_int),
-        ("device", c_int),
+        ("_handle_type", c_int),
+        ("location", Location),
         ("_unused", ctypes.c_uint64 * 2),
     )
 
 
 class AccessDescription(ctypes.Structure):
-    _fields_ = (("location_type", c_int), ("device", c_int), ("flags", c_int))
+    _fields_ = (("location", Location), ("flags", c_int))
 
 
 class MappingError(Exception):
@@ -54,7 +57,7 @@ class Window:
     """
 
     def __init__(self, call: Functions, stream: Stream, capacity_bytes: int) -> None:
-        properties, granule = AllocationProperties(PINNED, 0, ON_DEVICE, 0), c_size_t()
+        properties, granule = AllocationProperties(PINNED, 0, Location(ON_DEVICE)), c_size_t()
         _check(
             call.MemGetAllocationGranularity(
                 byref(granule), byref(properties), RECOMMENDED_GRANULARITY
@@ -65,19 +68,21 @@ class Window:
         below_bytes = -(-(above_bytes // 2 + GUARD_BYTES) // page) * page
         size_bytes = below_bytes + above_bytes
         self.capacity_bytes = above_bytes - GUARD_BYTES
-        reserved_bytes = ADDRESS_LINE_BYTES + size_bytes + 2 * page
+        # The lines on either side stay unmapped: that is where a 32-bit address would land.
+        margin_bytes = ADDRESS_LINE_BYTES + page
+        reserved_bytes = ADDRESS_LINE_BYTES + size_bytes + 2 * margin_bytes
         base, handle = c_void_p(), c_void_p()
         with ExitStack() as undo:
             _check(call.MemAddressReserve(byref(base), reserved_bytes, 0, None, 0))
             undo.callback(call.MemAddressFree, base, reserved_bytes)
-            lowest_line = (base.value or 0) + page + below_bytes
+            lowest_line = (base.value or 0) + margin_bytes + below_bytes
             self._line = -(-lowest_line // ADDRESS_LINE_BYTES) * ADDRESS_LINE_BYTES
             self._start, self._end = self._line - below_bytes, self._line + above_bytes
             _check(call.MemCreate(byref(handle), size_bytes, byref(properties), 0))
             undo.callback(call.MemRelease, handle)
             _check(call.MemMap(self._start, size_bytes, 0, handle, 0))
             undo.callback(call.MemUnmap, self._start, size_bytes)
-            access = AccessDescription(ON_DEVICE, 0, READ_WRITE)
+            access = AccessDescription(Location(ON_DEVICE), READ_WRITE)
             _check(call.MemSetAccess(self._start, size_bytes, byref(access), 1))
             self._prove(stream)
             self.close = undo.pop_all().close

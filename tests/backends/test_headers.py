@@ -4,7 +4,15 @@ import ctypes
 import re
 from ctypes import c_float, c_int, c_size_t, c_void_p
 
-from gemmtune.backends import binding, cublaslt, cublaslt_space, hipblaslt, hipblaslt_ext, runtime
+from gemmtune.backends import (
+    binding,
+    cublaslt,
+    cublaslt_space,
+    hipblaslt,
+    hipblaslt_ext,
+    mapping,
+    runtime,
+)
 from tests.backends.headers import (
     compile_object,
     constants,
@@ -22,6 +30,18 @@ AMD_DECLARATIONS = [
     *constants({"sizeof(std::string)": ctypes.sizeof(hipblaslt_ext.StdString)}),
     *constants({"sizeof(std::vector<int>)": ctypes.sizeof(hipblaslt_ext.StdVector)}),
     *signatures("hip", runtime.SIGNATURES),
+    *signatures("hip", mapping.SIGNATURES),
+    *constants(
+        {
+            "hipMemAllocationTypePinned": mapping.PINNED,
+            "hipMemLocationTypeDevice": mapping.ON_DEVICE,
+            "hipMemAccessFlagsProtReadWrite": mapping.READ_WRITE,
+            "hipMemAllocationGranularityRecommended": mapping.RECOMMENDED_GRANULARITY,
+        }
+    ),
+    *structure("hipMemLocation", mapping.Location),
+    *structure("hipMemAllocationProp", mapping.AllocationProperties),
+    *structure("hipMemAccessDesc", mapping.AccessDescription),
     *signatures("hipblasLt", binding.SIGNATURES),
     *signatures("", hipblaslt.SIGNATURES),
     *signatures("hipblaslt_ext::", EXTENSION),
@@ -33,6 +53,17 @@ AMD_DECLARATIONS = [
 NVIDIA_DECLARATIONS = [
     *constants(cublaslt.CONSTANTS.by_c_name),
     *signatures("cuda", runtime.SIGNATURES),
+    *constants(
+        {
+            "CU_MEM_ALLOCATION_TYPE_PINNED": mapping.PINNED,
+            "CU_MEM_LOCATION_TYPE_DEVICE": mapping.ON_DEVICE,
+            "CU_MEM_ACCESS_FLAGS_PROT_READWRITE": mapping.READ_WRITE,
+            "CU_MEM_ALLOC_GRANULARITY_RECOMMENDED": mapping.RECOMMENDED_GRANULARITY,
+        }
+    ),
+    *structure("CUmemLocation", mapping.Location),
+    *structure("CUmemAllocationProp", mapping.AllocationProperties),
+    *structure("CUmemAccessDesc", mapping.AccessDescription),
     *signatures("cublasLt", binding.SIGNATURES),
     *signatures("cublasLt", cublaslt_space.SIGNATURES),
     *structure("cublasLtMatmulAlgo_t", cublaslt_space.MatmulAlgo),
@@ -55,7 +86,7 @@ def test_hip_and_hipblaslt_are_declared_as_in_their_headers(tmp_path):
 
 def test_cuda_and_cublaslt_are_declared_as_in_their_headers(tmp_path):
     flags = [f"-I{folder}" for folder in needs.cuda_include_dirs()]
-    headers = ["cuda_runtime_api.h", "cublasLt.h"]
+    headers = ["cuda.h", "cuda_runtime_api.h", "cublasLt.h"]
     compiled = compile_object(tmp_path / "nvidia.o", headers, NVIDIA_DECLARATIONS, *flags)
     assert compiled.returncode == 0, compiled.stderr
 

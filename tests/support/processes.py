@@ -50,7 +50,8 @@ class Run:
         records.mkdir(parents=True)
         self.records = records
         environment = dict(os.environ, XDG_STATE_HOME=str(records / "state"))
-        environment["PYTHONPATH"] = str(REPOSITORY)
+        inherited = filter(None, [environment.get("PYTHONPATH")])
+        environment["PYTHONPATH"] = os.pathsep.join([str(REPOSITORY), *inherited])
         environment["OMP_WAIT_POLICY"] = "passive"  # spinning would starve the other tests
         if on:
             environment = {k: v for k, v in environment.items() if "_VISIBLE_DEVICES" not in k}

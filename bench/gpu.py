@@ -1,0 +1,128 @@
+"""Runs gemmtune's worker code and its peers on the GPU of this process."""
+
+import math
+import random
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from statistics import median
+
+from gemmtune.backends.discovery import find_devices, open_backend
+from gemmtune.backends.protocol import RefusedLaunchError
+from gemmtune.gemm import Placement, Shape
+from gemmtune.outcomes import Screened, Tuned
+from gemmtune.worker.election import Election
+from gemmtune.worker.flight import SIZE_BYTES, Flight
+from gemmtune.worker.messages import Bans, Settings, Tune
+from gemmtune.worker.rig import Ledger, Rig, Station
+
+_HOST_US_A_LAUNCH = 12
+_LEAD_IN_US = 30
+_PLAIN_BATCH_LIMIT = 10
+_JUDGE_ROUNDS, _JUDGE_INTERVAL_US, _JUDGE_MAX_LAUNCHES = 9, 1000, 96
+
+
+class Notebook:
+    """Takes the place of a worker's link, and keeps the looks that it would report."""
+
+    def __init__(self) -> None:
+        self.times_us: dict[int, float] = {}
+        self._bans = Bans()
+
+    def send(self, report: object) -> None:
+        if isinstance(report, Screened):
+            self.times_us |= report.times_us
+
+    def bans(self) -> Bans:
+        return self._bans
+
+
+class _Restricted:
+    """A problem with a smaller space."""
+
+    def __init__(self, problem: object, space: Mapping[int, tuple[int, ...]]) -> None:
+        self._problem, self.space = problem, space
+
+    def __getattr__(self, name: str) -> object:
+        setattr(self, name, getattr(self._problem, name))
+        return getattr(self, name)
+
+
+class Gpu:
+    def __init__(self) -> None:
+        name, devices = find_devices("auto", None)
+        self.backend = open_backend(name, devices[0], None)
+        self.notebook = Notebook()
+        flight = Flight(bytearray(SIZE_BYTES))
+        self._station = Station(self.backend, devices[0], self.notebook, flight, Settings())
+        self.description = f"{devices[0].model}, {name} {self.backend.library_version}"
+        stream = self._stream = self.backend.stream
+        self._events = stream.create_event(), stream.create_event()
+        scratch = stream.allocate(256)
+        self._lead_in = stream.capture(lambda: [stream.fill(scratch, 0, 4) for _ in range(32)])
+
+    def rig(self, shape: Shape) -> closing[Rig]:
+        rig = Rig(self._station, Ledger(shape))
+        rig.load()
+        return closing(rig)
+
+    def load_kernels(self, shape: Shape) -> None:
+        """The library loads a kernel in its first launch. No peer is charged for that."""
+        with self.rig(shape) as rig:
+            by_kernel = {rig.solution(index).kernel: index for index in rig.problem.space}
+            for index in by_kernel.values():
+                rig.glance(index)
+
+    def elect(self, job: Tune, space: Mapping[int, tuple[int, ...]] | None) -> tuple[Tuned, float]:
+        """gemmtune's result and its seconds, checks and audit included."""
+        self.notebook.times_us, began = {}, time.perf_counter()
+        with self.rig(job.shape) as rig:
+            if space:
+                rig.problem = _Restricted(rig.problem, space)
+            return Election(job, rig).hold(), time.perf_counter() - began
+
+    def search(self, method, shape: Shape, space: Iterable[int]) -> tuple[int, float]:
+        """A peer's pick and its seconds, not counting the set-up of its operands."""
+        with self.rig(shape) as rig:
+            problem = rig.problem
+            problem.arrange(Placement.ROTATING, problem.suggested[0])
+
+            def run(index: int, warmups: int, runs: int) -> float | None:
+                try:
+                    return self._time(problem.rotating_launcher(index), warmups, runs)
+                except RefusedLaunchError:
+                    return None
+
+            began = time.perf_counter()
+            return method(run, problem.suggested, space), time.perf_counter() - began
+
+    def judge(
+        self, shape: Shape, picks: Mapping[str, int], rounds=_JUDGE_ROUNDS
+    ) -> dict[str, float]:
+        """The separate pass. A pick that is named twice is timed twice, which shows the noise."""
+        rng, samples = random.Random(0), {name: [] for name in picks}
+        with self.rig(shape) as rig:
+            runnable = [name for name, index in picks.items() if rig.glance(index) is not None]
+            typical_us = rig.time(picks[runnable[0]], 4)
+            launches = min(_JUDGE_MAX_LAUNCHES, math.ceil(_JUDGE_INTERVAL_US / typical_us))
+            for _ in range(rounds):
+                for name in rng.sample(runnable, len(runnable)):
+                    samples[name].append(rig.time(picks[name], launches))
+        return {name: median(samples[name]) for name in runnable}
+
+    def _time(self, launch, warmups: int, runs: int) -> float:
+        """The cheapest way to keep the host's gaps out: a lead-in if short, else a graph."""
+        stream, (start, stop) = self._stream, self._events
+        for _ in range(warmups):
+            launch()
+        if runs > _PLAIN_BATCH_LIMIT:
+            self.backend.timer.start_batch(launch, runs)
+            return self.backend.timer.finish()
+        for _ in range(math.ceil(runs * _HOST_US_A_LAUNCH / _LEAD_IN_US - 0.25)):
+            stream.launch_graph(self._lead_in)
+        stream.record(start)
+        for _ in range(runs):
+            launch()
+        stream.record(stop)
+        stream.synchronize()
+        return stream.elapsed_us(start, stop) / runs

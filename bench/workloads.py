@@ -1,0 +1,53 @@
+"""The shapes that gemmtune and its peers are measured on."""
+
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gemmtune.gemm import DType, Scale, Shape
+from gemmtune.inputs.workload import ReadOptions, read_workload
+
+ROUTER_LIST = Path(__file__).parents[1] / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
+SUBSET_SIZE = 1700  # about what hipBLASLt offers for one shape
+
+_LLAMA_LAYERS = ((1280, 8192), (8192, 1024), (7168, 8192), (8192, 3584))
+_LLAMA_TOKENS = (1, 8, 16, 32, 64, 128, 256, 512, 2048)
+_UNRELATED = (
+    (3, 5120, 2880),
+    (24, 640, 7168),
+    (77, 3072, 768),
+    (200, 2112, 1536),
+    (333, 1000, 2048),
+    (600, 384, 6144),
+    (1000, 4608, 512),
+    (1536, 1536, 1536),
+    (3000, 256, 2560),
+    (4096, 2304, 1152),
+)
+
+WORKLOADS: dict[str, Sequence[Shape]] = {
+    "router": read_workload([ROUTER_LIST], ReadOptions()).shapes,
+    "llama": [
+        Shape(m, n, k, DType.BF16, DType.BF16) for n, k in _LLAMA_LAYERS for m in _LLAMA_TOKENS
+    ],
+    "llama-fp8": [
+        Shape(m, *_LLAMA_LAYERS[0], DType.FP8, DType.BF16, scale=Scale.TENSOR)
+        for m in _LLAMA_TOKENS
+    ],
+    "unrelated": [Shape(*sizes, DType.BF16, DType.BF16) for sizes in _UNRELATED],
+}
+
+
+def sample(workload: str, stride: int) -> Sequence[Shape]:
+    """The shapes that get the full searches: one from each run of `stride`, fixed beforehand."""
+    return WORKLOADS[workload][min(stride // 2, 4) :: stride]
+
+
+def subset(space: Mapping[int, object], keep: Sequence[int], seed: int) -> dict[int, tuple[int]]:
+    """A random part of the space in which, as in hipBLASLt, no solution speaks for another.
+
+    The draw depends on the index alone, so neighbouring shapes get much the same solutions.
+    """
+    multiplier = random.Random(seed).getrandbits(64) | 1
+    drawn = sorted(space, key=lambda index: (index ^ index >> 29) * multiplier % (1 << 64))
+    return {index: (index,) for index in sorted({*keep, *drawn[: SUBSET_SIZE - len(keep)]})}

@@ -1,0 +1,9 @@
+"""What the tests on a real GPU need."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+nvidia_gpu = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="no NVIDIA GPU")
+nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")

@@ -1,0 +1,130 @@
+"""The shared engine on a real NVIDIA GPU, with real faults."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gemmtune.gemm import DType, Placement, Scale
+from gemmtune.outcomes import Recurrence, Rejected, Tuned
+from tests.gpu import needs
+from tests.support import shape, wait_until
+
+pytestmark = needs.nvidia_gpu
+ON_GPU = ("--backend", "cublaslt", "--mp", 1)
+QUICKLY = (*ON_GPU, "--budget", "1s")
+
+
+@pytest.fixture(scope="session")
+def faulty_library(tmp_path_factory):
+    find = "import torch, gemmtune.backends.native as n; print(n.loaded_paths('libcublasLt')[0])"
+    real = Path(subprocess.check_output([sys.executable, "-c", find], text=True).strip())
+    library = tmp_path_factory.mktemp("faulty") / "libfaulty_cublaslt.so"
+    linker = f"--no-as-needed,-L{real.parent},-l:{real.name},-rpath,{real.parent}"
+    options = ["-shared", "-Xcompiler", "-fPIC", "-arch=native", f'-DREAL_LIBRARY="{real}"']
+    source = Path(__file__).with_name("faulty_cublaslt.cu")
+    subprocess.run(["nvcc", *options, source, "-Xlinker", linker, "-o", library], check=True)
+    return library
+
+
+def tune_with_fault(project, library, fault, rank, *options):
+    """Returns the run and the faulty kernel's name."""
+    note = project.folder / "victim"
+    project.write_shapes(shape(64, 256, 1024))
+    env = {"FAULT": fault, "FAULT_RANK": str(rank), "FAULT_NOTE": str(note)}
+    run = project.tune(*QUICKLY, "--library", library, *options, env=env)
+    (victim,) = set(note.read_text().split())
+    return run, victim
+
+
+@needs.nvcc
+@pytest.mark.parametrize(
+    ("fault", "reason", "words", "options"),
+    [
+        ("illegal", "memory fault", "cudaErrorIllegalAddress", ()),
+        ("hang", "missed deadline", "no answer within 3 s", ("--timeout", 3)),
+    ],
+)
+def test_real_fault_is_survived_and_blamed_on_its_kernel(
+    project, faulty_library, fault, reason, words, options
+):
+    _, victim = tune_with_fault(project, faulty_library, fault, 2, *options)
+
+    (entry,) = project.state().quarantine.values()
+    assert (entry.solution.kernel, entry.reason) == (victim, reason) and words in entry.message
+    assert entry.recurrence is Recurrence.REPRODUCED
+    assert len(project.rows()) == 1 and victim not in project.kernels_in_rows()
+
+
+@needs.nvcc
+@pytest.mark.parametrize(
+    ("fault", "placement"),
+    [
+        ("overread", Placement.PAGE_END),
+        ("overwrite", Placement.PAGE_END),
+        ("wrap4g", Placement.ACROSS_LINE),
+    ],
+)
+def test_kernel_that_passes_timing_is_caught_by_the_audit(
+    project, faulty_library, fault, placement
+):
+    _, victim = tune_with_fault(project, faulty_library, fault, 0, "--no-audit")
+    (unaudited,) = project.state().rows()
+    assert unaudited.default.kernel == victim and unaudited.default_time_us
+    assert not project.state().quarantine
+
+    project.files.journal.unlink()
+    project.output.unlink()
+    run, _ = tune_with_fault(project, faulty_library, fault, 0)
+
+    (entry,) = project.state().quarantine.values()
+    assert (entry.solution.kernel, entry.phase) == (victim, "audit")
+    assert entry.scene.placement is placement
+    assert "DEFAULT" in run.stdout and victim not in project.kernels_in_rows()
+
+
+def test_dense_bias_and_fp8_shapes_pass_the_audit_and_nobody_is_accused(project):
+    fp8 = {"dtype": DType.FP8, "out": DType.BF16, "scale": Scale.TENSOR}
+    shapes = [
+        shape(2048, 4096, 4096),
+        shape(16, 1280, 8192, bias=True),
+        shape(128, 1280, 8192, **fp8),
+        shape(64, 1280, 8192, bias=True, **fp8),
+        shape(33, 1000, 520, DType.FP16),
+        shape(32, 200, 1000, DType.FP32),
+    ]
+    project.write_shapes(*shapes)
+
+    project.tune(*QUICKLY)
+
+    rows = project.state().rows()
+    assert {row.shape for row in rows} == set(shapes)
+    assert all(row.audit_left_out is None and row.timing_method == "graphs" for row in rows)
+    assert not project.state().quarantine and not project.journal(Rejected)
+
+
+def test_killed_run_leaves_no_worker_and_resumes(project):
+    shapes = [shape(m, 128, 512) for m in (1, 48, 200, 500, 1500, 4000)]
+    project.write_shapes(*shapes)
+    run = project.start(*ON_GPU)
+    run.wait_until(lambda: project.journal(Tuned))
+    workers = run.descendants()
+
+    psutil.Process(run.pid).kill()
+    run.finish(-signal.SIGKILL)
+    wait_until(lambda: all(map(has_ended, workers)), patience_s=30)
+    finished = project.journal(Tuned)
+    project.tune(*ON_GPU)
+
+    assert 0 < len(finished) < len(shapes) == len(project.journal(Tuned)) == len(project.rows())
+    assert not project.state().quarantine
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
