@@ -70,6 +70,14 @@ class Pick:
 
 
 @dataclass(frozen=True)
+class TorchBuild:
+    """The torch that ran on the GPU with the library being tuned."""
+
+    version: str
+    validators: dict[str, str]  # TunableOp drops a file unless it repeats exactly these
+
+
+@dataclass(frozen=True)
 class Tuned:
     shape: Shape
     device: Device
@@ -91,6 +99,8 @@ class Tuned:
     audit_left_out: str | None = None  # which checks, and why
     audit_s: float = 0.0
     slower_at: dict[int, float] = field(default_factory=dict)  # routed M: its time / the default's
+    default_workspace_bytes: int | None = None
+    torch: TorchBuild | None = None
 
     @property
     def speedup(self) -> float | None:

@@ -106,28 +106,28 @@ def describe(standing: Standing, files: RunFiles) -> list[str]:
     lines += (
         f"For {count} rows the audit left out {what}." for what, count in left_out.items() if what
     )
-    lines += _listing(
+    lines += listing(
         "Slower than the default where aiter pads M; add these sizes to the input",
         standing.slower_routes,
     )
     if any(row.timing_method == "plain batches" for row in standing.rows):
         lines.append("Graphs did not work here, so short times include the gaps between launches.")
-    lines += _listing(
+    lines += listing(
         "WARNING: the library's DEFAULT, which runs wherever no tuned row does, is unsafe at",
         [f"{shape}: {flaw}" for shape, flaw in standing.unsafe_defaults.items()],
     )
-    lines += _listing(
+    lines += listing(
         "No row for",
         [f"{shape}: {reason}" for shape, reason in standing.failures.items()],
         more=f"gemmtune status {out} --json",
     )
-    lines += _listing("Retired", [f"{each.device}: {each.reason}" for each in state.retired])
+    lines += listing("Retired", [f"{each.device}: {each.reason}" for each in state.retired])
     entries = [
         f"{entry.id} {entry.reason}: solution {entry.solution.index}, "
         f"{_shortened(entry.solution.kernel)}"
         for entry in state.quarantine.values()
     ]
-    lines += _listing("Quarantined", entries) or ["Quarantined: nothing."]
+    lines += listing("Quarantined", entries) or ["Quarantined: nothing."]
     if entries:
         lines.append(f"  For the evidence: gemmtune quarantine {out}")
     return lines
@@ -156,11 +156,12 @@ def aiter_advice(standing: Standing, files: RunFiles) -> list[str]:
     return lines
 
 
-def _listing(title: str, items: list[str], more: str = "") -> list[str]:
+def listing(title: str, items: list[str], more: str = "", in_full: bool = False) -> list[str]:
     if not items:
         return []
-    lines = [f"{title} ({len(items)}):", *(f"  {item}" for item in items[:_LISTED])]
-    if len(items) > _LISTED:
+    shown = items if in_full else items[:_LISTED]
+    lines = [f"{title} ({len(items)}):", *(f"  {item}" for item in shown)]
+    if len(items) > len(shown):
         lines.append(f"  and {len(items) - _LISTED} more" + (f": {more}" if more else ""))
     return lines
 

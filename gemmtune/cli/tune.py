@@ -1,19 +1,22 @@
 """`gemmtune -i untuned.csv`"""
 
 import argparse
-import re
+import shlex
 import signal
 from contextlib import closing
 from pathlib import Path
 
 from gemmtune import __version__
 from gemmtune.backends.protocol import BACKENDS
+from gemmtune.cli.advice import Traffic, describe_offers
 from gemmtune.cli.progress import Progress
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, describe_workload, read_sources
 from gemmtune.cli.summary import Standing, aiter_advice, describe
+from gemmtune.cli.values import duration_s, positive_count
 from gemmtune.errors import InputError
 from gemmtune.journal.files import RunFiles
 from gemmtune.outcomes import Effort
+from gemmtune.outputs.beside import offers
 from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Request, run
 from gemmtune.worker.messages import Settings
@@ -40,17 +43,17 @@ def parser() -> argparse.ArgumentParser:
         help=f"{SOURCE_HELP}; one or more")  # fmt: skip
     add("-o", "--output", type=Path, metavar="OUT",
         help="the tuned CSV (default: in tuned/, named after the first input)")  # fmt: skip
-    add("--mp", type=_positive_count, metavar="N", help="how many GPUs (default: all visible)")
+    add("--mp", type=positive_count, metavar="N", help="how many GPUs (default: all visible)")
     add("--backend", choices=("auto", *BACKENDS), default="auto",
         help="default: the GPU's library, or the CPU where there is no GPU")  # fmt: skip
     add("--library", type=Path, metavar="PATH",
         help="tune this libhipblaslt.so instead of torch's or the system's")  # fmt: skip
     add("--exhaustive", action="store_true", help="run every solution at every shape")
-    add("--budget", type=_duration_s, metavar="TIME",
+    add("--budget", type=duration_s, metavar="TIME",
         help="like 90s, 10m or 2h: cover every shape quickly, then improve until then")  # fmt: skip
     add("--no-audit", dest="audit", action="store_false", help="skip the safety audit of winners")
     add("--all", action="store_true", help="also tune shapes that have someone else's row in OUT")
-    add("--timeout", type=_duration_s, metavar="SECONDS",
+    add("--timeout", type=duration_s, metavar="SECONDS",
         help="the deadline of a launch (default: 10 s, and more for large shapes)")  # fmt: skip
     add("--core-dumps", action="store_true", help="let a faulting worker leave its dumps")
     add("--version", action="version", version=f"gemmtune {__version__}")
@@ -89,6 +92,9 @@ def execute(arguments: argparse.Namespace) -> int:
         return 128 + ending.interrupt
     if ending.rows_written:
         print("\n" + "\n".join(aiter_advice(standing, files)))
+    more = f"gemmtune export {shlex.quote(str(files.output))}"
+    exports = describe_offers(offers(ending.state, files.output), Traffic.of(ending.state), more)
+    print("\n".join(exports))
     return 1 if standing.failures else 0
 
 
@@ -96,16 +102,3 @@ def default_output(first_input: Path) -> Path:
     stem = first_input.stem
     name = stem.replace("untuned", "tuned") if "untuned" in stem else f"{stem}_tuned"
     return Path("tuned") / f"{name}.csv"
-
-
-def _positive_count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f'"{text}" is not a positive whole number')
-    return int(text)
-
-
-def _duration_s(text: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smh]?)", text.strip(), re.ASCII)
-    if not found or float(found[1]) == 0:
-        raise argparse.ArgumentTypeError(f'"{text}" is not a positive time like 90, 90s, 10m or 2h')
-    return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)

@@ -78,8 +78,9 @@ def _read_row(path: Path, line: int, operation: str, parameters: str, findings: 
     if call.lds not in (None, call.usable_lds):
         findings.notice(
             path,
-            "a matrix of one column with too small a leading dimension is read as packed; "
-            "TunableOp looks the packed form up under another key",
+            f"{operation},{parameters} has a matrix of one column with too small a leading "
+            "dimension. It is tuned as packed, so the TunableOp export has it under another key, "
+            "which this call will not match",
         )
     if call.batch > 1:
         findings.notice(

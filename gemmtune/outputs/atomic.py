@@ -9,19 +9,21 @@ from pathlib import Path
 from gemmtune.errors import StorageError
 
 
-def replace_file(path: Path, text: str) -> None:
-    """The caller must hold a lock on `path`, because the temporary file's name is fixed."""
+def replace_file(path: Path, text: str, is_locked: bool = True) -> None:
+    """Under a lock on `path` the temporary file's name is fixed; else each process has its own."""
     try:
         # Renaming over a symbolic link would cut it and leave its target stale.
-        _replace(Path(os.path.realpath(path)), text.encode())
+        _replace(
+            Path(os.path.realpath(path)), text.encode(), "" if is_locked else f".{os.getpid()}"
+        )
     except OSError as error:
         raise StorageError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
-def _replace(target: Path, content: bytes) -> None:
+def _replace(target: Path, content: bytes, owner: str) -> None:
     permissions = _permissions_of(target)
     # One fixed name leaves no growing litter after kill -9, and aiter's *.csv globs miss it.
-    temporary = target.with_name(f".{target.name}.tmp")
+    temporary = target.with_name(f".{target.name}{owner}.tmp")
     try:
         temporary.unlink(missing_ok=True)  # a leftover would pass on its own permissions
         with temporary.open("xb") as file:

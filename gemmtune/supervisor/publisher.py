@@ -1,4 +1,4 @@
-"""Keeps the tuned CSV in step with the journal."""
+"""Keeps the tuned CSV, and the exports beside it, in step with the journal."""
 
 import time
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ from pathlib import Path
 from gemmtune.gemm import DType, Identity, Scale, Shape
 from gemmtune.journal.state import State
 from gemmtune.outputs.aiter_csv import Key, TunedCsv, TunedRow
+from gemmtune.outputs.beside import exports_folder, refresh
+from gemmtune.outputs.entries import picks_of
 
 _MIN_INTERVAL_S = 1.0
 _MAX_SHARE_OF_TIME = 0.05
@@ -17,11 +19,12 @@ class Publisher:
     def __init__(
         self, path: Path, state: State, shapes: Sequence[Shape], replace_all: bool
     ) -> None:
-        self._state, self._shapes = state, shapes
+        self._path, self._state, self._shapes = path, state, shapes
         self._replaceable = shapes if replace_all else ()
         self._csv = TunedCsv(path, self._is_ours)
         self._published: tuple[int, int] | None = None
         self._due = 0.0
+        self._barred: tuple[set[str], int] | None = None
         self.rows_written = 0
 
     def shapes_to_tune(self, identity: Identity) -> list[Shape]:
@@ -31,11 +34,21 @@ class Publisher:
 
     def publish_if_due(self) -> None:
         """Rows may wait a moment to be added, but not to be withdrawn."""
-        has_new_quarantine = self._published and self._published[1] != len(self._state.quarantine)
-        if has_new_quarantine or time.monotonic() >= self._due:
-            self.publish()
+        barred = set(self._state.quarantine), self._rejected_picks()
+        has_new_bars, self._barred = barred != self._barred, barred
+        if has_new_bars and exports_folder(self._path).exists():
+            self.publish()  # an earlier run's exports must not wait for an end that may not come
+        elif has_new_bars or time.monotonic() >= self._due:
+            self._publish_csv()
 
     def publish(self) -> None:
+        try:
+            self._publish_csv()
+        finally:
+            if self._state.identity:
+                refresh(self._state, self._path)  # the summary reports what it could not write
+
+    def _publish_csv(self) -> None:
         state, began = self._state, time.monotonic()
         current = state.revision, len(state.quarantine)
         if state.identity is None or current == self._published:
@@ -47,6 +60,14 @@ class Publisher:
         self.rows_written = self._csv.write(state.identity, rows, self._replaceable)
         self._published, ended = current, time.monotonic()
         self._due = ended + max(_MIN_INTERVAL_S, (ended - began) / _MAX_SHARE_OF_TIME)
+
+    def _rejected_picks(self) -> int:
+        """Most rejections concern no solution that a file names."""
+        count = 0
+        for shape, rejected in self._state.rejected.items():
+            if row := self._state.results.get(shape):
+                count += sum(pick.solution.index in rejected for pick in picks_of(row))
+        return count
 
     def _is_ours(self, key: Key, index: int) -> bool:
         try:

@@ -12,6 +12,7 @@ from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.examiner import Examiner
 from gemmtune.worker.messages import Tune
 from gemmtune.worker.rig import Rig
+from gemmtune.worker.torch_build import torch_build
 
 MAX_REJECTIONS = 20
 # What PyTorch gives the library, from 2.6 and before. It skips a GEMM that needs as much or more.
@@ -77,6 +78,10 @@ class Election:
             audit_left_out=examiner.audit_left_out,
             audit_s=round(examiner.audit_s, 4),
             slower_at=slower_at,
+            default_workspace_bytes=(
+                None if default is None else self._rig.problem.workspace_bytes(default)
+            ),
+            torch=torch_build(self._rig),
         )
 
     def _look_around(self) -> None:

@@ -1,0 +1,89 @@
+"""`gemmtune export OUT`"""
+
+import argparse
+from pathlib import Path
+
+from gemmtune.cli.advice import Traffic, describe_export, describe_offers
+from gemmtune.cli.values import positive_count
+from gemmtune.errors import InputError, StorageError
+from gemmtune.inputs.workload import ReadOptions, read_workload
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.lock import locked
+from gemmtune.journal.state import State
+from gemmtune.journal.store import read_state
+from gemmtune.outputs.beside import FORMATS, offers, refresh
+from gemmtune.outputs.delivery import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
+from gemmtune.outputs.export import NotApplicableError
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "gemmtune export",
+        description="Write a run's results for a server, from its journal. Needs no GPU. "
+        "Without --format and --to, it rewrites every export in OUT.exports/.",
+    )
+    add = parser.add_argument
+    add("output", type=Path, metavar="OUT", help="the run's tuned CSV")
+    add("--format", choices=FORMATS)
+    add("--to", type=Path, metavar="PATH", help="the file, as the server will be told it")
+    add("--devices", type=positive_count, metavar="N",
+        help=f"how many copies TunableOp gets (default: at least {USUAL_DEVICES})")  # fmt: skip
+    add("--log", type=Path, nargs="+", action="extend", metavar="LOG",
+        help="say what share of this hipBLASLt log's calls is covered")  # fmt: skip
+    add("--force", action="store_true", help="replace a file that is not an earlier export")
+    return parser
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if (arguments.format is None) != (arguments.to is None):
+        raise InputError("give both --format and --to, or neither to rewrite OUT.exports/")
+    if arguments.to is None and (arguments.force or arguments.devices):
+        raise InputError("--force and --devices need --format and --to")
+    files = RunFiles.of(arguments.output)
+    state = read_state(files)
+    traffic = _traffic_in(arguments.log) if arguments.log else Traffic.of(state)
+    if arguments.to:
+        lines = _export_one(arguments, files, state, traffic)
+    else:
+        with locked(files):
+            state = read_state(files)  # a run may have ended since
+            if errors := refresh(state, files.output):
+                raise StorageError("\n".join(errors))
+            lines = describe_offers(offers(state, files.output), traffic, more=None)[1:]
+    print("\n".join(lines))
+    return 0
+
+
+def _export_one(
+    arguments: argparse.Namespace, files: RunFiles, state: State, traffic: Traffic
+) -> list[str]:
+    kind, target = FORMATS[arguments.format], arguments.to.expanduser().absolute()
+    try:
+        export = kind.render(state, files.output)
+    except NotApplicableError as reason:
+        raise InputError(f"{files.output} gives no {kind.name} export: {reason}.") from None
+    paths = paths_of(kind, target, state, arguments.devices)
+    lines = []
+    for path in paths:
+        if RunFiles.of(path).journal.exists():
+            raise InputError(f"{path} is the output or journal of a run; name another file")
+        if loss := what_would_be_lost(kind, export, path):
+            if not arguments.force:
+                raise InputError(f"{loss}. Name another file, or give --force to replace it.")
+            lines.append(f"Replacing, as --force allows: {loss}.")
+    verb = "Replaced" if any(path.exists() for path in paths) else "Wrote"
+    for path in paths:
+        deliver(export, path, is_locked=False)
+    copies = f" to {paths[-1].name}, one for each device" if len(paths) > 1 else ""
+    lines.append(f"{verb} {paths[0]}{copies}. Export again after any further tuning.")
+    return lines + describe_export(kind, export, target, traffic, more=None)
+
+
+def _traffic_in(logs: list[Path]) -> Traffic:
+    workload = read_workload(logs, ReadOptions())
+    traffic = Traffic(workload.calls, sum(each.calls or 0 for each in workload.left_out))
+    if not traffic.calls and not traffic.untunable_calls:
+        raise InputError(
+            f"{logs[0]}: counts no calls; expected a log written with HIPBLASLT_LOG_MASK=32 or 64"
+        )
+    return traffic

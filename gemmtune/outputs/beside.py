@@ -1,0 +1,82 @@
+"""The folder of exports beside a run's CSV, which follows the journal."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemmtune.errors import GemmtuneError
+from gemmtune.journal.state import State
+from gemmtune.outputs import hipblaslt_override, tunableop, vllm_legacy
+from gemmtune.outputs.delivery import deliver, is_current, keys_at, paths_of
+from gemmtune.outputs.export import Export, Format
+
+FORMATS = {
+    kind.name: kind for kind in (tunableop.FORMAT, hipblaslt_override.FORMAT, vllm_legacy.FORMAT)
+}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One format's place in the folder, and what belongs there."""
+
+    kind: Format
+    path: Path  # as the consumer is told it
+    files: list[Path]
+    export: Export | str  # or why there is none
+
+    def obstacle(self) -> str | None:
+        """Why the files are not what they should be."""
+        if isinstance(self.export, str):
+            return self.export
+        for path in self.files:
+            if not is_current(self.export, path):
+                if keys_at(self.kind, path) is None:
+                    return f"{path} is no such export, and was left alone; move it away"
+                return f"{path} could not be written; `gemmtune export` will say why"
+        return None
+
+
+def exports_folder(output: Path) -> Path:
+    """Not loose files, which aiter's globs would take for tables if OUT lay among its own."""
+    return Path(f"{output}.exports")
+
+
+def offers(state: State, output: Path) -> list[Offer]:
+    found = []
+    for kind in FORMATS.values():
+        path, files = exports_folder(output) / kind.file_name, []
+        export: Export | str
+        try:
+            files = paths_of(kind, path, state)
+            export = kind.render(state, output)
+        except (GemmtuneError, OSError) as error:
+            export = str(error)
+        found.append(Offer(kind, path, files, export))
+    return found
+
+
+def refresh(state: State, output: Path) -> list[str]:
+    """Needs the run's lock. Returns its errors, since they must cost no other file its update."""
+    errors = []
+    for offer in offers(state, output):
+        for path in offer.files:
+            try:
+                if keys_at(offer.kind, path) is not None:
+                    _replace_or_remove(offer.export, path)
+            except (GemmtuneError, OSError) as error:
+                errors.append(str(error))
+    return errors
+
+
+def _replace_or_remove(export: Export | str, path: Path) -> None:
+    """An old file may name a kernel that has faulted since, so none is better."""
+    if isinstance(export, str):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        return
+    try:
+        deliver(export, path, is_locked=True)
+    except (GemmtuneError, OSError):
+        with suppress(OSError):
+            path.unlink()
+        raise

@@ -1,0 +1,43 @@
+"""What the formats that hand results to a server have in common."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemmtune.errors import InputError
+from gemmtune.gemm import Shape
+from gemmtune.journal.state import State
+
+
+class NotApplicableError(InputError):
+    """The journal cannot give this format at all. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class Export:
+    text: str
+    held: Collection[Shape]
+    left_out: Mapping[Shape, str]  # tuned shapes, with the reason
+    own_keys: Collection[Hashable]  # all that this journal could write, now or earlier
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    audience: str
+    file_name: str
+    render: Callable[[State, Path], Export]  # given the run's tuned CSV too
+    keys_in: Callable[[list[str]], set[Hashable] | None]  # None if the lines are something else
+    variables: Callable[[Path], dict[str, str]]
+    proof: str  # how to see that it took effect
+    is_per_device: bool = False
+
+
+def require_hipblaslt(state: State) -> None:
+    if state.identity is None:
+        raise NotApplicableError("nothing has been tuned yet")
+    if state.identity.backend != "hipblaslt":
+        raise NotApplicableError(
+            f"it names hipBLASLt's solutions, and this run tuned {state.identity.backend}"
+        )

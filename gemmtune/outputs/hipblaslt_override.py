@@ -1,0 +1,85 @@
+"""hipBLASLt's override file, which changes the first answer of the library's heuristic."""
+
+from collections.abc import Hashable
+from itertools import pairwise
+from pathlib import Path
+
+from gemmtune.gemm import DType, Identity, Shape
+from gemmtune.journal.state import State
+from gemmtune.outputs.entries import Entry, choose_entries
+from gemmtune.outputs.export import Export, Format, require_hipblaslt
+from gemmtune.outputs.torch_release import latest_build, workspace_limit_bytes
+
+# One parser finds its columns by name; an earlier one wants exactly 37 and goes by position.
+_HEADER = (
+    "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,lda,stride_a,beta,ldb,stride_b,"
+    "ldc,stride_c,ldd,stride_d,a_type,b_type,c_type,d_type,compute_type,"
+    "scaleA,scaleB,scaleC,scaleD,amaxD,activation_type,bias_vector,bias_type,rotating_buffer,"
+    "hipblaslt-Gflops,hipblaslt-GB/s,us,solution_index,gcnArchName,CUs"
+)
+_KEY_COLUMNS = ("transA", "transB", "batch_count", "m", "n", "k", "a_type", "c_type")
+_VERSION_PREFIX = "Git Version: "
+_TYPE_NAMES = {
+    DType.BF16: "bf16_r",
+    DType.FP16: "f16_r",
+    DType.FP32: "f32_r",
+    DType.FP8: "f8_r",
+    DType.FP8_FNUZ: "f8_fnuz_r",
+}
+
+
+def _render(state: State, output: Path) -> Export:
+    require_hipblaslt(state)
+    assert state.identity
+    limit_bytes = workspace_limit_bytes(latest_build(state))
+    entries = choose_entries(state, lambda shape: None, _key, limit_bytes, lowest_index=1)
+    revision = state.identity.library_version.partition("-")[2]
+    lines = [_VERSION_PREFIX + revision]
+    for _, entry in sorted(entries.by_key.items()):
+        lines += [_HEADER, _values(entry, state.identity)]
+    notes = ["An entry also serves untuned calls that differ only in bias, scales or strides."]
+    if not revision:
+        notes.append("This hipBLASLt has no revision, so it will not reject the file once stale.")
+    return entries.export(lines, *notes)
+
+
+def _key(shape: Shape) -> str:
+    types = _TYPE_NAMES[shape.dtype], _TYPE_NAMES[shape.out_dtype]
+    return ",".join(map(str, (*shape.layout.value, shape.batch, shape.n, shape.m, shape.k, *types)))
+
+
+def _values(entry: Entry, identity: Identity) -> str:
+    shape, time_us = entry.shapes[0], entry.pick.time_us
+    a, b, d = ((each.ld, each.batch_stride) for each in (shape.a, shape.b, shape.d))
+    given, made = _TYPE_NAMES[shape.dtype], _TYPE_NAMES[shape.out_dtype]
+    rates = (f"{amount / time_us / 1e3:.6g}" for amount in (shape.flops, shape.size_bytes))
+    cells = (
+        *(*shape.layout.value, 0, shape.batch, shape.n, shape.m, shape.k),
+        *(1, *a, 0, *b, *d, *d),
+        *(given, given, made, made, "f32_r"),
+        *(0, 0, 0, 0, 0, "none", int(shape.bias), made, 512),
+        *(*rates, f"{time_us:.6g}", entry.pick.solution.index, identity.gfx, identity.cu_num),
+    )
+    return ",".join(map(str, cells))
+
+
+def _keys_in(lines: list[str]) -> set[Hashable] | None:
+    if not lines[0].startswith(_VERSION_PREFIX):
+        return None
+    rows = (
+        dict(zip(header.strip().split(","), values.strip().split(","), strict=False))
+        for header, values in pairwise(lines)
+        if "transA" in header
+    )
+    return {",".join(row.get(column, "") for column in _KEY_COLUMNS) for row in rows}
+
+
+FORMAT = Format(
+    "hipblaslt",
+    "any program that asks hipBLASLt's heuristic, such as vLLM without TunableOp",
+    "hipblaslt_override.txt",
+    _render,
+    _keys_in,
+    lambda path: {"HIPBLASLT_TUNING_OVERRIDE_FILE": str(path)},
+    proof="with HIPBLASLT_LOG_MASK=32, each call's --solution_index is the one in the file",
+)

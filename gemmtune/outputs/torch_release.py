@@ -1,0 +1,19 @@
+"""What depends on the release of the torch that will run the solutions."""
+
+import re
+
+from gemmtune.journal.state import State
+from gemmtune.outcomes import TorchBuild
+
+
+def latest_build(state: State) -> TorchBuild | None:
+    return next((row.torch for row in reversed(state.results.values()) if row.torch), None)
+
+
+def release(build: TorchBuild) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", build.version)[:2]))
+
+
+def workspace_limit_bytes(build: TorchBuild | None) -> int:
+    """A solution must need less than this. An unknown torch is taken for a recent one."""
+    return (32 if build and release(build) < (2, 6) else 76) << 20
