@@ -50,6 +50,7 @@ class Journal:
     def __init__(self, files: RunFiles, descriptor: int, state: State) -> None:
         self.files, self.state = files, state
         self._descriptor = descriptor
+        self._is_batching = self._owes_sync = False
 
     def adopt(self, identity: Identity) -> None:
         """Tie the journal to this GPU model and library build, or refuse to mix it with them."""
@@ -66,20 +67,35 @@ class Journal:
         self.append(Header(FORMAT_VERSION, identity))
 
     def append(self, record: Record | Header) -> None:
-        """Returns once the record is on the disk."""
+        """Returns once the record is on the disk, or within a batch, in the file."""
         unwritten = encode(record)
         with _explaining(self.files.journal):
             size_bytes = os.fstat(self._descriptor).st_size
             try:
                 while unwritten:
                     unwritten = unwritten[os.write(self._descriptor, unwritten) :]
-                os.fdatasync(self._descriptor)
+                if self._is_batching:
+                    self._owes_sync = True
+                else:
+                    os.fdatasync(self._descriptor)
             except OSError:
                 with suppress(OSError):
                     os.ftruncate(self._descriptor, size_bytes)
                 raise
             self.state.apply(record)
             self._reserve_space()
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Its records share one wait for the disk, at its end. Act on none of them before."""
+        self._is_batching = True
+        try:
+            yield
+        finally:
+            owes_sync, self._is_batching, self._owes_sync = self._owes_sync, False, False
+            if owes_sync:
+                with _explaining(self.files.journal):
+                    os.fdatasync(self._descriptor)
 
     def _reserve_space(self) -> None:
         """A full disk then stops the run here, with the record that was in hand written."""

@@ -1,6 +1,7 @@
 """The real coordinator, with workers that a function plays and a journal in memory."""
 
 from collections import Counter
+from contextlib import nullcontext
 from unittest.mock import Mock
 
 from gemmtune.gemm import Device, Identity, Solution, kernel_id
@@ -21,6 +22,8 @@ def death_in(solution, cause, **more):
 
 
 class MemoryJournal:
+    batch = nullcontext
+
     def __init__(self):
         self.state, self.records = State(identity=IDENTITY), []
 
