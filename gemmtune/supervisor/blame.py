@@ -113,16 +113,22 @@ class Blame:
             self._backlog.put_back(slot.shape, first=True)
             slot.shape = None
         self._journal.append(Retired(slot.device, reason))
+        # From the journal, since it may have accused them before the run was resumed.
+        accused = [
+            entry.id
+            for entry in self._state.quarantine.values()
+            if entry.device == slot.device and not entry.remembered
+        ]
         others = [other for other in self._slots if not other.is_retired]
         if not others:
-            accused = f" It accused {', '.join(slot.accused)}: "
-            accused += "see `gemmtune quarantine --help` to release them."
+            advice = f" It accused {', '.join(accused)}: "
+            advice += "see `gemmtune quarantine --help` to release them."
             raise UnusableDeviceError(
                 f"no usable GPU is left: {slot.device}: {reason}. "
-                f"Nothing is lost, and the same command resumes.{accused if slot.accused else ''}"
+                f"Nothing is lost, and the same command resumes.{advice if accused else ''}"
             )
         # Once only: a kernel that wrecks each GPU it meets must not get a third.
-        pardoned = [kernel for kernel in slot.accused if kernel not in self._pardoned]
+        pardoned = [kernel for kernel in accused if kernel not in self._pardoned]
         for kernel in pardoned:
             self._journal.append(Released(kernel, f"accused by {slot.device}, which was retired"))
         self._pardoned.update(pardoned)
@@ -181,7 +187,6 @@ class Blame:
         if entry.id in self._state.quarantine:
             return
         self._journal.append(entry)
-        slot.accused.append(entry.id)
         self._schedule_rerun(slot, entry)
         self._listener.notice(
             f"Quarantined {entry.id}: {entry.reason} on {slot.device} at {entry.shape}, "
@@ -189,7 +194,9 @@ class Blame:
         )
 
     def _schedule_rerun(self, slot: Slot, entry: Quarantined) -> None:
-        if entry.recurrence is None and not entry.remembered:
+        # A label is not worth a second crash of the machine, and would bring one at every resume.
+        is_dangerous = entry.id in self._state.crashes.fatal_reruns
+        if entry.recurrence is None and not entry.remembered and not is_dangerous:
             rerun = Trial(entry.shape, entry.solution, scene=entry.scene, is_rerun=True)
             self.docket.add(rerun, slot.device)
 

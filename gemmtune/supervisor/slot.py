@@ -20,4 +20,3 @@ class Slot:
     failed_controls: int = 0
     has_passed: bool = False  # some GEMM was right here
     deferred: list[Quarantined] = field(default_factory=list)  # they hold if the GPU proves sound
-    accused: list[str] = field(default_factory=list)  # kernel ids quarantined on its word
