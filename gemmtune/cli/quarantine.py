@@ -47,15 +47,15 @@ def execute(arguments: argparse.Namespace) -> int:
         done = _export(files, arguments.export)
     elif arguments.import_from:
         done = _import(arguments.import_from)
-    entries = [entry for by_id in _by_build(files).values() for entry in by_id.values()]
+    entries = [entry for by_id in quarantine_by_build(files).values() for entry in by_id.values()]
     if arguments.json:
-        print(json.dumps([_as_json(entry) for entry in entries], indent=2))
+        print(json.dumps([entry_as_json(entry) for entry in entries], indent=2))
     else:
-        print(done or "\n\n".join(map(_as_text, entries)) or "Nothing is in quarantine.")
+        print(done or "\n\n".join(map(entry_as_text, entries)) or "Nothing is in quarantine.")
     return 0
 
 
-def _by_build(files: RunFiles | None) -> dict[Identity, memory.Entries]:
+def quarantine_by_build(files: RunFiles | None) -> dict[Identity, memory.Entries]:
     if files is None:
         return memory.recall_all()
     state = read_state(files)
@@ -63,7 +63,7 @@ def _by_build(files: RunFiles | None) -> dict[Identity, memory.Entries]:
 
 
 def _release(files: RunFiles | None, wanted: list[str]) -> str:
-    by_build = _by_build(files)
+    by_build = quarantine_by_build(files)
     known = dict.fromkeys(each for entries in by_build.values() for each in entries)
     ids = list(known if "all" in wanted else dict.fromkeys(wanted))
     if unknown := [each for each in ids if each not in known]:
@@ -81,7 +81,7 @@ def _release(files: RunFiles | None, wanted: list[str]) -> str:
 def _export(files: RunFiles | None, target: Path) -> str:
     sure = {
         identity: {each: entry for each, entry in entries.items() if memory.is_sure(entry)}
-        for identity, entries in _by_build(files).items()
+        for identity, entries in quarantine_by_build(files).items()
     }
     if target.exists():
         try:
@@ -99,7 +99,7 @@ def _import(source: Path) -> str:
     return f"Imported {sum(map(len, by_build.values()))} entries."
 
 
-def _as_json(entry: Quarantined) -> dict[str, object]:
+def entry_as_json(entry: Quarantined) -> dict[str, object]:
     return {
         "id": entry.id,
         "solution": entry.solution.index,
@@ -121,7 +121,7 @@ def _as_json(entry: Quarantined) -> dict[str, object]:
     }
 
 
-def _as_text(entry: Quarantined) -> str:
+def entry_as_text(entry: Quarantined) -> str:
     node = topology_node(entry.message)
     fields = {
         "solution": entry.solution.index,

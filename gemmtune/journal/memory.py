@@ -9,6 +9,7 @@ from pathlib import Path
 from gemmtune.errors import InputError
 from gemmtune.explanation import fault_address
 from gemmtune.gemm import Identity
+from gemmtune.inputs.text import decode_lines, read_bytes
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lines import FORMAT_VERSION, Header, NewerFormatError, decode, encode
 from gemmtune.journal.store import open_journal, read_state
@@ -17,7 +18,6 @@ from gemmtune.outcomes import Quarantined, Recurrence, Released
 Entries = Mapping[str, Quarantined]
 
 _LOCK_WAIT_S = 5.0
-_MAX_EXPORT_BYTES = 256 << 20
 
 
 def is_sure(entry: Quarantined) -> bool:
@@ -44,7 +44,7 @@ def remember(
     if records:
         with open_journal(_files(identity), _LOCK_WAIT_S) as journal:
             if journal.state.identity is None:
-                journal.adopt(_build(identity))
+                journal.adopt(build_of(identity))
             for record in records:
                 journal.append(record)
 
@@ -52,21 +52,19 @@ def remember(
 def export_text(by_build: Mapping[Identity, Entries]) -> str:
     lines = []
     for identity, entries in by_build.items():
-        lines += [encode(Header(FORMAT_VERSION, _build(identity))), *map(encode, entries.values())]
+        lines += [
+            encode(Header(FORMAT_VERSION, build_of(identity))),
+            *map(encode, entries.values()),
+        ]
     return b"".join(lines).decode()
 
 
 def read_export(path: Path) -> dict[Identity, dict[str, Quarantined]]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_EXPORT_BYTES).removeprefix(b"\xef\xbb\xbf")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     by_build: dict[Identity, dict[str, Quarantined]] = {}
     entries = None
-    for number, line in enumerate(content.splitlines(), 1):
+    for number, line in enumerate(decode_lines(path, read_bytes(path)), 1):
         try:
-            record = decode(line)
+            record = decode(line.encode())
         except NewerFormatError:
             raise InputError(
                 f"{path}:{number}: written by a newer gemmtune; upgrade to import it"
@@ -82,7 +80,7 @@ def read_export(path: Path) -> dict[Identity, dict[str, Quarantined]]:
     return by_build
 
 
-def _build(identity: Identity) -> Identity:
+def build_of(identity: Identity) -> Identity:
     """A kernel's bug does not depend on which model of the architecture runs it."""
     return replace(identity, model="", cu_num=0)
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import resource
 import signal
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def isolate(supervisor_pid: int, log: Path, core_dumps: bool) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
     _redirect_output(log)
-    for name in [name for name in os.environ if name.startswith(_DISTORTING_PREFIXES)]:
+    for name in distorting_variables(os.environ):
         del os.environ[name]
     # From HIP 7, a core limit of 0 alone would also switch off the fault's message.
     os.environ.update(HIP_SKIP_ABORT_ON_GPU_ERROR="0", AMD_LOG_ASYNC="0")
@@ -51,6 +52,10 @@ def isolate(supervisor_pid: int, log: Path, core_dumps: bool) -> None:
         # The kernel ignores the limit when dumps are piped to a collector, but heeds this.
         with suppress(OSError):
             Path("/proc/self/coredump_filter").write_text("0")
+
+
+def distorting_variables(environ: Iterable[str]) -> list[str]:
+    return sorted(name for name in environ if name.startswith(_DISTORTING_PREFIXES))
 
 
 def mask_to(backend: str, device: Device) -> None:

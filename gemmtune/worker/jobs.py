@@ -70,10 +70,13 @@ def _run_trial(job: Trial, rig: Rig) -> Tried:
     if placement in (Placement.ROTATING, Placement.PLAIN) or stage.problem.why_no_mapping():
         placement = Placement.PLAIN
     find_flaw = partial(stage.flaw, suspect, placement, REPEATS)
+    victim = _sound_other(suspect, rig) if job.is_rerun and job.flaw is not None else None
     flaw = find_flaw()
     for _ in range(_TRIAL_BATCHES):
         stage.time(suspect, _TRIAL_LAUNCHES)
     flaw = flaw or find_flaw()
+    if victim is not None and (damage := rig.flaw(victim)):
+        raise _spoiler_accusation(suspect, victim, damage, rig)
     if job.is_rerun:
         raise SpoiledError(LastWords(flaw or "", Cause.RERUN_SURVIVED))
     if flaw is None:
@@ -90,5 +93,19 @@ def _hunt_spoiler(job: Trial, rig: Rig, find_flaw: Callable[[], str | None]) -> 
         if group and (flaw := find_flaw()):
             if len(group) > 1:
                 raise rig.accusation(job.solution.index, LastWords(flaw, Cause.WRONG, group))
-            text = f"after it ran, solution {job.solution.index} went from right to wrong: {flaw}"
-            raise rig.accusation(group[0], LastWords(text, Cause.SPOILS))
+            raise _spoiler_accusation(group[0], job.solution.index, flaw, rig)
+
+
+def _sound_other(suspect: int, rig: Rig) -> int | None:
+    """A spoiler is right itself, so its rerun needs another kernel to spoil."""
+    kernel = rig.solution(suspect).kernel
+    candidates = (*rig.problem.suggested, *rig.problem.space)
+    other = next(
+        (i for i in candidates if rig.may_run(i) and rig.solution(i).kernel != kernel), None
+    )
+    return None if other is None or rig.flaw(other) else other
+
+
+def _spoiler_accusation(spoiler: int, victim: int, flaw: str, rig: Rig) -> SpoiledError:
+    text = f"after it ran, solution {victim} went from right to wrong: {flaw}"
+    return rig.accusation(spoiler, LastWords(text, Cause.SPOILS))

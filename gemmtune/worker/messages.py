@@ -96,6 +96,22 @@ class Ready:
 
 
 @dataclass(frozen=True)
+class Probed:
+    """What the doctor's child found on one GPU."""
+
+    library: str
+    library_version: str
+    library_fingerprint: str
+    torch_version: str
+    torch_library: str | None  # the copy that importing torch loaded
+    hip_runtimes: tuple[str, ...]
+    solutions: int
+    timing_method: str
+    flaw: str | None
+    why_no_mapping: str | None
+
+
+@dataclass(frozen=True)
 class Passed:
     """This GEMM has just passed its check, and can serve as a control."""
 
@@ -158,6 +174,7 @@ class SpoiledError(Exception):
 Report = (
     Devices
     | Ready
+    | Probed
     | Passed
     | Tried
     | Postponed

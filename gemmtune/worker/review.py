@@ -1,6 +1,7 @@
 """Holds a row of somebody's tuned file against the installed library."""
 
 from gemmtune.gemm import Solution, kernel_id
+from gemmtune.kernel_names import is_same_kernel
 from gemmtune.outcomes import Failed, Tuned
 from gemmtune.search.race import confirm
 from gemmtune.worker.election import Election
@@ -25,7 +26,7 @@ def review(job: Tune, claim: Claim, rig: Rig) -> Tuned | Failed:
 
 
 def _is_named(solution: Solution, claim: Claim) -> bool:
-    return claim.kernel in ("", solution.kernel, solution.name)
+    return claim.kernel in ("", solution.name) or is_same_kernel(claim.kernel, solution.kernel)
 
 
 def _uphold(index: int, claim: Claim, election: Election, rig: Rig) -> Tuned | str:

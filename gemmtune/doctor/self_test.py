@@ -1,0 +1,110 @@
+"""Exercises what only a real GPU can prove: real kernels, real timings and a real fault."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from gemmtune.doctor.examination import visit
+from gemmtune.doctor.finding import Finding, ok, problem, warning
+from gemmtune.doctor.probe import overreach, probe
+from gemmtune.errors import UnusableDeviceError
+from gemmtune.explanation import explain
+from gemmtune.gemm import DType, Layout, Scale, Shape
+from gemmtune.journal.state import State
+from gemmtune.outcomes import Failed, Tuned
+from gemmtune.supervisor.plan import Plan
+from gemmtune.supervisor.run import Request, run
+from gemmtune.supervisor.verdict import Death
+from gemmtune.worker.messages import Cause, Devices, Probed, Settings
+
+_SEND = "Send us this report."
+
+
+class _Silence:
+    """The journal tells the same afterwards."""
+
+    def notice(self, text: str) -> None: ...
+
+    def begun(self, total: int, remaining: int) -> None: ...
+
+    def finished(self, outcome: Tuned | Failed) -> None: ...
+
+    def progressed(self, remaining: int, faults: int) -> None: ...
+
+
+def self_test(found: Devices, settings: Settings, folder: Path) -> Iterator[Finding]:
+    required, optional = _shapes(found.devices[0].gfx)
+    request = Request(Plan([*required, *optional]), folder / "self-test.csv", settings)
+    try:
+        ending = run(request, _Silence())
+    except UnusableDeviceError as error:
+        yield problem("tuning", str(error), _SEND)
+        return
+    if ending.interrupt:
+        raise KeyboardInterrupt
+    for shape in (*required, *optional):
+        yield _shape_finding(shape, ending.state, is_required=shape in required)
+    for entry in ending.state.quarantine.values():
+        text = f"{entry.reason} at {entry.shape} in {entry.solution.kernel}: {entry.message}"
+        yield warning("kernel", text, f"`gemmtune repro {entry.id}` prints a bug report.")
+    for retired in ending.state.retired:
+        yield problem("tuning", f"{retired.device} was retired: {retired.reason}", _SEND)
+    if any(not row.audit_left_out for row in ending.state.rows()):
+        yield from _fault_drill(found, settings, folder)
+    else:
+        yield warning("fault", "none was staged, since memory cannot be mapped", _SEND)
+
+
+def _shapes(gfx: str) -> tuple[list[Shape], list[Shape]]:
+    """Those that every build must serve, and those that depend on the GPU and the version."""
+    plain = Shape(32, 128, 256, DType.FP16, DType.FP16)
+    bf16 = replace(plain, dtype=DType.BF16, out_dtype=DType.BF16)
+    fp8 = replace(bf16, dtype=DType.FP8_FNUZ if gfx == "gfx942" else DType.FP8)
+    required = [*(replace(plain, layout=layout) for layout in Layout), replace(bf16, bias=True)]
+    return required, [
+        replace(bf16, m=31, k=4096, out_dtype=DType.FP32),
+        replace(bf16, batch=2, lda=264),
+        replace(bf16, preshuffled=True),
+        *(replace(fp8, scale=scale) for scale in (Scale.TENSOR, Scale.ROW)),
+    ]
+
+
+def _shape_finding(shape: Shape, state: State, is_required: bool) -> Finding:
+    if (row := state.row(shape)) is None:
+        text = f"{shape}: {state.failures.get(shape, 'no result')}"
+        if is_required or state.rejected.get(shape):
+            return problem("tuning", text, _SEND)
+        return warning("tuning", text, "This matters only if you serve such GEMMs.")
+    default = f"{row.default_time_us:.2f} us" if row.default_time_us else "unsafe"
+    text = (
+        f"{shape}: {row.time_us:.2f} us (default {default}), {row.solutions_timed} of "
+        f"{row.solutions} solutions timed with {row.timing_method} in {row.duration_s:.1f} s"
+    )
+    if rejections := list(state.rejected.get(shape, {}).values()):
+        return warning("tuning", f"{text}; rejected: {rejections[0].reason}", _SEND)
+    return ok("tuning", text)
+
+
+def _fault_drill(found: Devices, settings: Settings, logs: Path) -> Iterator[Finding]:
+    device, dumps_before = found.devices[0], _dumps()
+    death = visit(overreach, found.backend, [device], settings, logs)[device]
+    assert isinstance(death, Death)
+    if death.cause is Cause.MEMORY_FAULT and death.solution:
+        explanation = explain(death.message, death.scene) or "the message has no address"
+        yield ok("fault", f"a read of an unmapped page was caught ({death}); {explanation}")
+    else:
+        yield problem("fault", f"a read of an unmapped page ended as {death}", _SEND)
+    if dumps := _dumps() - dumps_before:
+        yield problem("fault", f"it left {', '.join(sorted(dumps))}", f"Delete that. {_SEND}")
+    after = visit(probe, found.backend, [device], settings, logs)[device]
+    if isinstance(after, Probed) and not after.flaw:
+        yield ok("fault", f"{device} works after the fault")
+    else:
+        cause = after.flaw if isinstance(after, Probed) else after
+        yield problem("fault", f"{device} fails after the fault: {cause}", _SEND)
+
+
+def _dumps() -> set[str]:
+    return {
+        path.name for pattern in ("gpucore*", "core", "core.*") for path in Path().glob(pattern)
+    }

@@ -1,0 +1,62 @@
+"""Which other processes use a GPU, as the drivers tell it in /proc and /sys."""
+
+import os
+import re
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from gemmtune.gemm import Device
+
+# A process that has only listed the GPUs holds a little memory on each.
+_IN_USE_BYTES = 32 << 20
+
+
+def read(path: Path) -> str:
+    """Empty if it is absent, forbidden or gone with its process."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def tenants(backend: str, device: Device, proc: Path, sys: Path) -> list[str]:
+    find = {"hipblaslt": _amd_pids, "cublaslt": _nvidia_pids}.get(backend)
+    pids = sorted(find(device, proc, sys), key=int) if find else []
+    return [
+        f"{pid} {read(proc / pid / 'comm')}".strip() for pid in pids if not _is_ours(proc / pid)
+    ]
+
+
+def _amd_pids(device: Device, proc: Path, sys: Path) -> set[str]:
+    kfd, pids = sys / "class/kfd/kfd", set()
+    for node in kfd.glob("topology/nodes/*"):
+        numbers = defaultdict(int)
+        for name, value in re.findall(r"(\w+) (\d+)", read(node / "properties")):
+            numbers[name] = int(value)
+        bus, rest = divmod(numbers["location_id"] & 0xFFFF, 256)
+        if f"{numbers['domain']:04x}:{bus:02x}:{rest >> 3:02x}.{rest & 7}" != device.address:
+            continue
+        for usage in kfd.glob(f"proc/[0-9]*/vram_{read(node / 'gpu_id')}"):
+            if (held := read(usage)).isdecimal() and int(held) >= _IN_USE_BYTES:
+                pids.add(usage.parent.name)
+    return pids
+
+
+def _nvidia_pids(device: Device, proc: Path, sys: Path) -> set[str]:
+    information = read(proc / "driver/nvidia/gpus" / device.address / "information")
+    minor, pids = re.search(r"Device Minor:\s*(\d+)", information), set[str]()
+    if minor is None:
+        return pids
+    for descriptors in proc.glob("[0-9]*/fd"):
+        with suppress(OSError):
+            opened = {str(each.readlink()) for each in descriptors.iterdir()}
+            # Monitors open the GPU too, but only CUDA programs open its memory manager.
+            if opened >= {f"/dev/nvidia{minor[1]}", "/dev/nvidia-uvm"}:
+                pids.add(descriptors.parent.name)
+    return pids
+
+
+def _is_ours(process: Path) -> bool:
+    parent = read(process / "stat").rpartition(")")[2].split()[1:2]
+    return str(os.getpid()) in (process.name, *parent)

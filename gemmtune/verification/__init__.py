@@ -1,0 +1,1 @@
+"""Holds anybody's tuned CSV against the installed library, and mends it."""
