@@ -12,12 +12,12 @@
 #include <cstdlib>
 #include <string>
 
-namespace {
-
 struct HeuristicResult {
   uint64_t algo[8];
   uint64_t rest[4];
 };
+
+namespace {
 
 template <class... Arguments>
 int call_real(const char* name, Arguments... arguments) {
