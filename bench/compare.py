@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 from bench import peers, tables
@@ -27,7 +28,8 @@ from gemmtune.worker.messages import Tune
 # Workloads that use the same kernels share a process, since loading them all takes a minute.
 PROCESSES = (("router",), ("llama", "unrelated"), ("llama-fp8",))
 SUBSET_WORKLOADS = ("router", "llama")
-REFINED = 100
+SUBSET_STRIDE = 10
+REFINED = 60  # a table's leading solutions are timed again, more exactly
 
 
 def main() -> None:
@@ -35,7 +37,6 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--stride", type=int, default=10, help="of the full searches' sample")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--no-full-searches", action="store_true", help="on the whole space")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True)  # a fresh one, or gemmtune would resume
 
@@ -44,7 +45,7 @@ def main() -> None:
     groups = [[name for name in group if name in arguments.workloads] for group in PROCESSES]
     groups = [group for group in groups if group]
     context = multiprocessing.get_context("spawn")
-    loaded, turn = context.Barrier(len(groups)), context.Lock()
+    loaded, turn = context.Barrier(len(groups), timeout=3600), context.Lock()
     processes = [
         context.Process(target=measure_group, args=(arguments, group, loaded, turn))
         for group in groups
@@ -72,7 +73,7 @@ def run_gemmtune(folder: Path, workload: str) -> None:
     began = time.perf_counter()
     with (folder / f"{workload}.log").open("w") as log:
         environment = os.environ | {"XDG_STATE_HOME": str(folder.absolute() / "state")}
-        subprocess.run(command, stdout=log, stderr=log, env=environment, check=True)
+        subprocess.run(command, stdout=log, stderr=log, env=environment, check=False)
     seconds = time.perf_counter() - began
     state = read_state(RunFiles.of(output))
     note(
@@ -80,6 +81,7 @@ def run_gemmtune(folder: Path, workload: str) -> None:
         kind="command",
         workload=workload,
         seconds=seconds,
+        rows=len(state.rows()),
         audit_s=sum(row.audit_s for row in state.rows()),
         accused=len(state.quarantine) + sum(map(len, state.rejected.values())),
     )
@@ -90,59 +92,66 @@ def measure_group(arguments: argparse.Namespace, workloads: list[str], loaded, t
 
     try:
         gpu = Gpu()
-        if not arguments.no_full_searches:
-            gpu.load_kernels(WORKLOADS[workloads[0]][2])
+        gpu.load_kernels(WORKLOADS[workloads[0]][2])
     finally:
         loaded.wait()
-    with turn:
-        note(arguments.folder, kind="machine", description=gpu.description, stride=arguments.stride)
-        for workload in workloads:
-            measure_whole_space(gpu, arguments, workload)
-            if workload in SUBSET_WORKLOADS:
-                measure_subset(gpu, arguments, workload)
+    folder, stride = arguments.folder, arguments.stride
+    try:
+        with turn:
+            note(folder, kind="machine", description=gpu.description, stride=stride)
+            for workload in workloads:
+                for shape in WORKLOADS[workload]:
+                    judge(
+                        gpu, folder, workload, "all", *quick_methods(gpu, folder, workload, shape)
+                    )
+                if workload in SUBSET_WORKLOADS:
+                    measure_subset(gpu, folder, workload)
+    finally:
+        loaded.wait()  # the slow part comes last, so that a run cut short has all the rest
+    for workload in workloads:
+        for shape in sample(workload, stride):
+            with turn:
+                measure_whole_space(gpu, folder, workload, shape)
+            time.sleep(0.05)  # lets another process have its turn
 
 
-def measure_whole_space(gpu, arguments: argparse.Namespace, workload: str) -> None:
-    results = read_state(RunFiles.of(arguments.folder / f"{workload}.csv")).results
-    for shape in WORKLOADS[workload]:
-        is_sampled = shape in sample(workload, arguments.stride)
-        ours = results[shape]
-        found = {"gemmtune": (ours.solution.index, ours.duration_s)}
-        found["heuristic list"] = gpu.search(peers.heuristic_list, shape, ())
-        if is_sampled:
-            found |= try_nvmath(gpu, shape)
-        if is_sampled and not arguments.no_full_searches:
-            with gpu.rig(shape) as rig:
-                space, suggested = rig.problem.space, rig.problem.suggested
-            found |= search_in_full(gpu, shape, space)
-            times_us = gpu.notebook.times_us
-            leading = {index: index for index in [*suggested, *ranked(times_us)[:REFINED]]}
-            times_us |= gpu.judge(shape, leading, rounds=3)
-            tables.save(
-                arguments.folder / f"{workload}_m{shape.m}_n{shape.n}.npz",
-                shape,
-                space,
-                suggested,
-                times_us,
-            )
-        judge(gpu, arguments.folder, workload, "whole", ours, found)
+def quick_methods(gpu, folder: Path, workload: str, shape) -> tuple[Tuned, dict]:
+    ours = command_results(folder, workload)[shape]
+    return ours, {
+        "gemmtune": (ours.solution.index, ours.duration_s),
+        "heuristic list": gpu.search(peers.heuristic_list, shape, ()),
+    }
 
 
-def measure_subset(gpu, arguments: argparse.Namespace, workload: str) -> None:
+@cache
+def command_results(folder: Path, workload: str) -> dict:
+    return read_state(RunFiles.of(folder / f"{workload}.csv")).results
+
+
+def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
+    ours, found = quick_methods(gpu, folder, workload, shape)
+    with gpu.rig(shape) as rig:
+        space, suggested = rig.problem.space, rig.problem.suggested
+    found |= try_nvmath(gpu, shape) | search_in_full(gpu, shape, space)
+    times_us = gpu.notebook.times_us
+    judge(gpu, folder, workload, "sample", ours, found)
+    leading = {index: index for index in [*suggested, *ranked(times_us)[:REFINED]]}
+    times_us |= gpu.judge(shape, leading, rounds=3)
+    tables.save(folder / f"{workload}_m{shape.m}_n{shape.n}.npz", shape, space, suggested, times_us)
+
+
+def measure_subset(gpu, folder: Path, workload: str) -> None:
     """gemmtune's worker code in this process, since the command cannot be given a subset."""
     neighbours = Neighbours()
     for shape in Plan(WORKLOADS[workload]).in_order():
         with gpu.rig(shape) as rig:
             space = subset(rig.problem.space, rig.problem.suggested, seed=1)
-            if arguments.no_full_searches:  # so the kernels have not been loaded
-                for index in space:
-                    rig.glance(index)
         ours, seconds = gpu.elect(Tune(shape, hints=neighbours.hints(shape)), space)
         neighbours.add(shape, ours.leaders, is_thorough=True)
         found = {"gemmtune": (ours.solution.index, seconds)}
-        if shape in sample(workload, min(arguments.stride, 4)):
+        if shape in sample(workload, SUBSET_STRIDE):
             found |= search_in_full(gpu, shape, space)
-        judge(gpu, arguments.folder, workload, "subset", ours, found)
+        judge(gpu, folder, workload, "subset", ours, found)
 
 
 def search_in_full(gpu, shape, space) -> dict[str, tuple[int, float]]:

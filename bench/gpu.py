@@ -16,8 +16,6 @@ from gemmtune.worker.flight import SIZE_BYTES, Flight
 from gemmtune.worker.messages import Bans, Settings, Tune
 from gemmtune.worker.rig import Ledger, Rig, Station
 
-_HOST_US_A_LAUNCH = 12
-_LEAD_IN_US = 30
 _PLAIN_BATCH_LIMIT = 10
 _JUDGE_ROUNDS, _JUDGE_INTERVAL_US, _JUDGE_MAX_LAUNCHES = 9, 1000, 96
 
@@ -56,10 +54,6 @@ class Gpu:
         flight = Flight(bytearray(SIZE_BYTES))
         self._station = Station(self.backend, devices[0], self.notebook, flight, Settings())
         self.description = f"{devices[0].model}, {name} {self.backend.library_version}"
-        stream = self._stream = self.backend.stream
-        self._events = stream.create_event(), stream.create_event()
-        scratch = stream.allocate(256)
-        self._lead_in = stream.capture(lambda: [stream.fill(scratch, 0, 4) for _ in range(32)])
 
     def rig(self, shape: Shape) -> closing[Rig]:
         rig = Rig(self._station, Ledger(shape))
@@ -111,18 +105,12 @@ class Gpu:
         return {name: median(samples[name]) for name in runnable}
 
     def _time(self, launch, warmups: int, runs: int) -> float:
-        """The cheapest way to keep the host's gaps out: a lead-in if short, else a graph."""
-        stream, (start, stop) = self._stream, self._events
+        """gemmtune's own timer, without a graph where that is cheaper."""
+        timer = self.backend.timer
         for _ in range(warmups):
             launch()
-        if runs > _PLAIN_BATCH_LIMIT:
-            self.backend.timer.start_batch(launch, runs)
-            return self.backend.timer.finish()
-        for _ in range(math.ceil(runs * _HOST_US_A_LAUNCH / _LEAD_IN_US - 0.25)):
-            stream.launch_graph(self._lead_in)
-        stream.record(start)
-        for _ in range(runs):
-            launch()
-        stream.record(stop)
-        stream.synchronize()
-        return stream.elapsed_us(start, stop) / runs
+        for _ in range(2):
+            timer.start_batch(launch, runs, in_graph=runs > _PLAIN_BATCH_LIMIT)
+            if (time_us := timer.finish()) > 0:
+                break
+        return time_us

@@ -15,6 +15,7 @@ from gemmtune.gemm import Device, DType, Shape
 
 CONSTANTS = Constants(
     cudaErrorMemoryAllocation=2,
+    cudaErrorNotReady=600,
     cudaMemcpyDefault=4,
     cudaStreamNonBlocking=1,
     cudaStreamCaptureModeThreadLocal=1,

@@ -33,9 +33,10 @@ SIGNATURES: Signatures = {
     "MatmulAlgoConfigSetAttribute": (c_int, c_void_p, c_int, c_void_p, c_size_t),
 }
 
-_SPLITS = (2, 3, 4, 8, 16, 32)  # the library takes any number
-_MIN_SPLIT_DEPTH = 512
-_MAX_SPLIT_OUTPUT_ELEMENTS = 1 << 22  # one large tile for each processor of a large GPU
+_SPLITS = (2, 3, 4, 5, 6, 8, 16, 32)  # the library takes any number
+_SPLITS_A_SHAPE = 4
+_MIN_SPLIT_DEPTH = 256
+_SMALL_TILE, _LARGE_TILE_ELEMENTS = 64, 128 * 256
 # Algos for other GPU generations offer half a million combinations, and none is valid.
 _HUGE_ALGO, _HUGE_ALGO_SAMPLE = 20_000, 1500
 _SUGGESTIONS = 128  # it gives about 8
@@ -92,11 +93,14 @@ class _Kernels(NamedTuple):
     swizzles: range
 
 
-def useful_splits(shape: Shape) -> tuple[int, ...]:
-    """Splitting K only pays while the output alone cannot occupy the GPU."""
+def useful_splits(shape: Shape, processors: int) -> tuple[int, ...]:
+    """Those nearest to giving each processor one small tile. A large output needs none."""
     outputs = shape.m * shape.n * shape.batch
-    most = min(shape.k // _MIN_SPLIT_DEPTH, _MAX_SPLIT_OUTPUT_ELEMENTS // outputs)
-    return tuple(splits for splits in _SPLITS if splits <= most)
+    most = min(shape.k // _MIN_SPLIT_DEPTH, processors * _LARGE_TILE_ELEMENTS // outputs)
+    tiles = math.ceil(shape.m / _SMALL_TILE) * math.ceil(shape.n / _SMALL_TILE) * shape.batch
+    possible = [splits for splits in _SPLITS if splits <= most]
+    possible.sort(key=lambda splits: abs(math.log(splits * tiles / processors)))
+    return tuple(sorted(possible[:_SPLITS_A_SHAPE]))
 
 
 class Catalogs:
@@ -119,7 +123,9 @@ class Catalogs:
             tuple(math.gcd(size, 16) for size in sizes),
             (shape.m == 1, shape.n == 1),  # these have kernels of their own
         )
-        splits = useful_splits(shape)
+        splits = useful_splits(
+            shape, self._binding.runtime.attribute("DevAttrMultiProcessorCount", 0)
+        )
         if problem_type not in self._kernels:
             self._kernels[problem_type] = list(algos.kernels())
         if (problem_type, splits) not in self._spaces:

@@ -28,6 +28,7 @@ from gemmtune.gemm import Device, DType, Scale, Shape, Solution
 
 CONSTANTS = Constants(
     hipErrorMemoryAllocation=2,
+    hipErrorNotReady=600,
     hipMemcpyDefault=4,
     hipStreamNonBlocking=1,
     hipStreamCaptureModeThreadLocal=1,

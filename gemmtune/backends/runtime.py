@@ -16,6 +16,7 @@ SIGNATURES: Signatures = {
     "DeviceGetPCIBusId": (c_int, c_void_p, c_int, c_int),
     "MemGetInfo": (c_int, c_void_p, c_void_p),
     "Malloc": (c_int, c_void_p, c_size_t),
+    "HostAlloc": (c_int, c_void_p, c_size_t, c_uint),
     "Free": (c_int, c_void_p),
     "MemcpyAsync": (c_int, c_void_p, c_void_p, c_size_t, c_int, c_void_p),
     "MemsetAsync": (c_int, c_void_p, c_int, c_size_t, c_void_p),
@@ -24,6 +25,7 @@ SIGNATURES: Signatures = {
     "StreamSynchronize": (c_int, c_void_p),
     "EventCreateWithFlags": (c_int, c_void_p, c_uint),
     "EventRecord": (c_int, c_void_p, c_void_p),
+    "EventQuery": (c_int, c_void_p),
     "EventElapsedTime": (c_int, c_void_p, c_void_p, c_void_p),
     "StreamBeginCapture": (c_int, c_void_p, c_int),
     "StreamEndCapture": (c_int, c_void_p, c_void_p),
@@ -101,6 +103,11 @@ class Stream:
         self._check(self._call.Malloc(byref(address), size_bytes))
         return address.value or 0
 
+    def allocate_pinned(self, size_bytes: int) -> int:
+        address = c_void_p()
+        self._check(self._call.HostAlloc(byref(address), size_bytes, 0))
+        return address.value or 0
+
     def free(self, address: int) -> None:
         self._check(self._call.Free(address))
 
@@ -121,6 +128,14 @@ class Stream:
 
     def record(self, event: c_void_p) -> None:
         self._check(self._call.EventRecord(event, self.handle))
+
+    def has_reached(self, event: c_void_p) -> bool:
+        status = self._call.EventQuery(event)
+        if status == self._constants["ErrorNotReady"]:
+            self._call.GetLastError()  # or the library might take it for its own
+            return False
+        self._check(status)
+        return True
 
     def elapsed_us(self, start: c_void_p, stop: c_void_p) -> float:
         elapsed_ms = ctypes.c_float()

@@ -73,6 +73,14 @@ hipError_t hipEventSynchronize(hipEvent_t handle) {
   });
 }
 
+hipError_t hipEventQuery(hipEvent_t handle) {
+  return hip_call([&](Runtime&) {
+    const auto event = events.find(handle);
+    if (!event) return hipErrorInvalidHandle;
+    return !event->has_time() || event->complete() ? hipSuccess : hipErrorNotReady;
+  });
+}
+
 hipError_t hipEventElapsedTime(float* time_ms, hipEvent_t start_handle, hipEvent_t stop_handle) {
   return hip_call([&](Runtime&) {
     if (!time_ms) return hipErrorInvalidValue;

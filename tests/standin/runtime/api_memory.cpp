@@ -1,4 +1,8 @@
 // HIP's calls that allocate, copy and fill memory.
+#include <algorithm>
+#include <set>
+#include <vector>
+
 #include "runtime.h"
 
 using namespace standin;
@@ -43,6 +47,21 @@ hipError_t hipHostMalloc(void** pointer, size_t bytes, unsigned) {
     *pointer = bytes ? std::malloc(bytes) : nullptr;
     return *pointer || !bytes ? hipSuccess : hipErrorOutOfMemory;
   });
+}
+
+static std::set<const void*> pinned;
+
+hipError_t hipHostAlloc(void** pointer, size_t bytes, unsigned flags) {
+  const hipError_t error = hipHostMalloc(pointer, bytes, flags);
+  if (!error) pinned.insert(*pointer);
+  return error;
+}
+
+// Memory that nobody has written holds nothing in particular, so copying it can be skipped.
+static bool is_untouched(const void* start, size_t bytes) {
+  std::vector<unsigned char> resident(bytes / kPageBytes + 1);
+  return mincore(const_cast<void*>(start), bytes, resident.data()) == 0 &&
+         std::none_of(resident.begin(), resident.end(), [](unsigned char page) { return page & 1; });
 }
 
 hipError_t hipMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
@@ -104,7 +123,7 @@ hipError_t hipMemcpyAsync(void* target, const void* source, size_t bytes, hipMem
       return hipErrorInvalidValue;
 
     // A copy to pageable memory waits for the stream, whatever the function's name says.
-    if (!to_device && !stream->capturing && !stream->invalidated) {
+    if (!to_device && !pinned.count(target) && !stream->capturing && !stream->invalidated) {
       stream->gpu.touch(range_at(source, bytes), kRead);  // So the wait covers its own fault.
       if (const hipError_t error = hip.synchronize(*stream)) return error;
     }
@@ -114,6 +133,7 @@ hipError_t hipMemcpyAsync(void* target, const void* source, size_t bytes, hipMem
       const Range from = range_at(source, bytes), to = range_at(target, bytes);
       if (!gpu.touch(from, kRead) || !gpu.touch(to, kReadWrite)) return;
       if (from_device) writes.settle(from);
+      if (pinned.count(target) && is_untouched(source, bytes)) return;
       for (const Range part : mappings.keeping_stores(to)) {
         std::memmove(reinterpret_cast<void*>(part.begin),
                      static_cast<const char*>(source) + (part.begin - to.begin),
