@@ -95,7 +95,7 @@ class Blame:
         if result.flaw:
             self._known_wrong.add(kernel_id(trial.solution.kernel))
             self.reject(Rejected(trial.shape, slot.device, trial.solution, result.flaw))
-        elif trial.flaw is not None:
+        elif trial.flaw is not None and not self._followed_a_spoiler(trial):
             reason = f"{trial.flaw}, though it was right in a fresh worker"
             self.reject(Rejected(trial.shape, slot.device, trial.solution, reason))
 
@@ -134,6 +134,13 @@ class Blame:
         self._pardoned.update(pardoned)
         retrial = f", and {len(pardoned)} that it accused will be tried again" if pardoned else ""
         self._listener.notice(f"Retired {slot.device}: {reason}. Its work moves on{retrial}.")
+
+    def _followed_a_spoiler(self, trial: Trial) -> bool:
+        """Another worker caught it first, so this trial's hunt was not allowed to run it."""
+        return any(
+            entry.reason == Cause.SPOILS.value and entry.solution.index in trial.predecessors
+            for entry in self._state.quarantine.values()
+        )
 
     def _history(self, slot: Slot, job: Job | None, death: Death) -> History:
         kernel = kernel_id(death.solution.kernel) if death.solution else None
