@@ -75,7 +75,8 @@ def read_export(path: Path) -> dict[Identity, dict[str, Quarantined]]:
             entries[record.id] = record
         elif line.strip():
             raise InputError(
-                f"{path}:{number}: expected an intact line from `gemmtune quarantine --export`"
+                f"{path}:{number}: expected an intact line from `gemmtune quarantine --export`. "
+                "Lines have checksums, so copy the file without editing or reformatting it."
             )
     return by_build
 

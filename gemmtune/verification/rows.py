@@ -1,5 +1,6 @@
 """Reads a tuned CSV of any of aiter's generations as rows of today's."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,9 +95,8 @@ class _SectionReader:
         call = call_of(written, self._shape_positions, self._options)
         cells = {column: written[at] for column, at in self._positions.items()}
         for column in ("libtype", "gfx"):
-            if cells.get(column) == "":
-                raise ValueError(f"{column} is empty; fill it in or remove the row")
-            cells[column] = cells.get(column, "").lower()
+            if column in cells:
+                cells[column] = parse_cell(column, cells[column], _parse_word)
         cells["solidx"] = str(parse_cell("solidx", cells["solidx"], parse_integer))
         if "cu_num" in cells:
             cells["cu_num"] = str(parse_cell("cu_num", cells["cu_num"], parse_dimension))
@@ -115,6 +115,13 @@ class _SectionReader:
         cells = _ABSENT | cells | {column: str(value) for column, value in spelt.items()}
         ordered = {column: cells.get(column, "") for column in COLUMNS}
         return ListedRow(row.line, ordered, call.shape_or_reason(), "splitK" not in self._positions)
+
+
+def _parse_word(cell: str) -> str:
+    """A slip here would pass for another library or GPU, and the row would go unchecked."""
+    if not re.fullmatch(r"[\w:+-]+", cell, re.ASCII):
+        raise ValueError("expected one plain word, like hipblaslt or gfx942")
+    return cell.lower()
 
 
 def _positions(names: Sequence[str]) -> dict[str, int]:
