@@ -59,13 +59,13 @@ class Scripted:
         elif device in self._bans:
             self._bans[device] = order
 
-    def run(self, mishap, who_answers=list):
+    def run(self, mishap, who_answers=list, max_rounds=MAX_ROUNDS):
         for device in self.devices:
             self.start(device)
         coordinator = Coordinator(
             self, self.devices, self.journal, Plan(self.shapes, audit=False), Mock()
         )
-        for _ in range(MAX_ROUNDS):
+        for _ in range(max_rounds):
             if coordinator.is_done:
                 return self
             assert self._due, "work is left, and nobody does it"

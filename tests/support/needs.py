@@ -17,6 +17,14 @@ def standin() -> Standin:
         _skip_outside_ci(str(reason))
 
 
+def second_build() -> Standin:
+    """Debian's experimental suite often has no hipBLASLt, so not even CI insists on it."""
+    try:
+        return ensure_built("experimental")
+    except StandinUnavailable as reason:
+        pytest.skip(f"no second build of hipBLASLt: {reason}")
+
+
 def program(name: str) -> str:
     return shutil.which(name) or _skip_outside_ci(f"{name} is not on PATH")
 

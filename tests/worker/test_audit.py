@@ -1,0 +1,61 @@
+"""What the audit catches, on a real kernel of the real library."""
+
+import pickle
+import re
+import sys
+
+from gemmtune.explanation import explain
+from gemmtune.gemm import Placement
+from gemmtune.worker.messages import Cause
+
+PAST_THE_END = r"\d+ bytes past the end of "
+MEMORY_FAULTS = {  # kind: where it shows, and how its address is explained
+    "overread": (Placement.PAGE_END, PAST_THE_END + "B$"),
+    "overread-bias": (Placement.PAGE_END, PAST_THE_END + "bias$"),
+    "overread-workspace": (Placement.PAGE_END, PAST_THE_END + "workspace$"),
+    "underread": (Placement.PAGE_START, r"\d+ bytes before the start of A$"),
+    "wrap4g": (Placement.ACROSS_LINE, "above a 4 GiB line"),
+}
+
+
+def case(*kinds, options=(), audit=True, task="examine"):
+    faults = (word for kind in kinds for word in ("--fault", f"{kind}=SUBJECT"))
+    return task, (*faults, *options), audit
+
+
+def test_audit_catches_what_a_benchmark_cannot(project, gpus):
+    """One test, since its cases share one import of torch."""
+    cases = {kind: case(kind) for kind in (*MEMORY_FAULTS, "odd")} | {
+        "sound": case(),
+        "unaudited": case(*MEMORY_FAULTS, "odd", audit=False),
+        "overwrite": case("overwrite", audit=False),
+        "dirty": case("dirty", audit=False),
+        "slow": case(options=("--slow-odd", "SUBJECT")),
+        "unmapped": case(*MEMORY_FAULTS, options=("--no-vmm",)),
+        "unmapped odd": case("odd", options=("--no-vmm",)),
+        "spoiler": case("poison", task="rerun_as_spoiler"),
+    }
+    path = project.folder / "cases.pickle"
+    path.write_bytes(pickle.dumps(list(cases.values())))
+    project.spawn(sys.executable, "-m", "tests.worker.examine_cases", path, on=gpus()).finish(0)
+    found = dict(zip(cases, pickle.loads(path.read_bytes()).values(), strict=True))
+
+    assert found["sound"]["is_safe"] and found["sound"]["left_out"] is None
+    for kind, (placement, explanation) in MEMORY_FAULTS.items():
+        fault = found[kind]
+        assert fault["cause"] is Cause.MEMORY_FAULT and fault["is_blamed"], kind
+        assert fault["scene"].placement is placement, kind
+        assert re.search(explanation, explain(fault["message"], fault["scene"])), kind
+    assert " at M=33 " in found["odd"]["rejection"]
+    assert found["slow"]["slower_at"][33] > 3 * found["sound"]["slower_at"].get(33, 0.5)
+
+    assert found["unaudited"]["is_safe"] and "turned off" in found["unaudited"]["left_out"]
+    assert found["unmapped"]["is_safe"] and "unmapped pages" in found["unmapped"]["left_out"]
+    assert found["unmapped odd"]["rejection"].endswith(" at M=33")
+
+    # Every check has canaries and a dirty workspace, so these two need no audit.
+    assert found["overwrite"]["cause"] is Cause.STRAY_WRITE and found["overwrite"]["is_blamed"]
+    assert found["overwrite"]["message"].endswith("bytes after D")
+    assert "wrong" in found["dirty"]["rejection"]
+
+    assert found["spoiler"]["cause"] is Cause.SPOILS and found["spoiler"]["is_blamed"]
