@@ -1,0 +1,49 @@
+"""Eight GPUs against one, as a SIMULATION on the stand-in: python -m bench.parallel
+
+Kernels sleep for a multiple of their modelled time, so that the workers wait on their GPUs
+rather than on the host's few cores. Start-up is shown apart, since it is all CPU work.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gemmtune.gemm import DType, Shape
+from gemmtune.outputs.aiter_untuned import untuned_lines
+
+SHAPES = [Shape(m, 64, 256, DType.BF16, DType.BF16) for m in range(3, 643, 4)]
+WALL_SCALE = 200
+
+
+def tune(gpus: int, folder: Path) -> tuple[float, float]:
+    """Seconds to the first worker's start, and from there to the exit."""
+    source = folder / "untuned.csv"
+    source.write_text("\n".join(untuned_lines(SHAPES)))
+    standin = f"-m tests.standin --arch gfx1100 --gpus {gpus} --launch-wall-scale {WALL_SCALE} --"
+    command = [sys.executable, *standin.split(), sys.executable, "-m", "gemmtune"]
+    command += ["-i", source, "-o", folder / f"{gpus}.csv"]
+    began = ready = time.perf_counter()
+    environment = os.environ | {"XDG_STATE_HOME": str(folder)}
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
+    ) as process:
+        for line in process.stdout:
+            if line.startswith("Tuning with"):
+                ready = time.perf_counter()
+    assert process.returncode == 0
+    return ready - began, time.perf_counter() - ready
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        one, eight = (tune(gpus, Path(folder)) for gpus in (1, 8))
+    print(f"Simulation, {len(SHAPES)} shapes; seconds of start-up + tuning")
+    print(f"1 GPU: {one[0]:.1f} + {one[1]:.1f}; 8 GPUs: {eight[0]:.1f} + {eight[1]:.1f}")
+    print(f"Tuning: {one[1] / eight[1]:.2f}x; with start-up: {sum(one) / sum(eight):.2f}x")
+
+
+if __name__ == "__main__":
+    main()
