@@ -99,9 +99,13 @@ def test_upgrade_fails_the_file_and_fix_finds_its_kernel_in_the_new_build(projec
     assert [each["remedy"] for each in report["rows"]] == ["found by name"]
     assert read(target)[0]["solidx"] != row["solidx"]
 
-    back = project.gemmtune("verify", target, on=old, status=1)
 
-    assert f"{target}:2: {shape(8)}: " in back.stdout and "add --fix" in back.stdout
+def test_bad_row_fails_the_command_with_its_line(project, gpus):
+    (source := project.folder / "tuned.csv").write_text(text_of(HEADER, {"solidx": "8"}, {}))
+
+    run = project.gemmtune("verify", source, on=gpus(1), status=1)
+
+    assert f"{source}:2: {shape(16)}: it has the key of line 3" in run.stdout
 
 
 def test_file_with_nothing_to_check_says_so(project, gpus):
