@@ -75,6 +75,16 @@ class TorchBuild:
 
     version: str
     validators: dict[str, str]  # TunableOp drops a file unless it repeats exactly these
+    hip: str | None = None  # the version that it was built with
+
+
+@dataclass(frozen=True)
+class Rivalry:
+    """The winner and aiter's own choice, timed turn about."""
+
+    our_time_us: float
+    aiter_time_us: float
+    tables: str  # a fingerprint of what aiter chose from
 
 
 @dataclass(frozen=True)
@@ -101,6 +111,8 @@ class Tuned:
     slower_at: dict[int, float] = field(default_factory=dict)  # routed M: its time / the default's
     default_workspace_bytes: int | None = None
     torch: TorchBuild | None = None
+    rivalry: Rivalry | None = None
+    why_no_rivalry: str | None = None  # although aiter is installed
 
     @property
     def speedup(self) -> float | None:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from gemmtune.cli.advice import Traffic, describe_export, describe_offers
+from gemmtune.cli.aiter_flags import add_min_improvement
 from gemmtune.cli.values import positive_count
 from gemmtune.errors import InputError, StorageError
 from gemmtune.inputs.workload import ReadOptions, read_workload
@@ -13,7 +14,7 @@ from gemmtune.journal.state import State
 from gemmtune.journal.store import read_state
 from gemmtune.outputs.beside import FORMATS, offers, refresh
 from gemmtune.outputs.delivery import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
-from gemmtune.outputs.export import NotApplicableError
+from gemmtune.outputs.export import NotApplicableError, Terms
 
 
 def parser() -> argparse.ArgumentParser:
@@ -31,6 +32,7 @@ def parser() -> argparse.ArgumentParser:
     add("--log", type=Path, nargs="+", action="extend", metavar="LOG",
         help="say what share of this hipBLASLt log's calls is covered")  # fmt: skip
     add("--force", action="store_true", help="replace a file that is not an earlier export")
+    add_min_improvement(parser)
     return parser
 
 
@@ -42,26 +44,27 @@ def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
     state = read_state(files)
     traffic = _traffic_in(arguments.log) if arguments.log else Traffic.of(state)
+    terms = Terms(files.output, arguments.min_improvement_pct)
     if arguments.to:
-        lines = _export_one(arguments, files, state, traffic)
+        lines = _export_one(arguments, terms, state, traffic)
     else:
         with locked(files):
             state = read_state(files)  # a run may have ended since
-            if errors := refresh(state, files.output):
+            if errors := refresh(state, terms):
                 raise StorageError("\n".join(errors))
-            lines = describe_offers(offers(state, files.output), traffic, more=None)[1:]
+            lines = describe_offers(offers(state, terms), traffic, more=None)[1:]
     print("\n".join(lines))
     return 0
 
 
 def _export_one(
-    arguments: argparse.Namespace, files: RunFiles, state: State, traffic: Traffic
+    arguments: argparse.Namespace, terms: Terms, state: State, traffic: Traffic
 ) -> list[str]:
     kind, target = FORMATS[arguments.format], arguments.to.expanduser().absolute()
     try:
-        export = kind.render(state, files.output)
+        export = kind.render(state, terms)
     except NotApplicableError as reason:
-        raise InputError(f"{files.output} gives no {kind.name} export: {reason}.") from None
+        raise InputError(f"{terms.output} gives no {kind.name} export: {reason}.") from None
     paths = paths_of(kind, target, state, arguments.devices)
     lines = []
     for path in paths:
@@ -80,8 +83,7 @@ def _export_one(
 
 
 def _traffic_in(logs: list[Path]) -> Traffic:
-    workload = read_workload(logs, ReadOptions())
-    traffic = Traffic(workload.calls, sum(each.calls or 0 for each in workload.left_out))
+    traffic = Traffic.in_workload(read_workload(logs, ReadOptions()))
     if not traffic.calls and not traffic.untunable_calls:
         raise InputError(
             f"{logs[0]}: counts no calls; expected a log written with HIPBLASLT_LOG_MASK=32 or 64"

@@ -15,7 +15,8 @@ _BAR_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} shapes, {remaining}
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, is_verbose: bool = False) -> None:
+        self._is_verbose = is_verbose
         self.has_begun = False
         self._bar: tqdm[NoReturn] | None = None
         self._total = self._done_before = 0
@@ -62,7 +63,7 @@ class Progress:
         for outcome in self._unshown:
             if isinstance(outcome, Failed):
                 self.notice(f"[{done}/{self._total}] {outcome.shape}: no row: {outcome.reason}")
-            elif self._bar is None:
+            elif self._bar is None or self._is_verbose:
                 gain = f" ({outcome.speedup:.2f}x)" if outcome.speedup else ""
                 self.notice(
                     f"[{done}/{self._total}] {outcome.shape}: {outcome.time_us:.2f} us{gain} "

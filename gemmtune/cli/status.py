@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from gemmtune.cli.summary import Standing, describe
+from gemmtune.cli.summary import Standing, describe, describe_identity
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lock import current_holder
 from gemmtune.journal.store import read_state
@@ -55,12 +55,7 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     detail = {"running": f" ({holder})", "interrupted": "; the same command resumes"}
     print(f"{files.output}: {stage}{detail.get(stage, '')}")
-    if identity := state.identity:
-        print(
-            f"{identity.backend} {identity.library_version} (build {identity.library_fingerprint}) "
-            f"on {identity.model}, gfx={identity.gfx}, cu_num={identity.cu_num}"
-        )
-    print("\n".join(describe(standing, files)))
+    print("\n".join([*describe_identity(state), *describe(standing, files)]))
     if state.damaged_lines:
         print(f"Damaged lines in {files.journal}: {', '.join(map(str, state.damaged_lines))}")
     return 0

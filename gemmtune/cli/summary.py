@@ -5,14 +5,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from gemmtune.gemm import Scale, Shape, kernel_id
+from gemmtune.gemm import Shape, kernel_id
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State
 from gemmtune.outcomes import Effort, Tuned
 from gemmtune.routing import serving_row
 
 _LISTED = 10
-_SKINNY_MAX_M = 16
 
 
 @dataclass(frozen=True)
@@ -83,6 +82,15 @@ class Standing:
         return unsafe
 
 
+def describe_identity(state: State) -> list[str]:
+    if (identity := state.identity) is None:
+        return []
+    return [
+        f"{identity.backend} {identity.library_version} (build {identity.library_fingerprint}) "
+        f"on {identity.model}, gfx={identity.gfx}, cu_num={identity.cu_num}"
+    ]
+
+
 def describe(standing: Standing, files: RunFiles) -> list[str]:
     state, out = standing.state, shlex.quote(str(files.output))
     lines = [f"Tuned {len(standing.rows)} of {standing.total} shapes."]
@@ -133,26 +141,15 @@ def describe(standing: Standing, files: RunFiles) -> list[str]:
     return lines
 
 
-def aiter_advice(standing: Standing, files: RunFiles) -> list[str]:
-    lines = [
-        "To make aiter use the file:",
-        f"  export AITER_CONFIG_GEMM_BF16={shlex.quote(str(files.output))}",
-        "- The variable replaces aiter's shipped tables: only this file's rows apply.",
-        f"- Rows at tiny M (up to {_SKINNY_MAX_M}) displace aiter's skinny kernel, untimed here.",
-        "- An index holds for this library build only. Tune again after an upgrade.",
-    ]
-    if ":" in str(files.output):
-        lines.append(
-            "- aiter splits the variable at colons, so first copy the file to a path with none."
-        )
-    for scale in sorted({row.shape.scale.value for row in standing.rows} - {Scale.NONE.value}):
-        lines.append(
-            f"- scaleAB rows were tuned for one scale a {scale}. aiter's key cannot tell the two "
-            "kinds apart, and the other may give wrong results: see --scale."
-        )
-    identity = standing.state.identity
-    if identity and identity.backend != "hipblaslt":
-        lines.append(f"- These rows say gfx={identity.gfx}, so no AMD server will match them.")
+def comparison(standing: Standing) -> list[str]:
+    """aiter's time is scaled to the column of ours, since that pair was timed apart."""
+    lines = [f"{'default us':>11} {'aiter us':>9} {'tuned us':>9} {'speed-up':>9}  shape"]
+    for row in standing.rows:
+        pair = row.rivalry
+        aiter_us = pair and pair.aiter_time_us / pair.our_time_us * row.time_us
+        figures = (row.default_time_us, aiter_us, row.time_us, row.speedup)
+        cells = " ".join(f"{figure:9.2f}" if figure else f"{'-':>9}" for figure in figures)
+        lines.append(f"  {cells}  {row.shape}")
     return lines
 
 

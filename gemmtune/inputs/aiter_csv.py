@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gemmtune.errors import InputError
-from gemmtune.gemm import Scale, Shape
 from gemmtune.inputs.aiter_columns import call_of, column_positions, note_assumptions
-from gemmtune.inputs.findings import Findings, LeftOut
+from gemmtune.inputs.findings import Findings
 from gemmtune.inputs.options import ReadOptions
 from gemmtune.inputs.problems import quoted
 from gemmtune.inputs.table import Section, parse_table
-from gemmtune.inputs.text import decode_lines, read_bytes
 
 EXPECTED = (
     "expected a header with the columns M,N,K, a TunableOp file, a model's config.json, "
@@ -51,21 +49,3 @@ def _read_section(path: Path, section: Section, options: ReadOptions, findings: 
             findings.add_call(path, row.line, call_of(section.cells_of(row), positions, options))
         except ValueError as error:
             findings.problems.add_at(path, row.line, str(error))
-
-
-def read_shapes(paths: Sequence[Path], scale: Scale = Scale.TENSOR) -> list[Shape]:
-    """The shapes of all files, in order and each once. A row that we cannot tune is an error."""
-    findings = Findings()
-    for path in paths:
-        try:
-            read(path, decode_lines(path, read_bytes(path)), ReadOptions(scale), findings)
-        except InputError as error:
-            findings.problems.add(str(error))
-    for finding in findings.found:
-        if isinstance(finding, LeftOut):
-            findings.problems.add(str(finding))
-    findings.problems.raise_if_any()
-    if not findings.found:
-        names = ", ".join(map(str, paths))
-        raise InputError(f"{names}: no shapes; expected at least one row under the header")
-    return [finding for finding in findings.found if isinstance(finding, Shape)]

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from gemmtune.errors import GemmtuneError
 from gemmtune.journal.state import State
-from gemmtune.outputs import hipblaslt_override, tunableop, vllm_legacy
+from gemmtune.outputs import aiter_export, hipblaslt_override, tunableop, vllm_legacy
 from gemmtune.outputs.delivery import deliver, is_current, keys_at, paths_of
-from gemmtune.outputs.export import Export, Format
+from gemmtune.outputs.export import Export, Format, Terms
 
-FORMATS = {
-    kind.name: kind for kind in (tunableop.FORMAT, hipblaslt_override.FORMAT, vllm_legacy.FORMAT)
-}
+_MODULES = (aiter_export, tunableop, hipblaslt_override, vllm_legacy)
+FORMATS: dict[str, Format] = {module.FORMAT.name: module.FORMAT for module in _MODULES}
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Offer:
         """Why the files are not what they should be."""
         if isinstance(self.export, str):
             return self.export
-        for path in self.files:
+        for path in () if self.export.is_the_output else self.files:
             if not is_current(self.export, path):
                 if keys_at(self.kind, path) is None:
                     return f"{path} is no such export, and was left alone; move it away"
@@ -41,24 +40,25 @@ def exports_folder(output: Path) -> Path:
     return Path(f"{output}.exports")
 
 
-def offers(state: State, output: Path) -> list[Offer]:
+def offers(state: State, terms: Terms) -> list[Offer]:
     found = []
     for kind in FORMATS.values():
-        path, files = exports_folder(output) / kind.file_name, []
+        path, files = exports_folder(terms.output) / kind.file_name, []
         export: Export | str
         try:
             files = paths_of(kind, path, state)
-            export = kind.render(state, output)
+            export = kind.render(state, terms)
+            path = terms.output if export.is_the_output else path
         except (GemmtuneError, OSError) as error:
             export = str(error)
         found.append(Offer(kind, path, files, export))
     return found
 
 
-def refresh(state: State, output: Path) -> list[str]:
+def refresh(state: State, terms: Terms) -> list[str]:
     """Needs the run's lock. Returns its errors, since they must cost no other file its update."""
     errors = []
-    for offer in offers(state, output):
+    for offer in offers(state, terms):
         for path in offer.files:
             try:
                 if keys_at(offer.kind, path) is not None:
@@ -70,7 +70,7 @@ def refresh(state: State, output: Path) -> list[str]:
 
 def _replace_or_remove(export: Export | str, path: Path) -> None:
     """An old file may name a kernel that has faulted since, so none is better."""
-    if isinstance(export, str):
+    if isinstance(export, str) or export.is_the_output:
         with suppress(FileNotFoundError, NotADirectoryError):
             path.unlink()
         return

@@ -64,7 +64,7 @@ def _common_pick(state: State, shapes: list[Shape], limit_bytes: float) -> Pick 
             return f"it shares its key with {shape}, which has no row"
         if len(shapes) > 1 and not row.audit_wanted:
             return f"several shapes share its key, and {shape} was not audited"
-        picks = [pick for pick in _standing_picks(state, row) if pick.workspace_bytes < limit_bytes]
+        picks = [pick for pick in standing_picks(state, row) if pick.workspace_bytes < limit_bytes]
         if not picks:
             limit = f"{limit_bytes / 2**20:g} MiB"
             return f"no safe solution for {shape} needs less workspace than {limit}"
@@ -88,7 +88,7 @@ def picks_of(row: Tuned) -> list[Pick]:
     return picks
 
 
-def _standing_picks(state: State, row: Tuned) -> list[Pick]:
+def standing_picks(state: State, row: Tuned) -> list[Pick]:
     return [
         pick
         for pick in picks_of(row)

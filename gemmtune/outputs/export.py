@@ -8,9 +8,19 @@ from gemmtune.errors import InputError
 from gemmtune.gemm import Shape
 from gemmtune.journal.state import State
 
+MIN_IMPROVEMENT_PCT = 3.0
+
 
 class NotApplicableError(InputError):
     """The journal cannot give this format at all. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What an export depends on, besides the journal."""
+
+    output: Path  # the run's tuned CSV
+    min_improvement_pct: float = MIN_IMPROVEMENT_PCT
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,7 @@ class Export:
     left_out: Mapping[Shape, str]  # tuned shapes, with the reason
     own_keys: Collection[Hashable]  # all that this journal could write, now or earlier
     notes: Sequence[str] = ()
+    is_the_output: bool = False  # the tuned CSV has the same rows
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,7 @@ class Format:
     name: str
     audience: str
     file_name: str
-    render: Callable[[State, Path], Export]  # given the run's tuned CSV too
+    render: Callable[[State, Terms], Export]
     keys_in: Callable[[list[str]], set[Hashable] | None]  # None if the lines are something else
     variables: Callable[[Path], dict[str, str]]
     proof: str  # how to see that it took effect

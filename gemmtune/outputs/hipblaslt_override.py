@@ -2,12 +2,11 @@
 
 from collections.abc import Hashable
 from itertools import pairwise
-from pathlib import Path
 
 from gemmtune.gemm import DType, Identity, Shape
 from gemmtune.journal.state import State
 from gemmtune.outputs.entries import Entry, choose_entries
-from gemmtune.outputs.export import Export, Format, require_hipblaslt
+from gemmtune.outputs.export import Export, Format, Terms, require_hipblaslt
 from gemmtune.outputs.torch_release import latest_build, workspace_limit_bytes
 
 # One parser finds its columns by name; an earlier one wants exactly 37 and goes by position.
@@ -28,7 +27,7 @@ _TYPE_NAMES = {
 }
 
 
-def _render(state: State, output: Path) -> Export:
+def _render(state: State, terms: Terms) -> Export:
     require_hipblaslt(state)
     assert state.identity
     limit_bytes = workspace_limit_bytes(latest_build(state))

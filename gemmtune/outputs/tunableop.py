@@ -8,7 +8,7 @@ from pathlib import Path
 from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.journal.state import State
 from gemmtune.outputs.entries import Entry, choose_entries
-from gemmtune.outputs.export import Export, Format, NotApplicableError
+from gemmtune.outputs.export import Export, Format, NotApplicableError, Terms
 from gemmtune.outputs.torch_release import latest_build, release, workspace_limit_bytes
 
 _TYPE_NAMES = {
@@ -21,7 +21,7 @@ _TYPE_NAMES = {
 _FUSES_BIAS, _KEYS_LEADING_DIMENSIONS = (2, 5), (2, 7)
 
 
-def _render(state: State, output: Path) -> Export:
+def _render(state: State, terms: Terms) -> Export:
     build = latest_build(state)
     if build is None or state.identity is None:
         raise NotApplicableError(

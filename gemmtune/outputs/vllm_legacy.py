@@ -1,18 +1,17 @@
 """VLLM_TUNE_FILE of ROCm's old fork of vLLM, in which M is the weights' rows and N the tokens."""
 
 from collections.abc import Hashable
-from pathlib import Path
 
 from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.state import State
 from gemmtune.outputs.aiter_rows import TORCH_NAMES
 from gemmtune.outputs.entries import choose_entries
-from gemmtune.outputs.export import Export, Format, require_hipblaslt
+from gemmtune.outputs.export import Export, Format, Terms, require_hipblaslt
 
 _HEADER = "M,N,K,bias,dtype,libtype,solidx,soltimems"
 
 
-def _render(state: State, output: Path) -> Export:
+def _render(state: State, terms: Terms) -> Export:
     require_hipblaslt(state)
     entries = choose_entries(state, _why_not_held, _key)
     rows = (

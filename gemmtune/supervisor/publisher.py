@@ -10,6 +10,7 @@ from gemmtune.journal.state import State
 from gemmtune.outputs.aiter_csv import Key, TunedCsv, TunedRow
 from gemmtune.outputs.beside import exports_folder, refresh
 from gemmtune.outputs.entries import picks_of
+from gemmtune.outputs.export import Terms
 
 _MIN_INTERVAL_S = 1.0
 _MAX_SHARE_OF_TIME = 0.05
@@ -46,7 +47,7 @@ class Publisher:
             self._publish_csv()
         finally:
             if self._state.identity:
-                refresh(self._state, self._path)  # the summary reports what it could not write
+                refresh(self._state, Terms(self._path))  # the summary reports its failures
 
     def _publish_csv(self) -> None:
         state, began = self._state, time.monotonic()

@@ -12,6 +12,7 @@ from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.examiner import Examiner
 from gemmtune.worker.messages import Tune
 from gemmtune.worker.rig import Rig
+from gemmtune.worker.rival import RIVAL
 from gemmtune.worker.torch_build import torch_build
 
 MAX_REJECTIONS = 20
@@ -55,6 +56,9 @@ class Election:
         examiner, default = self.examiner, self.examiner.default
         lean = self._lean_picks(winner)
         slower_at = examiner.slower_at(winner.solution.index, winner.time_us)
+        build = torch_build(self._rig)
+        is_default_safe = default is None or self._rig.may_run(default)
+        rivalry = None if self._job.claim else RIVAL.compare(self._rig, winner, is_default_safe)
         return Tuned(
             self._job.shape,
             self._station.device,
@@ -81,7 +85,9 @@ class Election:
             default_workspace_bytes=(
                 None if default is None else self._rig.problem.workspace_bytes(default)
             ),
-            torch=torch_build(self._rig),
+            torch=build,
+            rivalry=None if isinstance(rivalry, str) else rivalry,
+            why_no_rivalry=rivalry if isinstance(rivalry, str) else None,
         )
 
     def _look_around(self) -> None:

@@ -31,7 +31,7 @@ def _ask_torch() -> TorchBuild | None:
                 torch.mm(square, square).cpu()
             finally:
                 tunable.enable(False)
-        return TorchBuild(str(torch.__version__), _validators())
+        return TorchBuild(str(torch.__version__), _validators(), torch.version.hip)
     except (ImportError, AttributeError, RuntimeError):
         return None  # TunableOp's Python interface came with 2.4
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from gemmtune.gemm import DType, Scale
-from gemmtune.inputs.aiter_csv import read_shapes
+from gemmtune.inputs.workload import ReadOptions, read_workload
 from tests.outputs.aiter_loader import load_as_aiter_does
 from tests.support import REPOSITORY, shape
 
@@ -24,7 +24,7 @@ def test_router_shapes_on_eight_gpus_get_rows_that_aiter_finds(project, gpus):
 
     output = project.folder / "tuned" / "router_gemm_bf16_to_fp32_tuned.csv"
     table, model = load_as_aiter_does(output), run.model_times_us()
-    shapes = read_shapes([ROUTER_SHAPES], Scale.TENSOR)
+    shapes = read_workload([ROUTER_SHAPES], ReadOptions()).shapes
     assert len(table) == len(shapes) == 107
     regrets = []
     for each in shapes:

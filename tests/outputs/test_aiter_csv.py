@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gemmtune.errors import InputError
 from gemmtune.gemm import DType, Identity, Layout, Scale, Shape, Solution
-from gemmtune.inputs.aiter_csv import read_shapes
+from gemmtune.inputs.workload import ReadOptions, read_workload
 from gemmtune.outputs.aiter_csv import TunedCsv, TunedRow, key_of
 from tests.inputs.real_files import real_aiter_file
 from tests.outputs.aiter_loader import load_as_aiter_does
@@ -211,7 +211,7 @@ def test_aiter_finds_every_row_and_the_file_reads_back(path):
             values = loaded[key_of(IDENTITY, shape)]
             assert (values["solidx"], values["kernelName"]) == winner
             assert type(values["solidx"]) is int
-        assert set(read_shapes([path])) == set(winners)
+        assert set(read_workload([path], ReadOptions()).shapes) == set(winners)
         opened(path).write(IDENTITY, [])
         assert path.read_bytes() == content
 

@@ -1,0 +1,157 @@
+"""One table for aiter, whose variable replaces its shipped tables and refuses a repeated key."""
+
+import csv
+from collections.abc import Hashable
+from pathlib import Path
+
+from gemmtune.gemm import Identity, Scale, Shape, kernel_id
+from gemmtune.journal.state import State
+from gemmtune.outcomes import Tuned
+from gemmtune.outputs import aiter_installed as installed
+from gemmtune.outputs.aiter_installed import Table
+from gemmtune.outputs.aiter_merge import Incumbents, merge
+from gemmtune.outputs.aiter_rows import (
+    COLUMNS,
+    HEADER,
+    Key,
+    TunedRow,
+    fits_key,
+    format_row,
+    join_cells,
+    key_of,
+    layer_then_m,
+)
+from gemmtune.outputs.export import Export, Format, NotApplicableError, Terms
+from gemmtune.outputs.torch_release import latest_build
+
+
+def _render(state: State, terms: Terms) -> Export:
+    identity = state.identity
+    if identity is None:
+        raise NotApplicableError("nothing has been tuned yet")
+    winners, left_out = _winners(state, identity)
+    own_keys = {key_of(identity, shape) for shape in state.results}
+    in_output = installed.read_table(terms.output, identity.gfx) if terms.output.exists() else {}
+    yours = _others_rows(state, identity, in_output)
+    for key in yours.keys() & winners.keys():
+        left_out[winners.pop(key).shape] = "the tuned CSV has a row for it that is not ours"
+
+    aiter = installed.aiter_folder() if identity.backend == "hipblaslt" else None
+    if aiter is None:
+        table, columns = yours | _as_table(identity, winners), list(COLUMNS)
+        notes = [
+            "The variable replaces aiter's shipped tables: only this file's rows apply, and those "
+            "at tiny M displace its skinny kernel. Tune where aiter is installed to keep both."
+        ]
+    else:
+        incumbents, notes = _incumbents(state, identity, aiter, yours)
+        for key, row in list(winners.items()):
+            if reason := incumbents.why_they_stay(key, row, terms.min_improvement_pct):
+                left_out[winners.pop(key).shape] = reason
+        table = merge(incumbents, _as_table(identity, winners))
+        if not installed.keys_on_gfx(aiter):
+            # To such an aiter, another architecture's row would be the same key again.
+            table = {
+                key: cells
+                for key, cells in table.items()
+                if key.gfx == identity.gfx or key._replace(gfx=identity.gfx) not in table
+            }
+        shipped_columns = (name for cells in incumbents.shipped.values() for name in cells)
+        columns = list(dict.fromkeys([*COLUMNS, *shipped_columns]))
+
+    lines = [",".join(columns)]
+    for key in sorted(table, key=lambda key: (key.gfx, key.cu_num, layer_then_m(key))):
+        cells = table[key] | dict(zip(COLUMNS, map(str, key), strict=False))
+        lines.append(join_cells(cells.get(name, "0") for name in columns))
+    held = {row.shape for row in winners.values()}
+    notes += _cautions(identity, held)
+    text = "\n".join([*lines, ""])
+    return Export(text, held, left_out, own_keys | table.keys(), notes, aiter is None)
+
+
+def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[Shape, str]]:
+    asked = set(state.started.shapes if state.started else ())
+    winners: dict[Key, Tuned] = {}
+    left_out = {}
+    for row in sorted(state.rows(), key=lambda row: row.shape in asked):
+        if not fits_key(row.shape):
+            left_out[row.shape] = "aiter's key is one packed TN product"
+            continue
+        key = key_of(identity, row.shape)
+        if key in winners:
+            left_out[winners[key].shape] = "the other kind of scale has the same key"
+        winners[key] = row
+    return winners, left_out
+
+
+def _as_table(identity: Identity, winners: dict[Key, Tuned]) -> Table:
+    lines = (
+        format_row(key, identity.backend, TunedRow(row.shape, row.solution, row.time_us))
+        for key, row in winners.items()
+    )
+    return dict(zip(winners, csv.DictReader(lines, COLUMNS), strict=True))
+
+
+def _others_rows(state: State, identity: Identity, table: Table) -> Table:
+    """Without the rows that we once wrote, and without anybody's for a quarantined kernel."""
+    written = {
+        (key_of(identity, shape), identity.backend, str(index))
+        for shape, indices in state.winners.items()
+        for index in indices
+    }
+    return {
+        key: cells
+        for key, cells in table.items()
+        if (key, cells["libtype"], cells["solidx"]) not in written
+        and (
+            key.gfx != identity.gfx
+            or kernel_id(cells.get("kernelName", "")) not in state.quarantine
+        )
+    }
+
+
+def _incumbents(
+    state: State, identity: Identity, aiter: Path, yours: Table
+) -> tuple[Incumbents, list[str]]:
+    build = latest_build(state)
+    shipped = _others_rows(state, identity, installed.shipped_rows(aiter, identity.gfx))
+    sglang = installed.sglang_rows(aiter, shipped, identity.gfx, build.hip if build else None)
+    sglang = _others_rows(state, identity, sglang)
+    table = yours | shipped | sglang
+    notes = [
+        f"It is merged with {len(shipped)} rows of {aiter} and {len(sglang)} of SGLang. "
+        "Name it alone in the variable, and export again after upgrading either."
+    ]
+    if hidden := sum(table[key] != cells for key, cells in yours.items()):
+        notes.append(f"{hidden} rows of the tuned CSV that are not ours yield to shipped ones.")
+    return Incumbents(table, shipped, installed.tables_fingerprint(aiter)), notes
+
+
+def _cautions(identity: Identity, held: set[Shape]) -> list[str]:
+    cautions = [
+        f"scaleAB rows were tuned for one scale a {scale}. aiter's key cannot tell the two "
+        "kinds apart, and the other may give wrong results: see --scale."
+        for scale in sorted({shape.scale.value for shape in held} - {Scale.NONE.value})
+    ]
+    if identity.backend != "hipblaslt":
+        cautions.append(f"These rows say gfx={identity.gfx}, so no AMD server will match them.")
+    return cautions
+
+
+def _keys_in(lines: list[str]) -> set[Hashable] | None:
+    try:
+        is_table = lines[0].startswith(HEADER)
+        return {key for key, _ in installed.rows_of(lines, "")} if is_table else None
+    except (KeyError, ValueError, csv.Error):
+        return None
+
+
+FORMAT = Format(
+    "aiter",
+    "aiter: SGLang, and vLLM on gfx950",
+    "aiter.csv",
+    _render,
+    _keys_in,
+    lambda path: {"AITER_CONFIG_GEMM_BF16": str(path)},
+    proof="with AITER_LOG_TUNED_CONFIG=1, aiter logs 'libtype is hipblaslt' for each hit",
+)

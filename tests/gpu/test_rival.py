@@ -1,0 +1,19 @@
+"""A fake aiter, which calls F.linear, under the real device timer."""
+
+from tests.gpu import needs
+from tests.outputs import fake_aiter
+from tests.support import REPOSITORY, shape
+
+pytestmark = needs.nvidia_gpu
+
+
+def test_torchs_own_product_takes_about_as_long_as_the_default(project, tmp_path):
+    site = fake_aiter.install(tmp_path / "site").parent
+    raising, timed = shape(14, 8192, 8192), shape(64, 2048, 4096)
+    project.write_shapes(raising, timed)
+    options = ("--backend", "cublaslt", "--mp", 1, "--budget", "1s")
+    project.tune(*options, env={"PYTHONPATH": f"{site}:{REPOSITORY}"})
+    rows = project.state().results
+    assert "no kernel for it" in rows[raising].why_no_rivalry
+    assert rows[timed].rivalry, rows[timed].why_no_rivalry
+    assert 0.6 < rows[timed].rivalry.aiter_time_us / rows[timed].default_time_us < 1.6

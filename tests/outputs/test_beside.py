@@ -1,0 +1,92 @@
+"""What holds for every export: it follows the journal, and harms no other file."""
+
+from contextlib import suppress
+
+import pytest
+
+from gemmtune.cli.main import main
+from gemmtune.errors import GemmtuneError
+from gemmtune.outputs import delivery
+from gemmtune.outputs.beside import FORMATS, exports_folder
+from gemmtune.supervisor.publisher import Publisher
+from tests.journal.records import quarantined
+from tests.outputs.journals import MIB, export, lean, solution, tuned, write_journal
+from tests.support import shape
+
+WINNER, LEAN = 777001, 777002
+HUNGRY = tuned(shape(8), WINNER, workspace_bytes=99 * MIB, lean=(lean(LEAN, 0),))
+
+
+def naming(project, index):
+    return {p.name for p in exports_folder(project.output).iterdir() if str(index) in p.read_text()}
+
+
+@pytest.fixture
+def published(project):
+    write_journal(project, HUNGRY)
+    state = project.state()
+    publisher = Publisher(project.output, state, [shape(8)], replace_all=False)
+    publisher.publish_if_due()
+    publisher.publish()
+    assert naming(project, WINNER) == {"vllm_legacy.csv"} and len(naming(project, LEAN)) == 9
+    return state, publisher
+
+
+@pytest.mark.parametrize("index", [WINNER, LEAN])
+def test_a_quarantined_kernel_is_withdrawn_at_once_not_at_the_end(project, published, index):
+    state, publisher = published
+    state.apply(quarantined(solution(index)))
+    publisher.publish_if_due()
+    assert not naming(project, index)
+
+
+def test_it_is_withdrawn_even_if_nothing_can_be_written(project, published, monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    state, publisher = published
+    monkeypatch.setattr(delivery, "replace_file", full_disk)
+    project.output.write_text("no longer a table")
+    state.apply(quarantined(solution(WINNER)))
+    with suppress(GemmtuneError):
+        publisher.publish()
+    assert not naming(project, WINNER) | naming(project, LEAN)
+
+
+def test_another_file_in_the_folder_is_left_alone_and_named(project, published, capsys):
+    notes = exports_folder(project.output) / "vllm_legacy.csv"
+    notes.write_text("my notes")
+    assert main(["export", str(project.output)]) == 0
+    assert notes.read_text() == "my notes"
+    assert f"{notes} is no such export" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_only_an_export_of_this_run_is_replaced_unasked(project, capsys, kind):
+    write_journal(project, tuned(shape(8), 1))
+    first = export(project, kind)
+    write_journal(project, tuned(shape(8), 2))
+    second = export(project, kind)
+    assert first != second
+
+    project.files.journal.unlink()
+    write_journal(project, tuned(shape(16), 3))
+    assert export(project, kind, status=2) == second
+    for path in project.folder.glob("export*"):
+        path.write_text("my notes")
+    assert export(project, kind, status=2) == ["my notes"]
+    assert export(project, kind, "--force") != ["my notes"]
+    assert "as --force allows" in capsys.readouterr().out
+
+
+def test_not_even_force_replaces_a_journal(project):
+    write_journal(project, tuned(shape(8), 1))
+    export(project, "aiter", "--force", to=str(project.files.journal), status=2)
+    assert project.state().rows()
+
+
+def test_legacy_file_swaps_m_and_n_and_says_what_share_of_calls_it_covers(project, capsys):
+    write_journal(project, tuned(shape(8, bias=True), 7), tuned(shape(8, batch=2), 7), calls=(3, 1))
+    assert export(project, "vllm-legacy")[1:] == ["64,8,128,True,torch.bfloat16,hipblaslt,7,0.004"]
+    said = capsys.readouterr().out
+    assert "3 of 4 counted calls (75.0%)" in said and "batch=2: its key is" in said
