@@ -1,0 +1,122 @@
+"""`gemmtune.tune`"""
+
+import os
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+import pandas
+
+from gemmtune.backends.protocol import BACKENDS
+from gemmtune.cli.progress import Progress
+from gemmtune.cli.shapes import describe_workload
+from gemmtune.errors import InputError
+from gemmtune.gemm import Scale, Shape
+from gemmtune.inputs.workload import ReadOptions, Workload, read_workload, workload_from_records
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.state import State
+from gemmtune.journal.store import read_state
+from gemmtune.outcomes import Effort
+from gemmtune.outputs.aiter_rows import TORCH_NAMES
+from gemmtune.outputs.default_path import default_output
+from gemmtune.supervisor.detached import run_detached
+from gemmtune.supervisor.plan import Plan
+from gemmtune.supervisor.run import Request
+from gemmtune.worker.messages import Settings
+
+AnyPath = str | os.PathLike[str]
+
+
+def tune(
+    shapes: AnyPath | Sequence[AnyPath] | pandas.DataFrame,
+    output: AnyPath | None = None,
+    *,
+    backend: Literal["auto", "hipblaslt", "cublaslt", "cpu"] = "auto",
+    gpus: int | None = None,
+    budget_s: float | None = None,
+    exhaustive: bool = False,
+    audit: bool = True,
+    library: AnyPath | None = None,
+    ray_address: str | None = None,
+    scale: Literal["tensor", "row"] = "tensor",
+    tp: int = 1,
+    m: Sequence[int] | None = None,
+    progress: bool = True,
+) -> pandas.DataFrame:
+    """Tune as the command does, with the same files, and return a row for each shape.
+
+    `shapes` is anything that `-i` takes, or a DataFrame with aiter's columns. Calling again with
+    the same `output` resumes. A shape that fails has the status "failed" and a reason; whatever
+    stops the whole run raises GemmtuneError.
+    """
+    _check_choice("backend", backend, ("auto", *BACKENDS))
+    _check_choice("scale", scale, ("tensor", "row"))
+    for name, value in (("gpus", gpus), ("budget_s", budget_s)):
+        if value is not None and not value > 0:
+            raise InputError(f"{name} is {value}; expected a positive number")
+    library_path = None if library is None else Path(library).absolute()
+    if library_path and not library_path.is_file():
+        raise InputError(f"library {library}: no such file")
+    options = ReadOptions(Scale(scale), tp=tp, token_counts=None if m is None else tuple(m))
+    workload, first_source = _read(shapes, options)
+    remarks = "\n".join(describe_workload(workload))
+    if not workload.shapes:
+        raise InputError(f"no shapes to tune\n{remarks}".strip())
+    if remarks:
+        warnings.warn(remarks, stacklevel=2)
+
+    files = RunFiles.of(default_output(first_source) if output is None else Path(output))
+    effort = Effort.EXHAUSTIVE if exhaustive else Effort.FULL
+    plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls)
+    settings = Settings(backend, library_path, audit=audit)
+    request = Request(plan, files.output, settings, gpus, ray_address=ray_address)
+    with closing(Progress()) as listener:
+        run_detached(request, listener if progress else None)
+    state = read_state(files)
+    table = pandas.DataFrame([_record(shape, state) for shape in workload.shapes])
+    table.attrs["output"] = str(files.output)
+    return table.astype({"solidx": "Int64", "us": float, "default_us": float, "speedup": float})
+
+
+def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}; expected one of {', '.join(choices)}")
+
+
+def _read(
+    shapes: AnyPath | Sequence[AnyPath] | pandas.DataFrame, options: ReadOptions
+) -> tuple[Workload, Path]:
+    if isinstance(shapes, pandas.DataFrame):
+        records = shapes.to_dict("records")
+        named = ({str(name): cell for name, cell in record.items()} for record in records)
+        return workload_from_records(named, options), Path("shapes.csv")
+    paths = [shapes] if isinstance(shapes, str | os.PathLike) else list(shapes)
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError("expected shapes to be a path, a list of paths or a DataFrame")
+    sources = [Path(path).expanduser() for path in paths]
+    return read_workload(sources, options), sources[0]
+
+
+def _record(shape: Shape, state: State) -> dict[str, object]:
+    row, failure = state.row(shape), state.failures.get(shape)
+    reason = failure or "the output has a row for it that is not ours"
+    return {
+        "M": shape.m,
+        "N": shape.n,
+        "K": shape.k,
+        "bias": shape.bias,
+        "dtype": TORCH_NAMES[shape.dtype],
+        "outdtype": TORCH_NAMES[shape.out_dtype],
+        "scaleAB": shape.scale is not Scale.NONE,
+        "bpreshuffle": shape.preshuffled,
+        "shape": str(shape),
+        "status": "tuned" if row else "failed" if failure else "skipped",
+        "solidx": row and row.solution.index,
+        "kernelName": row and row.solution.kernel,
+        "us": row and row.time_us,
+        "default_us": row and row.default_time_us,
+        "speedup": row and row.speedup,
+        "reason": None if row else reason,
+    }

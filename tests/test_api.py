@@ -1,0 +1,68 @@
+import signal
+import sys
+
+import pandas
+import psutil
+import pytest
+
+import gemmtune
+from gemmtune.journal.store import open_journal
+from tests.support import shape, wait_until
+
+_UNGUARDED_SCRIPT = """
+from concurrent.futures import ThreadPoolExecutor
+import pandas, gemmtune
+
+print("the script began")
+shapes = pandas.DataFrame({"M": [8, 16], "N": 64, "K": 128, "dtype": "bf16"})
+with ThreadPoolExecutor() as threads:
+    table = threads.submit(gemmtune.tune, shapes, "tuned/tuned.csv", backend="cpu", gpus=1).result()
+table.to_pickle("table.pickle")
+"""
+
+
+def test_it_tunes_a_dataframe_from_a_thread_of_a_script_with_no_main_guard(project):
+    (project.folder / "script.py").write_text(_UNGUARDED_SCRIPT)
+    run = project.spawn(sys.executable, "script.py").finish(0)
+    table = pandas.read_pickle(project.folder / "table.pickle")
+    assert run.stdout == "the script began\n" and "[2/2]" in run.stderr
+    assert list(table.status) == ["tuned", "tuned"]
+    assert list(table.solidx) == [int(row["solidx"]) for row in project.rows()]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_an_interrupted_or_killed_caller(project, stop):
+    project.write_shapes(*(shape(m, 2048, 2048) for m in range(500, 900)))
+    program = (
+        "import gemmtune, signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "try: gemmtune.tune('untuned.csv', 'tuned/tuned.csv', backend='cpu', gpus=1)\n"
+        "except KeyboardInterrupt: print('interrupted')"
+    )
+    run = project.spawn(sys.executable, "-c", program)
+    run.wait_until(project.files.holder.exists)
+    (supervisor,) = psutil.Process(run.pid).children()
+    psutil.Process(run.pid).send_signal(stop)
+    assert ("interrupted" in run.finish().stdout) == (stop == signal.SIGINT)
+    wait_until(lambda: not supervisor.is_running() or supervisor.status() == "zombie", 60)
+    assert not project.files.holder.exists()
+
+
+def test_what_stops_the_run_is_raised_in_the_caller(project):
+    project.write_shapes(shape(8))
+    with open_journal(project.files), pytest.raises(gemmtune.GemmtuneError, match="is in use by"):
+        gemmtune.tune(project.input, project.output, backend="cpu")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "words"),
+    [
+        (pandas.DataFrame({"M": [8], "N": [0], "K": [8]}), {}, "N is"),
+        (pandas.DataFrame(), {}, "no shapes"),
+        ([(8, 8, 8)], {}, "a list of paths"),
+        ("absent.csv", {"gpus": 0}, "gpus is 0"),
+        ("absent.csv", {"backend": "tpu"}, "expected one of"),
+    ],
+)
+def test_bad_arguments_are_named(shapes, options, words):
+    with pytest.raises(gemmtune.GemmtuneError, match=words):
+        gemmtune.tune(shapes, **options)
