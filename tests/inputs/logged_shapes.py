@@ -1,6 +1,6 @@
 """Launches each of these shapes twice on hipBLASLt, so that the library logs them."""
 
-from gemmtune.gemm import DType, Layout, Scale, Shape
+from gemmtune.gemm import DType, Layout, Placement, Scale, Shape
 
 BF16, FP16, FP32, FP8 = DType.BF16, DType.FP16, DType.FP32, DType.FP8
 SHAPES = (
@@ -24,10 +24,11 @@ def main() -> None:
     backend = GpuBackend(Hipblaslt(None), "cpu")
     for shape in SHAPES:
         problem = backend.open(shape)
-        index = next(filter(problem.supports, [*problem.suggested, *problem.space]))
+        index = next(iter(problem.suggested or problem.space))
+        problem.arrange(Placement.ROTATING, index)
         for _ in range(2):
-            problem.start_check(index)
-            problem.finish_check()
+            problem.start_glance(index)
+            problem.finish_timing()
         problem.close()
 
 
