@@ -45,10 +45,11 @@ def _render(state: State, terms: Terms) -> Export:
         ]
     else:
         incumbents, notes = _incumbents(state, identity, aiter, yours)
-        for key, row in list(winners.items()):
+        contested = dict(winners)
+        for key, row in contested.items():
             if reason := incumbents.why_they_stay(key, row, terms.min_improvement_pct):
                 left_out[winners.pop(key).shape] = reason
-        table = merge(incumbents, _as_table(identity, winners))
+        table = merge(incumbents, _as_table(identity, winners), contested.keys() - winners.keys())
         if not installed.keys_on_gfx(aiter):
             # To such an aiter, another architecture's row would be the same key again.
             table = {

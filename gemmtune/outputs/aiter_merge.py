@@ -1,6 +1,6 @@
 """Decides where our rows may displace what aiter runs today. It touches no file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from gemmtune.outcomes import Tuned
@@ -43,12 +43,16 @@ class Incumbents:
         return f"{whose}: {rivalry.aiter_time_us:.2f} us against our {rivalry.our_time_us:.2f} us"
 
 
-def merge(incumbents: Incumbents, ours: Table) -> Table:
+def merge(incumbents: Incumbents, ours: Table, lost: Iterable[Key]) -> Table:
     """aiter pads M, so a new row would also take smaller sizes, at which nothing was measured.
 
-    Each of those that a shipped row or the skinny kernel serves gets a row that keeps it so.
+    Each of those that a shipped row or the skinny kernel serves gets a row that keeps it so. So
+    does each key in `lost`, where aiter's choice is to stay although we replace the row it uses.
     """
     table = incumbents.table | ours
+    for key in lost:
+        if _serving_key(key, table) in ours and (incumbent := incumbents.serving(key)):
+            table[key] = incumbent
     for key in sorted(ours.keys() - incumbents.table.keys(), reverse=True):
         for m in range(key.m - 1, max(0, key.m - _LONGEST_PADDING), -1):
             smaller = key._replace(m=m)

@@ -67,6 +67,14 @@ def test_padding_takes_no_size_from_a_shipped_row_or_the_skinny_kernel(project, 
     assert "skinny choice stays, untimed" in capsys.readouterr().out
 
 
+def test_a_size_at_which_aiter_won_keeps_its_kernel_when_its_row_is_replaced(project, install):
+    tables = install(main=[row(64, WIDE)])
+    won, lost = Rivalry(5, 10, tables), Rivalry(10, 5, tables)
+    ours = tuned(shape(64, WIDE), 7, rivalry=won), tuned(shape(56, WIDE), 8, rivalry=lost)
+    write_journal(project, *ours)
+    assert merged(project) == {56: "asm 3", 64: "hipblaslt 7"}
+
+
 def test_it_keeps_what_aiter_sglang_and_the_user_have_and_no_key_twice(project, install):
     fingerprint = install(
         main=[row(100, WIDE, us=2), row(200, WIDE), row(300, WIDE), row(400, WIDE, kernel="k9")],
