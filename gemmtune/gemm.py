@@ -202,10 +202,11 @@ class Device:
     model: str
     gfx: str
     cu_num: int
+    node: str = ""  # on a cluster. Two machines have the same PCI addresses
 
     def __str__(self) -> str:
         kind = "core" if self.gfx == "cpu" else "GPU"
-        return f"{kind} {self.number} ({self.address})"
+        return f"{kind} {self.number} ({self.address})" + (self.node and f" of {self.node}")
 
 
 @dataclass(frozen=True)

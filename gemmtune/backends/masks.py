@@ -26,6 +26,15 @@ def single_device_mask(backend: str, device: Device, environ: Mapping[str, str])
     return {}
 
 
+def hip_mask_for_ray(environ: Mapping[str, str]) -> dict[str, str]:
+    """Ray refuses ROCr's mask unless HIP's is set too. This one hides no further GPU."""
+    rocr_mask = environ.get("ROCR_VISIBLE_DEVICES")
+    if rocr_mask is None or "HIP_VISIBLE_DEVICES" in environ:
+        return {}
+    positions = ",".join(str(n) for n, entry in enumerate(rocr_mask.split(",")) if entry)
+    return {"HIP_VISIBLE_DEVICES": environ.get("CUDA_VISIBLE_DEVICES", positions)}
+
+
 def describe_masks(environ: Mapping[str, str]) -> str:
     return ", ".join(f'{name}="{environ[name]}"' for name in MASK_VARIABLES if name in environ)
 

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
+from itertools import takewhile
 
 from gemmtune.gemm import Shape
 from gemmtune.journal.store import Journal
@@ -13,6 +14,7 @@ from gemmtune.supervisor.plan import Plan
 from gemmtune.worker.messages import Tune
 
 MAX_RETRIES = 3
+MAX_LOSSES = 5  # pre-emption is common, but the shape may be what takes the nodes down
 _CHECKPOINT_INTERVAL_S = 2.0
 
 
@@ -26,6 +28,7 @@ class Backlog:
         self._failed_under: dict[Shape, frozenset[str]] = {}  # the bans that its worker obeyed
         self._unsaved: dict[Shape, tuple[float, Screened]] = {}
         self._retries: Counter[Shape] = Counter()
+        self._losses: Counter[Shape] = Counter()
         self.torch_on_host: set[Shape] = set()  # where torch's own GPU work has ended a worker
         self._neighbours = Neighbours()
         for result in self._state.results.values():
@@ -82,6 +85,14 @@ class Backlog:
         if self._retries[shape] > MAX_RETRIES:
             self.fail(shape, f"given up after {MAX_RETRIES} retries: {reason}")
 
+    def charge_loss(self, shape: Shape, reason: str) -> bool:
+        """For work in hand on a device that left. Says whether the shape may be run again."""
+        self._losses[shape] += 1
+        if self._losses[shape] < MAX_LOSSES:
+            return True
+        self.fail(shape, f"{MAX_LOSSES} nodes were lost with it in hand, the last: {reason}")
+        return False
+
     def refund(self, shapes: Iterable[Shape]) -> None:
         self._retries -= Counter(shapes)
 
@@ -97,9 +108,10 @@ class Backlog:
                 self._journal.append(entry[1])
 
     def checkpoint_overdue(self) -> None:
-        for shape, (since, _) in list(self._unsaved.items()):
-            if time.monotonic() - since >= _CHECKPOINT_INTERVAL_S:
-                self.checkpoint(shape)
+        overdue_since = time.monotonic() - _CHECKPOINT_INTERVAL_S
+        oldest_first = self._unsaved.values()
+        for _, looks in list(takewhile(lambda entry: entry[0] <= overdue_since, oldest_first)):
+            self.checkpoint(looks.shape)
 
     def job(self, shape: Shape) -> Tune:
         self.checkpoint(shape)

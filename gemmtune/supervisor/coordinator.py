@@ -6,23 +6,25 @@ backlog ─▶ slot ─▶ worker ─▶ result ─▶ journal
 """
 
 from collections.abc import Sequence
+from itertools import cycle
 
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.gemm import Device
+from gemmtune.gemm import Device, Shape
 from gemmtune.journal.store import Journal, describe_difference
 from gemmtune.outcomes import Failed, Launching, Rejected, Screened, Tuned
 from gemmtune.supervisor.backlog import Backlog
 from gemmtune.supervisor.blame import Blame
 from gemmtune.supervisor.controls import Controls
+from gemmtune.supervisor.fleet import Event, Joined, Left, Workers
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
-from gemmtune.supervisor.pool import Event, Workers
 from gemmtune.supervisor.slot import Slot
 from gemmtune.supervisor.verdict import Death, is_nobodys_fault
 from gemmtune.worker.messages import (
     Cause,
     Control,
     Job,
+    Order,
     Passed,
     Postponed,
     Proceed,
@@ -50,6 +52,10 @@ class Coordinator:
         self._workers, self._state, self._listener = workers, journal.state, listener
         self._journal = journal
         self._slots = {device: Slot(device) for device in devices}
+        self._absent: dict[Device, Slot] = {}  # they keep their record, should they come back
+        self._idle: dict[Slot, None] = {}  # ready and jobless, the longest waiting first
+        self._orders: list[tuple[Device, Order]] = []
+        self._incident_node: str | None = None  # where suspects run alone
         self._backlog = Backlog(journal, plan, listener)
         self._blame = Blame(journal, self._backlog, self._slots.values(), listener)
         self._controls = Controls()
@@ -73,28 +79,69 @@ class Coordinator:
         return not self._backlog and not self._blame.docket
 
     def handle(self, events: list[Event]) -> None:
-        for device, event in events:
-            if isinstance(event, Death):
-                self._on_death(self._slots[device], event)
-            else:
-                self._on_report(self._slots[device], event)
-            if not isinstance(event, Screened):
-                self._spread_bans()
-        self._backlog.checkpoint_overdue()
-        for slot in self._slots.values():
-            if slot.is_ready and slot.job is None and (job := self._next_job(slot)):
-                slot.job, slot.banned_during_job = job, self._bans.banned
-                self._workers.send(slot.device, job)
+        with self._journal.batch():
+            for device, event in events:
+                self._on_event(device, event)
+            self._backlog.checkpoint_overdue()
+            self._hand_out_jobs()
+        # Only now, since a launch may take the machine down, and the journal must know of it.
+        orders, self._orders = self._orders, []
+        for device, order in orders:
+            self._workers.send(device, order)
         self._listener.progressed(len(self._backlog), self._blame.faults)
 
     def checkpoint(self) -> None:
-        self._backlog.checkpoint()
+        with self._journal.batch():
+            self._backlog.checkpoint()
 
-    def _next_job(self, slot: Slot) -> Job | None:
+    def _on_event(self, device: Device, event: Report | Death | Joined | Left) -> None:
+        if isinstance(event, Joined):
+            self._slots[device] = self._absent.pop(device, Slot(device))
+        elif isinstance(event, Left):
+            self._on_left(self._slots.pop(device), event)
+        elif isinstance(event, Death):
+            self._on_death(self._slots[device], event)
+        else:
+            self._on_report(self._slots[device], event)
+        if not isinstance(event, Screened | Passed | Tuned):
+            self._spread_bans()
+
+    def _hand_out_jobs(self) -> None:
+        if not self._idle:
+            return
+        if self._blame.docket:
+            self._move_orphaned_trials()
+        crash_suspects, paused_node = self._backlog.crash_suspects, self._paused_node()
+        for slot in list(self._idle):
+            if job := self._next_job(slot, crash_suspects, slot.device.node == paused_node):
+                del self._idle[slot]
+                slot.job, slot.banned_during_job = job, self._bans.banned
+                self._orders.append((slot.device, job))
+
+    def _paused_node(self) -> str | None:
+        """A reset reaches one machine only, so one is enough for running suspects alone."""
+        if not self._blame.docket.next_for(None):
+            return None
+        nodes = [slot.device.node for slot in self._slots.values() if not slot.is_retired]
+        if self._incident_node not in nodes:
+            self._incident_node = nodes[0]
+        return self._incident_node
+
+    def _move_orphaned_trials(self) -> None:
+        docket, heirs = self._blame.docket, cycle(self._idle)
+        for device in self._absent:
+            while trial := docket.next_for(device):
+                docket.close(trial)
+                docket.add(trial, next(heirs).device)
+
+    def _next_job(self, slot: Slot, crash_suspects: list[Shape], is_paused: bool) -> Job | None:
         docket = self._blame.docket
-        crash_suspects = self._backlog.crash_suspects
-        is_careful = docket or crash_suspects
-        jobs = [other.job for other in self._slots.values() if other.job] if is_careful else []
+        # The journal follows one announced launch at a time, so those exclude every node.
+        jobs = [
+            other.job
+            for other in (self._slots.values() if crash_suspects or is_paused else ())
+            if other.job and (crash_suspects or other.device.node == slot.device.node)
+        ]
         if any(
             docket.is_alone(job) or (isinstance(job, Tune) and job.announce_launches)
             for job in jobs
@@ -104,8 +151,8 @@ class Coordinator:
             doubtful = self._bans.banned | self._bans.known_wrong
             if control := self._controls.choose(slot.failed_controls, doubtful):
                 return control
-        if suspect := docket.next_for(None):
-            return None if jobs else suspect
+        if is_paused:
+            return None if jobs else docket.next_for(None)
         if trial := docket.next_for(slot.device):
             return trial
         if crash_suspects:
@@ -123,7 +170,7 @@ class Coordinator:
         for slot in self._slots.values():
             if slot.is_ready:
                 slot.banned_during_job |= bans.banned
-                self._workers.send(slot.device, bans)
+                self._orders.append((slot.device, bans))
         self._backlog.reopen(bans.banned)
 
     def _on_report(self, slot: Slot, report: Report) -> None:
@@ -137,20 +184,22 @@ class Coordinator:
                 self._backlog.note_looks(report)
             case Launching():
                 self._journal.append(report)
-                self._workers.send(slot.device, Proceed())
+                self._orders.append((slot.device, Proceed()))
             case Rejected():
                 self._blame.reject(report)
             case Tuned() | Failed() | Tried() | Postponed():
                 job, slot.job, slot.failed_starts = slot.job, None, 0
                 assert job is not None
+                self._idle[slot] = None
                 self._on_job_end(slot, job, report)
 
     def _on_ready(self, slot: Slot, ready: Ready) -> None:
         assert self._state.identity is not None
         if difference := describe_difference(self._state.identity, ready.identity):
             raise UnusableDeviceError(f"the library changed during the run ({difference})")
-        slot.is_ready = True
-        self._workers.send(slot.device, self._bans)
+        if not slot.is_retired:
+            slot.is_ready, slot.charged, self._idle[slot] = True, None, None
+            self._orders.append((slot.device, self._bans))
 
     def _on_job_end(self, slot: Slot, job: Job, report: Tuned | Failed | Tried | Postponed) -> None:
         self._blame.docket.close(job)
@@ -182,8 +231,12 @@ class Coordinator:
 
     def _on_death(self, slot: Slot, death: Death) -> None:
         job, was_ready = slot.job, slot.is_ready
-        slot.job, slot.is_ready = None, False
+        self._vacate(slot)
         slot.needs_control |= was_ready
+        if isinstance(job, Tune) and death.cause is Cause.OUTSIDE:
+            slot.charged = job.shape
+        if not self._blame.docket.next_for(None):
+            self._incident_node = slot.device.node
         self._blame.on_death(slot, job, death)
         # Every reset takes the idle workers with it, which says nothing about their GPUs.
         is_bystander = was_ready and job is None and death.cause is Cause.RESET
@@ -193,3 +246,25 @@ class Coordinator:
             self._blame.retire(slot, f"its workers keep dying before any work ({death})")
         if not slot.is_retired:
             self._workers.start(slot.device, RESTART_DELAYS_S[slot.failed_starts])
+
+    def _on_left(self, slot: Slot, left: Left) -> None:
+        """No verdict: with the node went all evidence, for or against."""
+        job, shape = slot.job, slot.shape
+        self._vacate(slot)
+        slot.shape, self._absent[slot.device] = None, slot
+        if slot.charged:  # a pre-emption often kills the worker first
+            self._backlog.refund([slot.charged])
+            slot.charged = None
+        if isinstance(job, Tune | Trial):
+            may_run_again = self._backlog.charge_loss(job.shape, left.reason)
+            # A quarantined kernel's rerun only labels it, which is not worth a second node.
+            if isinstance(job, Trial) and (job.is_rerun or not may_run_again):
+                self._blame.docket.close(job)
+        if shape and shape in self._backlog:
+            self._backlog.checkpoint(shape)
+            self._backlog.put_back(shape, first=True)
+
+    def _vacate(self, slot: Slot) -> None:
+        slot.job, slot.is_ready = None, False
+        self._idle.pop(slot, None)
+        self._orders = [each for each in self._orders if each[0] != slot.device]

@@ -4,35 +4,21 @@ import itertools
 import os
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from multiprocess.connection import wait
 
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Device
 from gemmtune.supervisor.child import Child
+from gemmtune.supervisor.coincidences import Coincidences
 from gemmtune.supervisor.evidence import Evidence
-from gemmtune.supervisor.verdict import Death
+from gemmtune.supervisor.fleet import Event
 from gemmtune.worker.main import Role, list_devices, work
-from gemmtune.worker.messages import Cause, Devices, Open, Order, Ready, Report, Settings
-
-Event = tuple[Device, Report | Death]
+from gemmtune.worker.messages import Cause, Devices, Open, Order, Ready, Settings
 
 _TICK_S = 0.05
-_TOGETHER_S = 0.5
-_AFTER_RESET_S = 2.0
 _CLOSING_S = 5.0
-
-
-class Workers(Protocol):
-    """All that the coordinator knows of processes, besides their events."""
-
-    def start(self, device: Device, delay_s: float = 0) -> None:
-        """Only for a device with no worker. `Ready` or a `Death` follows."""
-
-    def send(self, device: Device, order: Order) -> None: ...
 
 
 class Pool:
@@ -45,10 +31,9 @@ class Pool:
         self._spare: Child | None = None
         self._surveyor: Child | None = None
         self._starts: dict[Device, float] = {}
-        self._waiting_deaths: dict[Device, tuple[float, Death]] = {}
-        self._died_at: dict[Device, float] = {}
-        self._reset_at = -float("inf")
+        self._coincidences = Coincidences()
         self.worker_count = 1
+        self.keeps_spare = True
 
     def survey(self, interrupted: Callable[[], bool]) -> Devices | None:
         """Asks a short-lived child for the devices, while the first worker imports torch."""
@@ -78,21 +63,23 @@ class Pool:
         if child := self._children.get(device):
             child.send(order)
 
-    def events(self) -> list[Event]:
-        """Waits briefly for some."""
+    def events(self, *alarms: int) -> list[Event]:
+        """Waits briefly for some, or until one of the `alarms`, file descriptors, can be read."""
         self._start_those_due()
-        wait([each for child in self._children.values() for each in child.waitables], _TICK_S)
+        waitables = (each for child in self._children.values() for each in child.waitables)
+        wait([*waitables, *alarms], _TICK_S)
         events: list[Event] = []
         for device, child in list(self._children.items()):
             has_ended = child.has_ended()
             events += ((device, report) for report in child.reports())
             if has_ended:
-                self._note_death(device, self._children.pop(device).death())
+                self._coincidences.note(device, self._children.pop(device).death())
                 child.close()
         # Not before, so that the spare's import does not slow the workers' own.
-        if self._spare is None and any(isinstance(report, Ready) for _, report in events):
+        wants_spare = self.keeps_spare and self._spare is None
+        if wants_spare and any(isinstance(report, Ready) for _, report in events):
             self._spare = self._spawn()
-        return events + self._deaths_due()
+        return [*events, *self._coincidences.due()]
 
     def close(self) -> None:
         children = [*self._children.values(), *filter(None, (self._spare, self._surveyor))]
@@ -116,29 +103,3 @@ class Pool:
             self._children[device] = child = child or self._spawn()
             threads = max(1, len(os.sched_getaffinity(0)) // self.worker_count)
             child.send(Open(self._backend, device, threads))
-
-    def _note_death(self, device: Device, death: Death) -> None:
-        now = time.monotonic()
-        if death.cause in (Cause.RESET, Cause.ECC):
-            self._reset_at = now
-        elif death.cause not in (Cause.OUTSIDE, Cause.DEADLINE, Cause.WRONG):
-            # A page fault reaches only its own process, so two at once are two faults. Just after
-            # a reset, though, it may be the reset's doing.
-            death = replace(death, together=now - self._reset_at < _AFTER_RESET_S)
-        if death.cause in (Cause.RESET, Cause.ECC, Cause.EXIT):
-            self._died_at[device] = now
-        self._waiting_deaths[device] = now, death
-
-    def _deaths_due(self) -> list[Event]:
-        """An unexplained death waits a moment, to see whether it has company."""
-        events: list[Event] = []
-        for device, (noticed_at, death) in list(self._waiting_deaths.items()):
-            if death.cause is Cause.EXIT:
-                if time.monotonic() - noticed_at < _TOGETHER_S:
-                    continue
-                others = (at for other, at in self._died_at.items() if other != device)
-                if any(abs(at - noticed_at) < _TOGETHER_S for at in others):
-                    death = replace(death, together=True)
-            del self._waiting_deaths[device]
-            events.append((device, death))
-        return events

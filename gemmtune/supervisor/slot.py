@@ -15,6 +15,7 @@ class Slot:
     job: Job | None = None
     banned_during_job: frozenset[str] = frozenset()  # kernel ids, even if only for a moment
     shape: Shape | None = None  # stays after a fault, so that its times remain comparable
+    charged: Shape | None = None  # for the last worker, which was killed from outside
     needs_control: bool = False
     failed_starts: int = 0
     failed_controls: int = 0

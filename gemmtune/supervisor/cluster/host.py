@@ -1,0 +1,145 @@
+"""The Ray actor that holds one device. It touches no GPU itself, so no fault can end it."""
+
+import ctypes
+import hashlib
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import ray
+
+import gemmtune
+from gemmtune.errors import GemmtuneError, UnusableDeviceError
+from gemmtune.gemm import Device
+from gemmtune.outcomes import Screened
+from gemmtune.supervisor.pool import Pool
+from gemmtune.supervisor.verdict import Death
+from gemmtune.worker.messages import Order, Passed, Report, Settings
+
+_LONGEST_HOLD_S = 1.0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    settings: Settings
+    node: str
+    devices_on_node: int
+    core: int | None  # None for a GPU, which Ray chooses
+
+
+@dataclass(frozen=True)
+class Restart:
+    delay_s: float
+
+
+@dataclass(frozen=True)
+class Unusable:
+    reason: str
+
+
+Letter = Assignment | Restart | Order
+News = Device | Unusable | Report | Death
+
+
+@cache
+def release() -> str:
+    """Two checkouts can share a version and yet differ in their messages and measurements."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(gemmtune.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return f"{gemmtune.__version__} ({digest.hexdigest()[:8]})"
+
+
+class Host:
+    """Ray calls the public methods from several threads, in any order."""
+
+    def __init__(self) -> None:
+        # Otherwise each spawned child would first run Ray's main module, and import all of Ray.
+        vars(sys.modules["__main__"]).pop("__file__", None)
+        # Ray can be set to ignore this signal, and then no child's exit status could be read.
+        ctypes.CDLL(None).signal(signal.SIGCHLD, ctypes.c_void_p(signal.SIG_DFL))
+        worker = ray.get_runtime_context().worker
+        self._logs = Path(worker.node.get_logs_dir_path(), "gemmtune")
+        # Ray's public calls give the GPU's entry in whichever mask it thinks applies, rather
+        # than its position among those that the node's masks leave visible.
+        resources = worker.core_worker.resource_ids()
+        self._gpu: int = resources["GPU"][0][0] if "GPU" in resources else 0
+        self._letters: dict[int, Restart | Order] = {}
+        self._alarm = os.eventfd(0, os.EFD_NONBLOCK)
+        self._news: queue.SimpleQueue[News] = queue.SimpleQueue()
+        self._is_urgent = threading.Event()
+
+    def greet(self) -> str:
+        """The one call that every release must understand."""
+        return release()
+
+    def post(self, number: int, pickled: bytes) -> None:
+        letter = pickle.loads(pickled)
+        if isinstance(letter, Assignment):
+            # A child dies with the thread that spawned it, so one lasting thread spawns them all.
+            threading.Thread(target=self._serve, args=(letter,), daemon=True).start()
+        else:
+            self._letters[number] = letter
+            os.eventfd_write(self._alarm, 1)
+
+    def collect(self) -> bytes:
+        """Holds back what nobody waits for, since each call costs the supervisor time."""
+        self._is_urgent.wait(_LONGEST_HOLD_S)
+        self._is_urgent.clear()
+        return pickle.dumps([self._news.get() for _ in range(self._news.qsize())])
+
+    def _tell(self, news: News) -> None:
+        self._news.put(news)
+        if not isinstance(news, Screened | Passed):
+            self._is_urgent.set()
+
+    def _serve(self, assignment: Assignment) -> None:
+        try:
+            with closing(Pool(assignment.settings, self._logs)) as pool:
+                device = self._find_device(pool, assignment)
+                self._tell(device)
+                self._relay(pool, device)
+        except GemmtuneError as error:
+            self._tell(Unusable(str(error)))
+        except Exception as error:  # the supervisor would wait for this thread for ever
+            self._tell(Unusable(f"an error in gemmtune: {error!r}"))
+
+    def _find_device(self, pool: Pool, assignment: Assignment) -> Device:
+        found = pool.survey(lambda: False)
+        assert found is not None
+        if found.backend == "cpu" and assignment.core is None:
+            raise UnusableDeviceError("Ray counts a GPU there, but none is to be found")
+        position = self._gpu if assignment.core is None else assignment.core
+        if position >= len(found.devices):
+            raise UnusableDeviceError(
+                f"Ray counts {assignment.devices_on_node} devices there, "
+                f"but its masks leave {len(found.devices)} visible"
+            )
+        pool.worker_count = assignment.devices_on_node
+        return replace(found.devices[position], node=assignment.node)
+
+    def _relay(self, pool: Pool, device: Device) -> None:
+        """Ends with the actor, which Ray ends with the supervisor or the node."""
+        pool.keeps_spare = False  # one for each GPU is much memory, so wait for a first death
+        pool.start(device)
+        number = 1  # the assignment was the first
+        while True:
+            for _, event in pool.events(self._alarm):
+                assert isinstance(event, Report | Death)
+                self._tell(event)
+            with suppress(BlockingIOError):
+                os.eventfd_read(self._alarm)
+            while letter := self._letters.pop(number, None):
+                number += 1
+                if isinstance(letter, Restart):
+                    pool.keeps_spare = True
+                    pool.start(device, letter.delay_s)
+                else:
+                    pool.send(device, letter)

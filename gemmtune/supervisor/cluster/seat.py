@@ -1,0 +1,58 @@
+"""The supervisor's end of one actor."""
+
+import itertools
+import pickle
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from gemmtune.gemm import Device, Identity
+from gemmtune.supervisor.cluster.host import Host, Letter
+from gemmtune.supervisor.cluster.vacancies import Vacancy
+
+# Left alone, Ray narrows one mask, and which depends on its release and on the vendor's library
+# that it finds. With the node's masks intact, a worker narrows them as in a local run.
+_KEEP_MASKS = {
+    f"RAY_EXPERIMENTAL_NOSET_{name}_VISIBLE_DEVICES": "1" for name in ("CUDA", "HIP", "ROCR")
+}
+_RemoteHost: Any = ray.remote(Host)
+
+
+class Seat:
+    """One question is always open. Its answer, or Ray's error, goes to `deliver` on any thread."""
+
+    def __init__(
+        self, vacancy: Vacancy, is_cpu: bool, deliver: Callable[["Seat", "Future[Any]"], None]
+    ) -> None:
+        self.vacancy, self.asked_at = vacancy, time.monotonic()
+        self.is_placed = False  # a GPU that another job holds gets its actor only once it is free
+        self.device: Device | None = None
+        self.identity: Identity | None = None
+        self.has_joined = False
+        self._deliver, self._numbers = deliver, itertools.count()
+        self._host = _RemoteHost.options(
+            num_cpus=int(is_cpu),
+            num_gpus=int(not is_cpu),
+            max_concurrency=2,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(vacancy.node.id, soft=False),
+            runtime_env={"env_vars": _KEEP_MASKS},
+            enable_task_events=False,
+        ).remote()
+        self._ask(self._host.greet)
+
+    def post(self, letter: Letter) -> None:
+        self._host.post.remote(next(self._numbers), pickle.dumps(letter))
+
+    def collect(self) -> None:
+        self._ask(self._host.collect)
+
+    def close(self) -> None:
+        ray.kill(self._host)
+
+    def _ask(self, method: Any) -> None:
+        self._question = method.remote()  # Ray drops the answer with the last reference
+        self._question.future().add_done_callback(lambda answer: self._deliver(self, answer))
