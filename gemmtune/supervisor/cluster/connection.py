@@ -42,9 +42,8 @@ def connected(
             return
         if address == "auto":
             # Ray's own "auto" would also take any other user's private cluster that it finds.
-            address = os.environ.get("RAY_ADDRESS", "auto")
-        if address == "auto":
-            address = find_bootstrap_address(None) or "local"
+            named = os.environ.get("RAY_ADDRESS", "")
+            address = named if named not in ("", "auto") else find_bootstrap_address(None) or "local"
         with tempfile.TemporaryDirectory(prefix="gemmtune-", ignore_cleanup_errors=True) as home:
             try:
                 if address == "local":
