@@ -89,12 +89,18 @@ class Shape:
     def __post_init__(self) -> None:
         if min(self.m, self.n, self.k, self.batch) < 1:
             raise ValueError("m, n, k and batch must be positive")
+        if self.lda is self.ldb is self.ldd is None:
+            return
         for name, matrix in (("lda", self.a), ("ldb", self.b), ("ldd", self.d)):
             if matrix.ld < matrix.rows:
                 raise ValueError(f"{name} is {matrix.ld}; expected at least {matrix.rows}")
             if matrix.ld == matrix.rows:
                 # One spelling for "packed", so that equal problems compare equal.
                 object.__setattr__(self, name, None)
+
+    def __hash__(self) -> int:
+        # Nearly as telling as all the fields, and far faster: enums are hashed in Python.
+        return hash((self.m, self.n, self.k, self.bias, self.batch))
 
     @property
     def transposes_a(self) -> bool:

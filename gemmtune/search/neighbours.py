@@ -3,7 +3,7 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 
 from gemmtune.gemm import Shape
 from gemmtune.search.explore import Hints
@@ -30,24 +30,25 @@ def anchors(shapes: Iterable[Shape]) -> list[Shape]:
 class Neighbours:
     def __init__(self) -> None:
         self._sizes: dict[Shape, list[int]] = defaultdict(list)
-        self._leaders: dict[tuple[Shape, int], tuple[Sequence[int], bool]] = {}
+        self._leaders: dict[Shape, dict[int, tuple[Sequence[int], bool]]] = defaultdict(dict)
 
     def add(self, shape: Shape, leaders: Sequence[int], is_thorough: bool) -> None:
         layer = shape.layer
-        if (layer, shape.m) not in self._leaders:
+        if shape.m not in self._leaders[layer]:
             bisect.insort(self._sizes[layer], shape.m)
-        self._leaders[layer, shape.m] = leaders, is_thorough
+        self._leaders[layer][shape.m] = leaders, is_thorough
 
     def hints(self, shape: Shape) -> Hints:
         layer = shape.layer
-        sizes = self._sizes[layer]
-        below = sizes[: bisect.bisect_left(sizes, shape.m)][::-1]
-        above = sizes[bisect.bisect_right(sizes, shape.m) :]
-        thorough = [m for side in (below, above) for m in self._nearest_thorough(layer, side)]
-        nearest = thorough or below[:1] + above[:1]
-        by_rank = chain.from_iterable(zip_longest(*(self._leaders[layer, m][0] for m in nearest)))
-        leads = tuple(dict.fromkeys(index for index in by_rank if index is not None))
-        return Hints(leads, bracketed=len(thorough) == 2 and _are_close(*thorough))
-
-    def _nearest_thorough(self, layer: Shape, sizes: list[int]) -> list[int]:
-        return next(([m] for m in sizes if self._leaders[layer, m][1]), [])
+        sizes, leaders = self._sizes[layer], self._leaders[layer]
+        below = range(bisect.bisect_left(sizes, shape.m) - 1, -1, -1)
+        above = range(bisect.bisect_right(sizes, shape.m), len(sizes))
+        thorough = [
+            m
+            for side in (below, above)
+            for m in islice((sizes[at] for at in side if leaders[sizes[at]][1]), 1)
+        ]
+        nearest = thorough or [sizes[side[0]] for side in (below, above) if side]
+        leads = dict.fromkeys(chain.from_iterable(zip_longest(*(leaders[m][0] for m in nearest))))
+        leads.pop(None, None)  # where one list of leaders was the shorter
+        return Hints(tuple(leads), bracketed=len(thorough) == 2 and _are_close(*thorough))

@@ -43,7 +43,9 @@ def connected(
         if address == "auto":
             # Ray's own "auto" would also take any other user's private cluster that it finds.
             named = os.environ.get("RAY_ADDRESS", "")
-            address = named if named not in ("", "auto") else find_bootstrap_address(None) or "local"
+            address = (
+                named if named not in ("", "auto") else find_bootstrap_address(None) or "local"
+            )
         with tempfile.TemporaryDirectory(prefix="gemmtune-", ignore_cleanup_errors=True) as home:
             try:
                 if address == "local":
@@ -62,7 +64,9 @@ def loopback_environment(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
         "HOME": str(home),
-        "PYTHONUSERBASE": site.getuserbase(),  # which would move with the home
+        # These two would move with the home.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",  # or `ray start` reports that reports are off
         # Despite its name: on any system, use loopback and seek no route to a public address.

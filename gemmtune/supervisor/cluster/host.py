@@ -19,11 +19,10 @@ import gemmtune
 from gemmtune.errors import GemmtuneError, UnusableDeviceError
 from gemmtune.gemm import Device
 from gemmtune.outcomes import Screened
+from gemmtune.supervisor.cluster.thinning import LONGEST_HOLD_S, thinned
 from gemmtune.supervisor.pool import Pool
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.messages import Order, Passed, Report, Settings
-
-_LONGEST_HOLD_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -91,9 +90,9 @@ class Host:
 
     def collect(self) -> bytes:
         """Holds back what nobody waits for, since each call costs the supervisor time."""
-        self._is_urgent.wait(_LONGEST_HOLD_S)
+        self._is_urgent.wait(LONGEST_HOLD_S)
         self._is_urgent.clear()
-        return pickle.dumps([self._news.get() for _ in range(self._news.qsize())])
+        return pickle.dumps(thinned([self._news.get() for _ in range(self._news.qsize())]))
 
     def _tell(self, news: News) -> None:
         self._news.put(news)

@@ -42,7 +42,7 @@ def test_a_run_moves_to_a_cluster_outlives_its_nodes_and_comes_back(project, gpu
     project.tune(on=gpus(1))
     (faulty,) = project.kernels_in_rows()
 
-    head = nodes.add("other", gpus(1, "--cus", 20), gpus=1, cpus=1)
+    head = nodes.start_head("other", gpus(1, "--cus", 20), gpus=1, cpus=1)
     too_slow_to_finish = gpus(3, "--launch-wall-us", 300_000)
     doomed = nodes.add("doomed", too_slow_to_finish, gpus=2, HIP_VISIBLE_DEVICES="2,1")
     project.write_shapes(*SHAPES[:3])
