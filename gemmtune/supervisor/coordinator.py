@@ -78,7 +78,7 @@ class Coordinator:
     def is_done(self) -> bool:
         return not self._backlog and not self._blame.docket
 
-    def handle(self, events: list[Event]) -> None:
+    def handle(self, events: Sequence[Event]) -> None:
         with self._journal.batch():
             for device, event in events:
                 self._on_event(device, event)

@@ -1,6 +1,6 @@
 """What a run needs of its workers, whether they are on this machine or on many."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -45,7 +45,7 @@ class Fleet(Workers, Protocol):
     def muster(self, interrupted: Callable[[], bool]) -> Muster | None:
         """Finds the devices and starts their workers. None if interrupted."""
 
-    def events(self) -> list[Event]:
+    def events(self) -> Sequence[Event]:
         """Waits briefly for some."""
 
     def close(self) -> None: ...

@@ -13,9 +13,11 @@ from gemmtune.gemm import Device
 from gemmtune.supervisor.child import Child
 from gemmtune.supervisor.coincidences import Coincidences
 from gemmtune.supervisor.evidence import Evidence
-from gemmtune.supervisor.fleet import Event
+from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.main import Role, list_devices, work
-from gemmtune.worker.messages import Cause, Devices, Open, Order, Ready, Settings
+from gemmtune.worker.messages import Cause, Devices, Open, Order, Ready, Report, Settings
+
+WorkerEvent = tuple[Device, Report | Death]
 
 _TICK_S = 0.05
 _CLOSING_S = 5.0
@@ -63,12 +65,12 @@ class Pool:
         if child := self._children.get(device):
             child.send(order)
 
-    def events(self, *alarms: int) -> list[Event]:
+    def events(self, *alarms: int) -> list[WorkerEvent]:
         """Waits briefly for some, or until one of the `alarms`, file descriptors, can be read."""
         self._start_those_due()
         waitables = (each for child in self._children.values() for each in child.waitables)
         wait([*waitables, *alarms], _TICK_S)
-        events: list[Event] = []
+        events: list[WorkerEvent] = []
         for device, child in list(self._children.items()):
             has_ended = child.has_ended()
             events += ((device, report) for report in child.reports())

@@ -131,7 +131,6 @@ class Host:
         number = 1  # the assignment was the first
         while True:
             for _, event in pool.events(self._alarm):
-                assert isinstance(event, Report | Death)
                 self._tell(event)
             with suppress(BlockingIOError):
                 os.eventfd_read(self._alarm)

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gemmtune.outcomes import Screened, Started
+from gemmtune.outcomes import Started
 from tests.supervisor.cluster.nodes import Nodes
 from tests.support import shape, wait_until
 
@@ -42,15 +42,16 @@ def test_a_run_moves_to_a_cluster_outlives_its_nodes_and_comes_back(project, gpu
     project.tune(on=gpus(1))
     (faulty,) = project.kernels_in_rows()
 
-    head = nodes.start_head("other", gpus(1, "--cus", 20), gpus=1, cpus=1)
-    too_slow_to_finish = gpus(3, "--launch-wall-us", 300_000)
-    doomed = nodes.add("doomed", too_slow_to_finish, gpus=2, HIP_VISIBLE_DEVICES="2,1")
+    head = nodes.start_head("other", gpus(1, "--cus", 40), gpus=1, cpus=1)
+    stuck_in_a_launch = gpus(3, "--fault", "hang=.")
+    doomed = nodes.add("doomed", stuck_in_a_launch, gpus=2, HIP_VISIBLE_DEVICES="2,1")
     project.write_shapes(*SHAPES[:3])
-    run = project.start("--backend", "hipblaslt", "--ray", nodes.address, env=nodes.env)
-    run.wait_until(lambda: len({looks.device for looks in project.journal(Screened)}) >= 2)
+    options = "--backend", "hipblaslt", "--timeout", "1h", "--ray", nodes.address
+    run = project.start(*options, env=nodes.env)
+    run.wait_until(lambda: len(doomed.events("fault")) == 2)
     run.wait_until(lambda: "Leaving out node other/" in run.stderr)
-    assert "cu num: 20 there" in run.stderr
-    assert {event["gpu"] for event in doomed.events("start")} >= {1, 2}
+    assert "cu num: 40 there" in run.stderr
+    assert {event["gpu"] for event in doomed.events("fault")} == {1, 2}
     assert not doomed.events("shared")
 
     doomed.stop()
