@@ -1,6 +1,7 @@
 """The files that lie beside an output."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 _JOURNAL_SUFFIX = ".journal.jsonl"
@@ -16,7 +17,7 @@ class RunFiles:
         resolved = path.expanduser().resolve()
         return cls(Path(str(resolved).removesuffix(_JOURNAL_SUFFIX)))
 
-    @property
+    @cached_property
     def journal(self) -> Path:
         return self._beside(_JOURNAL_SUFFIX)
 
