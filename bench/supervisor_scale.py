@@ -12,7 +12,8 @@ thinned as by a cluster's actors. Each message, either way, costs the supervisor
 
 The clock is the supervisor's CPU time, plus its real waits for the disk, plus the time for which
 it would have slept, so that other load on the machine hardly counts. "Use" is the share of time
-that GPUs spend on jobs while shapes are waiting. Each line comes from a fresh process.
+that GPUs spend on jobs while shapes are waiting. "Ready" is the time to the first order. Each line
+comes from a fresh process; "resume" opens the finished run above it, and checks its files.
 """
 
 import argparse
@@ -103,6 +104,7 @@ class SimulatedFleet:
             for first in range(0, SOLUTIONS, LOOKS)
         ]
         self._seen: set[Shape] = set()
+        self.ready_s = 0.0  # when the supervisor first had an order for a worker
         self._jobs: list[tuple[float, float]] = []  # start and end, until the last shape is taken
 
     @property
@@ -121,6 +123,7 @@ class SimulatedFleet:
         pickle.dumps(order)
         self._clock.charge(self._message_s)
         now = self._clock.now()
+        self.ready_s = self.ready_s or now
         with self._clock.stopped():
             if isinstance(order, Tune):
                 self._tune(now, device, order.shape)
@@ -191,7 +194,7 @@ def simulate(folder: Path, gpus: int, count: int, options: argparse.Namespace) -
     return (
         f"{gpus:5} {count:7} {'resume' if is_resumed else f'{fleet.use:.1%}':>7} "
         f"{clock.cpu_s:6.2f} {clock.disk_s:7.2f} {clock.syncs:7} {peak_mb:8.0f} "
-        f"{time.perf_counter() - began:7.2f}"
+        f"{time.perf_counter() - began:7.2f} {fleet.ready_s:8.2f}"
     )
 
 
@@ -206,7 +209,7 @@ def main() -> None:
     add("--unheld", action="store_true", help="every report travels at once, as on one machine")
     options = parser.parse_args()
     print("Simulated workers, real supervisor. Wall time includes the simulation's own work.")
-    print(" GPUs  shapes     use  CPU s  disk s  fsyncs  peak MB  wall s")
+    print(" GPUs  shapes     use  CPU s  disk s  fsyncs  peak MB  wall s  ready s")
     cases = [(gpus, gpus * SHAPES_A_GPU, 1) for gpus in options.gpus]
     for gpus, count, runs in cases + [(8, count, 2) for count in options.shapes]:
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:

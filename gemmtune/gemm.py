@@ -17,7 +17,7 @@ class DType(Enum):
 
     @property
     def size_bytes(self) -> int:
-        return {DType.FP32: 4, DType.BF16: 2, DType.FP16: 2}.get(self, 1)
+        return 4 if self is DType.FP32 else 2 if self in (DType.BF16, DType.FP16) else 1
 
     @property
     def is_fp8(self) -> bool:

@@ -21,7 +21,7 @@ class Machine(Pool):
 
     def muster(self, interrupted: Callable[[], bool]) -> Muster | None:
         """Holds events back until one worker is ready. If none gets there, that is one error."""
-        if (found := self.find_devices(interrupted)) is None:
+        if (found := self.survey(interrupted)) is None:
             return None
         devices = self._choose(found)
         self.worker_count = len(devices)
@@ -42,13 +42,9 @@ class Machine(Pool):
                 )
         return None
 
-    def find_devices(self, interrupted: Callable[[], bool]) -> Devices | None:
-        found = self.survey(interrupted)
-        if found and found.backend == "cpu" and self._settings.backend == "auto":
-            self._listener.notice("No GPU found, so tuning on the CPU.")
-        return found
-
     def _choose(self, found: Devices) -> list[Device]:
+        if found.backend == "cpu" and self._settings.backend == "auto":
+            self._listener.notice("No GPU found, so tuning on the CPU.")
         kind = "core" if found.backend == "cpu" else "GPU"
         if (wanted := self._max_workers) and wanted > len(found.devices):
             self._listener.notice(

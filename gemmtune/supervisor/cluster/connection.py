@@ -9,7 +9,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,8 +17,8 @@ from typing import Any
 
 from gemmtune.backends.masks import hip_mask_for_ray
 from gemmtune.errors import InputError, UnusableDeviceError
+from gemmtune.supervisor.errand import survey
 from gemmtune.supervisor.listener import Listener
-from gemmtune.supervisor.machine import Machine
 from gemmtune.worker.messages import Settings
 
 _ANSWER_DEADLINE_S = 10
@@ -92,11 +92,9 @@ def _join(address: str) -> None:
 
 def _start_local(home: Path, settings: Settings, logs: Path, listener: Listener) -> Settings:
     # We count the GPUs ourselves, since Ray sees none without the vendor's management library.
-    with closing(Machine(settings, None, logs, listener)) as machine:
-        found = machine.find_devices(lambda: False)
-    assert found is not None
-    listener.notice("Starting a Ray cluster on this machine alone.")
+    found = survey(settings, logs)
     count, is_cpu = len(found.devices), found.backend == "cpu"
+    listener.notice(f"Starting a Ray cluster on this machine's {'CPU' if is_cpu else 'GPUs'}.")
     with _environment(loopback_environment(home)):
         _init(
             "local",

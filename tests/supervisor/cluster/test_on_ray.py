@@ -50,7 +50,7 @@ def test_a_run_moves_to_a_cluster_outlives_its_nodes_and_comes_back(project, gpu
     run = project.start(*options, env=nodes.env)
     run.wait_until(lambda: len(doomed.events("fault")) == 2)
     run.wait_until(lambda: "Leaving out node other/" in run.stderr)
-    assert "cu num: 40 there" in run.stderr
+    assert "differs from this run (cu num: " in run.stderr
     assert {event["gpu"] for event in doomed.events("fault")} == {1, 2}
     assert not doomed.events("shared")
 
