@@ -113,6 +113,7 @@ def test_an_incident_pauses_its_own_node_only():
     stage.kill(A0, Cause.RESET)
     assert A0 not in stage.jobs
     stage.finish(A1)
+    stage.finish(A0)  # its control
     assert [type(stage.jobs[each]) for each in (A0, A1) if each in stage.jobs] == [Trial]
     stage.finish(B0)
     assert isinstance(stage.jobs[B0], Tune)
