@@ -140,7 +140,8 @@ class Cluster:
         if seat not in self._seats:
             return
         if error := answer.exception():
-            self._lose(seat, _gist(error))
+            # Of an actor that has been running, Ray can say no more than that it is gone.
+            self._lose(seat, "its actor or node has gone" if seat.is_placed else _gist(error))
         elif not seat.is_placed:
             self._on_greeting(seat, answer.result())
         else:
