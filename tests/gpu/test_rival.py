@@ -1,5 +1,7 @@
 """A fake aiter, which calls F.linear, under the real device timer."""
 
+import os
+
 from tests.gpu import needs
 from tests.outputs import fake_aiter
 from tests.support import REPOSITORY, shape
@@ -12,7 +14,8 @@ def test_torchs_own_product_takes_about_as_long_as_the_default(project, tmp_path
     raising, timed = shape(14, 8192, 8192), shape(64, 2048, 4096)
     project.write_shapes(raising, timed)
     options = ("--backend", "cublaslt", "--mp", 1, "--budget", "1s")
-    project.tune(*options, env={"PYTHONPATH": f"{site}:{REPOSITORY}"})
+    search_path = filter(None, (str(site), str(REPOSITORY), os.environ.get("PYTHONPATH")))
+    project.tune(*options, env={"PYTHONPATH": os.pathsep.join(search_path)})
     rows = project.state().results
     assert "no kernel for it" in rows[raising].why_no_rivalry
     assert rows[timed].rivalry, rows[timed].why_no_rivalry

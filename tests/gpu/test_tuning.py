@@ -123,6 +123,11 @@ def test_killed_run_leaves_no_worker_and_resumes(project):
     assert not project.state().quarantine
 
 
+def test_doctors_self_test_stages_a_real_fault_and_finds_no_problem(project):
+    run = project.gemmtune("doctor", "--self-test", "--backend", "cublaslt")
+    assert "a read of an unmapped page was caught" in run.stdout
+
+
 def has_ended(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
