@@ -41,7 +41,17 @@ from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Request, run
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.flight import Phase
-from gemmtune.worker.messages import Cause, Job, Order, Passed, Ready, Settings, Tried, Tune
+from gemmtune.worker.messages import (
+    Cause,
+    Control,
+    Order,
+    Passed,
+    Ready,
+    Settings,
+    Trial,
+    Tried,
+    Tune,
+)
 
 IDENTITY = Identity("hipblaslt", "simulated", "gfx942", 304, "1.0.0", "simulated")
 SOLUTIONS, LEADERS, LOOKS, NAME_CHARACTERS = 1700, 128, 170, 600
@@ -89,6 +99,10 @@ def solution(number: int) -> Solution:
     return Solution(FIRST_INDEX + number, f"{kernel}_WGM8", kernel)
 
 
+def fault_in(faulty: Solution) -> Death:
+    return Death(Cause.MEMORY_FAULT, phase=Phase.LAUNCH, solution=faulty)
+
+
 class SimulatedFleet:
     def __init__(self, gpus: int, shapes: int, clock: Clock, options: argparse.Namespace) -> None:
         self._devices = [
@@ -127,7 +141,9 @@ class SimulatedFleet:
         with self._clock.stopped():
             if isinstance(order, Tune):
                 self._tune(now, device, order.shape)
-            elif isinstance(order, Job):
+            elif isinstance(order, Trial):  # the rerun of a faulty kernel, which faults again
+                self._post(now + LOOKS_INTERVAL_S, device, fault_in(order.solution))
+            elif isinstance(order, Control):
                 self._post(now + LOOKS_INTERVAL_S, device, Tried())
 
     def events(self) -> list[Event]:
@@ -154,8 +170,7 @@ class SimulatedFleet:
                 self._post(now + step * LOOKS_INTERVAL_S, device, *held)
                 held = []
         if is_new and len(self._seen) % SHAPES_A_FAULT == SHAPES_A_FAULT // 2:
-            faulty = solution(SOLUTIONS + len(self._seen))
-            held.append(Death(Cause.MEMORY_FAULT, "", None, Phase.LAUNCH, faulty))
+            held.append(fault_in(solution(SOLUTIONS + len(self._seen))))
         else:
             numbers = self._random.sample(range(SOLUTIONS), LEADERS)
             leaders = tuple(FIRST_INDEX + number for number in numbers)

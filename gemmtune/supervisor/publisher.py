@@ -13,7 +13,7 @@ from gemmtune.outputs.entries import picks_of
 from gemmtune.outputs.export import Terms
 
 _MIN_INTERVAL_S = 1.0
-_MAX_SHARE_OF_TIME = 0.05
+_MAX_SHARE_OF_TIME = 0.01
 
 
 class Publisher:
