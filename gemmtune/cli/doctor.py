@@ -11,9 +11,9 @@ import msgspec
 
 from gemmtune.cli.worker_options import add_worker_options, worker_settings
 from gemmtune.doctor.examination import examine
-from gemmtune.doctor.finding import Finding, Severity, problem
 from gemmtune.doctor.self_test import self_test
 from gemmtune.errors import UnusableDeviceError
+from gemmtune.host.finding import Finding, Severity, problem
 from gemmtune.sharing import anonymous, versions
 from gemmtune.supervisor.errand import scratch_folder, survey
 from gemmtune.worker.messages import Settings

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gemmtune.backends.masks import describe_masks
-from gemmtune.doctor.finding import Finding, ok, problem, warning
-from gemmtune.doctor.host import host_findings
 from gemmtune.doctor.probe import probe
 from gemmtune.gemm import Device
+from gemmtune.host.checks import host_findings
+from gemmtune.host.finding import Finding, ok, problem, warning
 from gemmtune.supervisor.child import Child
 from gemmtune.supervisor.evidence import Evidence
 from gemmtune.supervisor.verdict import Death

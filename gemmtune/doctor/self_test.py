@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from gemmtune.doctor.examination import visit
-from gemmtune.doctor.finding import Finding, ok, problem, warning
 from gemmtune.doctor.probe import overreach, probe
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.explanation import explain
 from gemmtune.gemm import DType, Layout, Scale, Shape
+from gemmtune.host.finding import Finding, ok, problem, warning
 from gemmtune.journal.state import State
 from gemmtune.outcomes import Failed, Tuned
 from gemmtune.supervisor.plan import Plan

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Device
+from gemmtune.host.checks import host_notices
 from gemmtune.supervisor.fleet import Event, Muster
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.pool import Pool
@@ -24,6 +25,8 @@ class Machine(Pool):
         if (found := self.survey(interrupted)) is None:
             return None
         devices = self._choose(found)
+        for notice in host_notices(found.backend, devices):
+            self._listener.notice(notice)
         self.worker_count = len(devices)
         for device in devices:
             self.start(device)
@@ -51,16 +54,19 @@ class Machine(Pool):
                 f"--mp {wanted} is more than there are {kind}s; using all {len(found.devices)}."
             )
         devices = list(found.devices[:wanted])
-        if len({(device.model, device.gfx, device.cu_num) for device in devices}) > 1:
-            models = "; ".join(
-                f"{each}: {each.model}, {each.gfx}, {each.cu_num} CUs" for each in devices
-            )
-            is_amd = found.backend == "hipblaslt"
-            mask = "ROCR_VISIBLE_DEVICES" if is_amd else "CUDA_VISIBLE_DEVICES"
-            raise UnusableDeviceError(
-                f"the GPUs differ ({models}). Choose those of one kind with {mask}."
-            )
+        refuse_mixed_models(found.backend, devices)
         return devices
+
+
+def refuse_mixed_models(backend: str, devices: list[Device]) -> None:
+    if len({(device.model, device.gfx, device.cu_num) for device in devices}) > 1:
+        models = "; ".join(
+            f"{each}: {each.model}, {each.gfx}, {each.cu_num} CUs" for each in devices
+        )
+        mask = "ROCR_VISIBLE_DEVICES" if backend == "hipblaslt" else "CUDA_VISIBLE_DEVICES"
+        raise UnusableDeviceError(
+            f"the GPUs differ ({models}). Choose those of one kind with {mask}."
+        )
 
 
 def _boot_id() -> str:

@@ -107,8 +107,8 @@ def _supervise(
     skipped = len(plan.shapes) - len(shapes)
     journal.append(Started(timestamp(), tuple(shapes), skipped, muster.boot_id, calls))
     listener.notice(
-        f"Tuning with {identity.backend} {identity.library_version} on "
-        f"{len(devices)} x {identity.model} ({identity.gfx})."
+        f"{'Checking' if plan.claims else 'Tuning'} with {identity.backend} "
+        f"{identity.library_version} on {len(devices)} x {identity.model} ({identity.gfx})."
     )
     recollection = Recollection(journal, identity, listener)
     coordinator = Coordinator(fleet, devices, journal, replace(plan, shapes=shapes), listener)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from gemmtune.doctor.examination import device_findings, gpu_findings, library_findings
-from gemmtune.doctor.finding import Severity
+from gemmtune.host.finding import Severity
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.messages import Cause, Devices, Probed, Settings
 from tests.journal.records import BAD_GPU, GPU

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from gemmtune.doctor.host import host_notices
 from gemmtune.gemm import Device
+from gemmtune.host.checks import host_notices
 
 GPU = Device(0, "0001:c3:00.0", "model", "gfx942", 304)
 KFD = "sys/class/kfd/kfd"

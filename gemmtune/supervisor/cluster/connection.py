@@ -32,7 +32,7 @@ def connected(
 ) -> Iterator[Settings]:
     """Yields the settings, with the backend decided if the cluster is our own."""
     if find_spec("ray") is None:
-        raise InputError("--ray needs Ray, on every node: pip install 'gemmtune[ray]'")
+        raise InputError("--ray needs Ray, on every node: pip install 'ray>=2.61'")
     with _environment(hip_mask_for_ray(os.environ)):
         import ray
         from ray._private.services import find_bootstrap_address

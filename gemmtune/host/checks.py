@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from gemmtune.doctor.finding import Finding, warning
-from gemmtune.doctor.tenants import read, tenants
 from gemmtune.gemm import Device
+from gemmtune.host.finding import Finding, warning
+from gemmtune.host.tenants import read, tenants
 from gemmtune.worker.isolation import distorting_variables
 
 # Workers obey these, since a server with the same environment would.
