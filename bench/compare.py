@@ -14,7 +14,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-from bench import peers, tables
+from bench import peers, recorded
 from bench.workloads import ROUTER_LIST, WORKLOADS, sample, subset
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.store import read_state
@@ -137,7 +137,7 @@ def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
     judge(gpu, folder, workload, "sample", ours, found)
     leading = {index: index for index in [*suggested, *ranked(times_us)[:REFINED]]}
     times_us |= gpu.judge(shape, leading, rounds=3)
-    tables.save(folder / f"{workload}_m{shape.m}_n{shape.n}.npz", shape, space, suggested, times_us)
+    recorded.save(folder / f"{workload}_m{shape.m}_n{shape.n}.npz", shape, space, suggested, times_us)
 
 
 def measure_subset(gpu, folder: Path, workload: str) -> None:

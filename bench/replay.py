@@ -12,7 +12,7 @@ from statistics import geometric_mean, mean
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from bench import peers, tables
+from bench import peers, recorded
 from bench.workloads import SUBSET_SIZE, subset
 from gemmtune.outcomes import Effort
 from gemmtune.search.explore import Hints, explore
@@ -74,7 +74,7 @@ METHODS = {
 }
 
 
-def report(title: str, cases: list[tuple[tables.Table, dict]]) -> None:
+def report(title: str, cases: list[tuple[recorded.Table, dict]]) -> None:
     ratios, launches = defaultdict(list), defaultdict(list)
     for seed, (table, space) in enumerate(cases):
         best_us = min(table.times_us[index] for index in space if index in table.times_us)
@@ -91,11 +91,11 @@ def report(title: str, cases: list[tuple[tables.Table, dict]]) -> None:
 
 def main() -> None:
     paths = list(map(Path, sys.argv[1:])) or sorted(RECORDED.glob("*.npz"))
-    recorded = [tables.load(path) for path in paths]
-    report(f"The whole space, {len(recorded)} tables", [(each, each.space) for each in recorded])
+    tables = [recorded.load(path) for path in paths]
+    report(f"The whole space, {len(tables)} tables", [(each, each.space) for each in tables])
     subsets = [
         (each, subset(each.space, each.suggested, seed))
-        for each in recorded
+        for each in tables
         for seed in SUBSET_SEEDS
     ]
     report(f"Random subsets of {SUBSET_SIZE:,}, {len(SUBSET_SEEDS)} a table", subsets)
