@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import cycle
 from typing import Any
@@ -115,7 +115,9 @@ class _Meter:
         flight.enter(Phase.REFERENCE, reference_deadline_s(shape) + compiling_s)
         try:
             self._launch = self._launch or _launcher(shape, self._clock.device)
-            time_us = self._clock.time(self._launch, launches)
+            # The timer may ask for a sample again, but never twice in a row.
+            measure = partial(self._clock.time, self._launch, launches)
+            time_us = measure() or measure()
         except DeviceError:
             raise
         except (Exception, SystemExit) as error:
