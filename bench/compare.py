@@ -137,7 +137,9 @@ def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
     judge(gpu, folder, workload, "sample", ours, found)
     leading = {index: index for index in [*suggested, *ranked(times_us)[:REFINED]]}
     times_us |= gpu.judge(shape, leading, rounds=3)
-    recorded.save(folder / f"{workload}_m{shape.m}_n{shape.n}.npz", shape, space, suggested, times_us)
+    recorded.save(
+        folder / f"{workload}_m{shape.m}_n{shape.n}.npz", shape, space, suggested, times_us
+    )
 
 
 def measure_subset(gpu, folder: Path, workload: str) -> None:

@@ -61,10 +61,9 @@ class Gpu:
         return closing(rig)
 
     def load_kernels(self, shape: Shape) -> None:
-        """The library loads a kernel in its first launch. No peer is charged for that."""
+        """The library loads code in a first launch. No peer should be charged for that."""
         with self.rig(shape) as rig:
-            by_kernel = {rig.solution(index).kernel: index for index in rig.problem.space}
-            for index in by_kernel.values():
+            for index in rig.problem.space:
                 rig.glance(index)
 
     def elect(self, job: Tune, space: Mapping[int, tuple[int, ...]] | None) -> tuple[Tuned, float]:

@@ -94,9 +94,7 @@ def main() -> None:
     tables = [recorded.load(path) for path in paths]
     report(f"The whole space, {len(tables)} tables", [(each, each.space) for each in tables])
     subsets = [
-        (each, subset(each.space, each.suggested, seed))
-        for each in tables
-        for seed in SUBSET_SEEDS
+        (each, subset(each.space, each.suggested, seed)) for each in tables for seed in SUBSET_SEEDS
     ]
     report(f"Random subsets of {SUBSET_SIZE:,}, {len(SUBSET_SEEDS)} a table", subsets)
 

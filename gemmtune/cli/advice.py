@@ -63,8 +63,12 @@ def describe_offers(offers: list[Offer], traffic: Traffic, more: str | None) -> 
     for offer in offers:
         if obstacle := offer.obstacle():
             missing.append(f"No {offer.kind.name} export: {obstacle}.")
+            continue
+        assert isinstance(offer.export, Export)
+        if more and offer.export.left_out and not offer.export.held:
+            reason = next(iter(offer.export.left_out.values()))
+            missing.append(f"The {offer.kind.name} export holds no shape: {reason}. See {more}")
         else:
-            assert isinstance(offer.export, Export)
             lines += ["", *describe_export(offer.kind, offer.export, offer.path, traffic, more)]
     return lines + ([""] if missing else []) + missing
 

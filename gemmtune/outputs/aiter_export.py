@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from gemmtune.gemm import Identity, Scale, Shape, kernel_id
+from gemmtune.inputs.aiter_package import aiter_folder, tables_fingerprint
 from gemmtune.journal.state import State
 from gemmtune.outcomes import Tuned
 from gemmtune.outputs import aiter_installed as installed
@@ -36,7 +37,7 @@ def _render(state: State, terms: Terms) -> Export:
     for key in yours.keys() & winners.keys():
         left_out[winners.pop(key).shape] = "the tuned CSV has a row for it that is not ours"
 
-    aiter = installed.aiter_folder() if identity.backend == "hipblaslt" else None
+    aiter = aiter_folder() if identity.backend == "hipblaslt" else None
     if aiter is None:
         table, columns = yours | _as_table(identity, winners), list(COLUMNS)
         notes = [
@@ -125,7 +126,7 @@ def _incumbents(
     ]
     if hidden := sum(table[key] != cells for key, cells in yours.items()):
         notes.append(f"{hidden} rows of the tuned CSV that are not ours yield to shipped ones.")
-    return Incumbents(table, shipped, installed.tables_fingerprint(aiter)), notes
+    return Incumbents(table, shipped, tables_fingerprint(aiter)), notes
 
 
 def _cautions(identity: Identity, held: set[Shape]) -> list[str]:

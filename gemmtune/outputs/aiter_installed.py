@@ -1,12 +1,11 @@
-"""The tables of an installed aiter and SGLang. Importing either would start a GPU runtime."""
+"""The tables of an installed aiter and SGLang."""
 
 import csv
-import hashlib
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 
 from gemmtune.errors import InputError
+from gemmtune.inputs.aiter_package import package_with, shipped_tables
 from gemmtune.inputs.cells import parse_boolean, parse_integer
 from gemmtune.inputs.text import decode_lines, read_bytes
 from gemmtune.outputs.aiter_rows import Key
@@ -18,26 +17,13 @@ _KERNEL_COLUMNS = ("libtype", "solidx", "splitK", "kernelName")
 _GFX_OF_CU_NUM = {80: "gfx942", 304: "gfx942", 256: "gfx950"}  # aiter's rule for older tables
 
 
-def aiter_folder() -> Path | None:
-    """An unrelated package has the same name, so the name alone is not enough."""
-    return _package_with("aiter", "tuned_gemm.py")
-
-
-def tables_fingerprint(aiter: Path) -> str:
-    """Equal as long as aiter makes the same choices."""
-    digest = hashlib.sha256()
-    for path in (aiter / "tuned_gemm.py", *_aiter_files(aiter)):
-        digest.update(read_bytes(path))
-    return digest.hexdigest()[:16]
-
-
 def keys_on_gfx(aiter: Path) -> bool:
     return b"gfx" in read_bytes(aiter / "tuned_gemm.py").partition(b"set_index(")[2].split(b")")[0]
 
 
 def shipped_rows(aiter: Path, gfx: str) -> Table:
     table: Table = {}
-    for key, cells in _rows_in(_aiter_files(aiter), gfx):
+    for key, cells in _rows_in(shipped_tables(aiter), gfx):
         # As in aiter's own merge. Both figures are its own.
         if key not in table or _time_us(cells) < _time_us(table[key]):
             table[key] = cells
@@ -47,7 +33,7 @@ def shipped_rows(aiter: Path, gfx: str) -> Table:
 def sglang_rows(aiter: Path, shipped: Table, gfx: str, hip_version: str | None) -> Table:
     """Those that SGLang would apply to `shipped`, were aiter's variable unset."""
     folder = "srt/utils/aiter_tuned_configs/bf16"
-    sglang = _package_with("sglang", folder)
+    sglang = package_with("sglang", folder)
     rocm = ".".join((hip_version or "").split(".")[:2])
     table: Table = {}
     for key, cells in _rows_in(sorted((sglang / folder).glob("*.csv")) if sglang else (), gfx):
@@ -90,19 +76,6 @@ def _rows_in(paths: Iterable[Path], gfx: str) -> Iterable[tuple[Key, Cells]]:
         except (KeyError, ValueError, csv.Error) as error:
             cause = f"it lacks the column {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{path}: its rows cannot be kept: {cause}") from None
-
-
-def _package_with(name: str, content: str) -> Path | None:
-    spec = find_spec(name)
-    folders = map(Path, spec.submodule_search_locations or ()) if spec else ()
-    return next((folder for folder in folders if (folder / content).exists()), None)
-
-
-def _aiter_files(aiter: Path) -> list[Path]:
-    configs = aiter / "configs"
-    main = (configs / name for name in ("bf16_tuned_gemm.csv", "tuned_gemm.csv"))
-    found = [*main, *sorted(configs.glob("model_configs/*bf16_tuned_gemm*.csv"))]
-    return [path for path in found if path.is_file() and "untuned" not in path.name]
 
 
 def _kernel(cells: Cells, prefix: str = "") -> tuple[str, ...]:

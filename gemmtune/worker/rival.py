@@ -14,8 +14,8 @@ from gemmtune.backends.operands import make_operands, preshuffle, torch_dtype
 from gemmtune.backends.placement import ROTATION_BYTES
 from gemmtune.backends.protocol import DeviceError
 from gemmtune.gemm import Scale, Shape
+from gemmtune.inputs.aiter_package import aiter_folder, tables_fingerprint
 from gemmtune.outcomes import Pick, Rivalry
-from gemmtune.outputs.aiter_installed import aiter_folder, tables_fingerprint
 from gemmtune.search.race import confirm
 from gemmtune.worker.flight import Phase, reference_deadline_s
 from gemmtune.worker.rig import Rig

@@ -4,7 +4,8 @@ A comment on the line above a fenced block says what the block is:
 
     <!-- file: NAME -->     is saved under that name
     <!-- run -->            sh or python, and must succeed
-    <!-- run: gpus=2 -->    the same on two stand-in GPUs; also arch=gfx942 and status=1
+    <!-- run: gpus=2 -->    the same on two stand-in GPUs; also arch=gfx942, status=1
+                            and fault=KIND:REGEX
     <!-- prints -->         each line must occur in the last run's output; ... matches anything
 
 A page's blocks share one folder, which has the repository's shapes/.
@@ -48,14 +49,15 @@ def test_examples_run_and_print_what_the_page_says(page, project):
                 assert re.search(pattern, printed), f"{line}\nis not in\n{printed}"
 
 
-def run(project, language, text, gpus=None, arch="gfx1100", status=0):
+def run(project, language, text, gpus=None, arch="gfx1100", status=0, fault=None):
     command = project.folder / "bin" / "gemmtune"
     command.parent.mkdir(exist_ok=True)
     command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m gemmtune "$@"\n')
     command.chmod(0o755)
     script = project.folder / "example"
     script.write_text(text)
-    on = gpus and needs.standin() and Gpus(int(gpus), arch=arch)
+    options = ["--fault", fault.replace(":", "=")] if fault else []
+    on = gpus and needs.standin() and Gpus(int(gpus), *options, arch=arch)
     env = {"PATH": f"{command.parent}:{os.environ['PATH']}"}
     done = project.spawn(*_INTERPRETERS[language], script, on=on, env=env).finish(int(status))
     return done.stderr + done.stdout

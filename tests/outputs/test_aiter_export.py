@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from gemmtune.inputs.aiter_package import tables_fingerprint
 from gemmtune.outcomes import Rivalry
-from gemmtune.outputs.aiter_installed import tables_fingerprint
 from gemmtune.outputs.aiter_rows import HEADER
 from gemmtune.routing import serving_row
 from tests.journal.records import quarantined

@@ -1,6 +1,6 @@
 """With a fake aiter and the host's clock: `DeviceClock` needs a GPU, and is in tests/gpu."""
 
-from gemmtune.outputs.aiter_installed import tables_fingerprint
+from gemmtune.inputs.aiter_package import tables_fingerprint
 from tests.outputs import fake_aiter
 from tests.support import REPOSITORY, shape
 
