@@ -14,14 +14,13 @@ from gemmtune.outputs.aiter_rows import (
     HEADER,
     Key,
     TunedRow,
-    fits_key,
     format_row,
     key_of,
     layer_then_m,
 )
 from gemmtune.outputs.atomic import replace_file
 
-__all__ = ["COLUMNS", "Key", "TunedCsv", "TunedRow", "fits_key", "key_of"]
+__all__ = ["COLUMNS", "Key", "TunedCsv", "TunedRow", "key_of"]
 
 
 class _Stamp(NamedTuple):
@@ -54,7 +53,7 @@ class TunedCsv:
         self._read_if_changed()
         key = key_of(identity, shape)
         row = self._found.get(key)
-        if row is None or not fits_key(shape):
+        if row is None or not shape.is_plain_linear:
             return False
         return key in self._displaced or not self._is_ours(identity, row)
 
@@ -62,7 +61,7 @@ class TunedCsv:
         self, identity: Identity, rows: Iterable[TunedRow], replace_foreign: Collection[Shape] = ()
     ) -> int:
         """Makes `rows` our only rows in the file, and returns how many of them it holds."""
-        winners = {key_of(identity, row.shape): row for row in rows if fits_key(row.shape)}
+        winners = {key_of(identity, row.shape): row for row in rows if row.shape.is_plain_linear}
         lines = {
             key: format_row(key, identity.backend, winners[key])
             for key in sorted(winners, key=layer_then_m)
@@ -71,7 +70,9 @@ class TunedCsv:
         self._read_if_changed()
         foreign = self._foreign_rows(identity)
         if contested := foreign.keys() & lines.keys():
-            replaceable = {key_of(identity, shape) for shape in replace_foreign if fits_key(shape)}
+            replaceable = {
+                key_of(identity, shape) for shape in replace_foreign if shape.is_plain_linear
+            }
             for key in contested - replaceable:
                 del lines[key]
         kept = [row.text for key, row in foreign.items() if key not in lines]

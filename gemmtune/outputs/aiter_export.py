@@ -16,7 +16,6 @@ from gemmtune.outputs.aiter_rows import (
     HEADER,
     Key,
     TunedRow,
-    fits_key,
     format_row,
     join_cells,
     key_of,
@@ -76,7 +75,7 @@ def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[S
     winners: dict[Key, Tuned] = {}
     left_out = {}
     for row in sorted(state.rows(), key=lambda row: row.shape in asked):
-        if not fits_key(row.shape):
+        if not row.shape.is_plain_linear:
             left_out[row.shape] = "aiter's key is one packed TN product"
             continue
         key = key_of(identity, row.shape)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gemmtune.gemm import DType, Identity, Layout, Scale, Shape, Solution
+from gemmtune.gemm import DType, Identity, Scale, Shape, Solution
 
 COLUMNS = (
     *("gfx", "cu_num", "M", "N", "K", "bias", "dtype", "outdtype", "scaleAB", "bpreshuffle"),
@@ -55,12 +55,6 @@ def key_of(identity: Identity, shape: Shape) -> Key:
         shape.scale is not Scale.NONE,
         shape.preshuffled,
     )
-
-
-def fits_key(shape: Shape) -> bool:
-    """Whether this is the problem that aiter runs for the shape's key: TN, packed, unbatched."""
-    is_padded = shape.lda or shape.ldb or shape.ldd
-    return shape.layout is Layout.TN and shape.batch == 1 and not is_padded
 
 
 def layer_then_m(key: Key) -> tuple[int, int, str, str, bool, bool, bool, int]:

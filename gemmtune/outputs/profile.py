@@ -5,7 +5,7 @@ from pathlib import Path
 from gemmtune.errors import InputError
 from gemmtune.inputs.text import read_bytes
 from gemmtune.journal.state import State
-from gemmtune.outputs.aiter_rows import HEADER, TunedRow, fits_key, format_row, key_of
+from gemmtune.outputs.aiter_rows import HEADER, TunedRow, format_row, key_of
 from gemmtune.outputs.atomic import replace_file
 from gemmtune.outputs.entries import standing_picks
 
@@ -23,7 +23,7 @@ def check_profile_path(path: Path, output: Path) -> None:
 def write_profile(path: Path, state: State) -> None:
     assert state.identity
     lines = [_HEADER]
-    for row in filter(lambda row: fits_key(row.shape), state.rows()):
+    for row in filter(lambda row: row.shape.is_plain_linear, state.rows()):
         key = key_of(state.identity, row.shape)
         for pick in {pick.solution: pick for pick in standing_picks(state, row)}.values():
             timed = TunedRow(row.shape, pick.solution, pick.time_us)
