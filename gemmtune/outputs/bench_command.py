@@ -2,7 +2,7 @@
 
 from gemmtune.gemm import DType, Scale, Shape
 
-_TYPES = {
+BENCH_TYPE_NAMES = {
     DType.BF16: "bf16_r",
     DType.FP16: "f16_r",
     DType.FP32: "f32_r",
@@ -17,12 +17,14 @@ def bench_command(shape: Shape, index: int) -> str:
     words = [f"hipblaslt-bench --api_method c -m {shape.n} -n {shape.m} -k {shape.k}"]
     words.append(f"--transA {shape.layout.value[0]} --transB {shape.layout.value[1]}")
     for name, matrix in zip("abcd", (shape.a, shape.b, shape.d, shape.d), strict=True):
-        words.append(f"--{name}_type {_TYPES[matrix.dtype]} --ld{name} {matrix.ld}")
+        words.append(f"--{name}_type {BENCH_TYPE_NAMES[matrix.dtype]} --ld{name} {matrix.ld}")
         if shape.batch > 1:
             words.append(f"--stride_{name} {matrix.batch_stride}")
     words.append(f"--batch_count {shape.batch} --alpha 1 --beta 0 --compute_type f32_r")
     if shape.bias:
-        words.append(f"--bias_vector --bias_source d --bias_type {_TYPES[shape.out_dtype]}")
+        words.append(
+            f"--bias_vector --bias_source d --bias_type {BENCH_TYPE_NAMES[shape.out_dtype]}"
+        )
     if mode := _SCALE_MODES.get(shape.scale):
         words.append(f"--scaleA {mode} --scaleB {mode}")
     if shape.preshuffled:

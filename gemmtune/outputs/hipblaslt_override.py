@@ -3,8 +3,9 @@
 from collections.abc import Hashable
 from itertools import pairwise
 
-from gemmtune.gemm import DType, Identity, Shape
+from gemmtune.gemm import Identity, Shape
 from gemmtune.journal.state import State
+from gemmtune.outputs.bench_command import BENCH_TYPE_NAMES
 from gemmtune.outputs.entries import Entry, choose_entries
 from gemmtune.outputs.export import Export, Format, Terms, require_hipblaslt
 from gemmtune.outputs.torch_release import latest_build, workspace_limit_bytes
@@ -18,13 +19,6 @@ _HEADER = (
 )
 _KEY_COLUMNS = ("transA", "transB", "batch_count", "m", "n", "k", "a_type", "c_type")
 _VERSION_PREFIX = "Git Version: "
-_TYPE_NAMES = {
-    DType.BF16: "bf16_r",
-    DType.FP16: "f16_r",
-    DType.FP32: "f32_r",
-    DType.FP8: "f8_r",
-    DType.FP8_FNUZ: "f8_fnuz_r",
-}
 
 
 def _render(state: State, terms: Terms) -> Export:
@@ -43,14 +37,14 @@ def _render(state: State, terms: Terms) -> Export:
 
 
 def _key(shape: Shape) -> str:
-    types = _TYPE_NAMES[shape.dtype], _TYPE_NAMES[shape.out_dtype]
+    types = BENCH_TYPE_NAMES[shape.dtype], BENCH_TYPE_NAMES[shape.out_dtype]
     return ",".join(map(str, (*shape.layout.value, shape.batch, shape.n, shape.m, shape.k, *types)))
 
 
 def _values(entry: Entry, identity: Identity) -> str:
     shape, time_us = entry.shapes[0], entry.pick.time_us
     a, b, d = ((each.ld, each.batch_stride) for each in (shape.a, shape.b, shape.d))
-    given, made = _TYPE_NAMES[shape.dtype], _TYPE_NAMES[shape.out_dtype]
+    given, made = BENCH_TYPE_NAMES[shape.dtype], BENCH_TYPE_NAMES[shape.out_dtype]
     rates = (f"{amount / time_us / 1e3:.6g}" for amount in (shape.flops, shape.size_bytes))
     cells = (
         *(*shape.layout.value, 0, shape.batch, shape.n, shape.m, shape.k),
