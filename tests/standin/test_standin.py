@@ -188,6 +188,27 @@ def test_a_later_write_to_part_of_a_result_is_kept(run):
     """)
 
 
+def test_large_copies_within_an_allocation_take_effect_in_order(run):
+    run("""
+        MIB = 1 << 20
+        start = allocate(4 * MIB).value
+        at = [c_void_p(start + n * MIB) for n in range(4)]
+        fill(at[0], 1, MIB)
+        copy(at[1], at[0], MIB)
+        copy(at[2], at[0], 2 * MIB)
+        fill(at[1], 2, MIB)
+        copy(at[0], at[1], MIB)
+        assert read(start, 4 * MIB) == bytes([2]) * 2 * MIB + bytes([1]) * 2 * MIB
+
+        gemm = SquareGemm()
+        copy(at[0], gemm.ones, gemm.BYTES)
+        copy(at[3], at[0], MIB)
+        gemm.ones = at[3]
+        gemm.launch()
+        assert gemm.result() == [8] * 64
+    """)
+
+
 def test_a_result_whose_input_has_changed_is_not_made_up(run):
     script = "gemm = SquareGemm(); gemm.launch(); fill(gemm.ones, 0, 1); gemm.result()"
     assert "stale result" in run(script, status=-signal.SIGABRT).stderr

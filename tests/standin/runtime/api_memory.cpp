@@ -34,6 +34,7 @@ hipError_t hipFree(void* pointer) {
     if (const hipError_t error = hip.synchronize(gpu)) return error;
     gpu.used_bytes -= allocation->usable.end - allocation->usable.begin;
     writes.note_overwritten(allocation->reserved);
+    copies.forget(*allocation);
     allocations.release(*allocation);
     return hipSuccess;
   });
@@ -97,6 +98,7 @@ hipError_t hipMemsetAsync(void* target, int value, size_t bytes, hipStream_t han
     return stream->submit([=](Gpu& gpu) {
       require_still_allocated(target, bytes);
       if (!gpu.touch(range_at(target, bytes), kReadWrite)) return;
+      copies.catch_up(range_at(target, bytes));
       for (const Range part : mappings.keeping_stores(range_at(target, bytes))) {
         fill_bytes(reinterpret_cast<void*>(part.begin), value, part.end - part.begin);
         writes.note_overwritten(part);
@@ -133,12 +135,18 @@ hipError_t hipMemcpyAsync(void* target, const void* source, size_t bytes, hipMem
       const Range from = range_at(source, bytes), to = range_at(target, bytes);
       if (!gpu.touch(from, kRead) || !gpu.touch(to, kReadWrite)) return;
       if (from_device) writes.settle(from);
-      if (pinned.count(target) && is_untouched(source, bytes)) return;
-      for (const Range part : mappings.keeping_stores(to)) {
-        std::memmove(reinterpret_cast<void*>(part.begin),
-                     static_cast<const char*>(source) + (part.begin - to.begin),
-                     part.end - part.begin);
-        if (to_device) writes.note_overwritten(part);
+      if (copies.defer(from, to)) {
+        writes.note_overwritten(to);
+      } else {
+        copies.catch_up(from);
+        copies.catch_up(to);
+        if (pinned.count(target) && is_untouched(source, bytes)) return;
+        for (const Range part : mappings.keeping_stores(to)) {
+          std::memmove(reinterpret_cast<void*>(part.begin),
+                       static_cast<const char*>(source) + (part.begin - to.begin),
+                       part.end - part.begin);
+          if (to_device) writes.note_overwritten(part);
+        }
       }
       gpu.clock.advance(transfer_us(bytes));
     });

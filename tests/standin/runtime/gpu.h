@@ -159,6 +159,7 @@ class Gpu {
 
   // At the end of an allocation they land in its slack, which hides small overruns on a GPU too.
   static void write_stray_bytes(Range range) {
+    copies.catch_up(range);
     std::memcpy(reinterpret_cast<void*>(range.begin), kStrayBytes, sizeof kStrayBytes);
     writes.note_overwritten(range);
   }

@@ -6,7 +6,7 @@
 #pragma once
 #include <memory>
 
-#include "allocations.h"
+#include "copies.h"
 #include "result.h"
 
 namespace standin {
@@ -46,6 +46,7 @@ class Writes {
 
   // A result that is still owed counts as not zero, which saves computing it.
   bool holds_only_zeros(Range range) {
+    copies.catch_up(range);
     const auto* bytes = reinterpret_cast<const char*>(range.begin);
     return !owes_any(range) &&
            std::all_of(bytes, bytes + (range.end - range.begin), [](char byte) { return !byte; });
@@ -123,7 +124,10 @@ class Writes {
   }
 
   void compute(const Write& write, char* image) {
-    for (Range input : write.result.gemm->inputs()) settle(input);
+    for (Range input : write.result.gemm->inputs()) {
+      settle(input);
+      copies.catch_up(input);
+    }
     compute_result(*write.result.gemm, write.result.defects, image);
   }
 
@@ -138,6 +142,7 @@ class Writes {
         at->second.write = {{}, write.time};
         owed_--;
       }
+    copies.catch_up(output);
     std::vector<char> image(reinterpret_cast<char*>(output.begin),
                             reinterpret_cast<char*>(output.end));
     if (write.beneath && inputs_intact(*write.beneath)) compute(*write.beneath, image.data());
