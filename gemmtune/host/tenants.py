@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gemmtune.gemm import Device
+from gemmtune.process_status import process_status
 
 # A process that has only listed the GPUs holds a little memory on each.
 _IN_USE_BYTES = 32 << 20
@@ -24,7 +25,7 @@ def tenants(backend: str, device: Device, proc: Path, sys: Path) -> list[str]:
     find = {"hipblaslt": _amd_pids, "cublaslt": _nvidia_pids}.get(backend)
     pids = sorted(find(device, proc, sys), key=int) if find else []
     return [
-        f"{pid} {read(proc / pid / 'comm')}".strip() for pid in pids if not _is_ours(proc / pid)
+        f"{pid} {read(proc / pid / 'comm')}".strip() for pid in pids if not _is_ours(int(pid), proc)
     ]
 
 
@@ -57,6 +58,6 @@ def _nvidia_pids(device: Device, proc: Path, sys: Path) -> set[str]:
     return pids
 
 
-def _is_ours(process: Path) -> bool:
-    parent = read(process / "stat").rpartition(")")[2].split()[1:2]
-    return str(os.getpid()) in (process.name, *parent)
+def _is_ours(pid: int, proc: Path) -> bool:
+    status = process_status(pid, proc)
+    return os.getpid() in (pid, status and status.parent)

@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import filelock
 import msgspec
 
 from gemmtune.errors import StorageError
 from gemmtune.journal.files import RunFiles
+from gemmtune.process_status import process_status
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,5 @@ def _forget_holder(files: RunFiles) -> None:
 
 
 def _birth(pid: int) -> str:
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return ""
-    return "" if state == "Z" else fields[18]
+    status = process_status(pid)
+    return "" if status is None or status.is_zombie else status.birth

@@ -16,6 +16,7 @@ import multiprocess.process
 import multiprocess.resource_tracker
 
 from gemmtune.errors import StorageError
+from gemmtune.process_status import process_status
 from gemmtune.supervisor.evidence import Evidence, cause_of_exit, find_fault, signal_name
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.flight import LOAD_DEADLINE_S, SIZE_BYTES, Flight, Phase
@@ -171,10 +172,8 @@ class Child:
                 self.kill(Evidence(Cause.DEADLINE, f"no answer within {deadline_s:.3g} s"))
 
     def _is_stopped(self) -> bool:
-        with suppress(OSError):
-            stat = Path(f"/proc/{self._process.pid}/stat").read_text()
-            return stat.rpartition(")")[2].split()[0] in "Tt"
-        return False
+        status = process_status(self._process.pid)
+        return status is not None and status.is_stopped
 
     def _read_log(self) -> None:
         with suppress(OSError):

@@ -18,7 +18,7 @@ SOUND = {
     f"{KFD}/proc/70/vram_4711": "4096\n",  # has only listed the GPUs
     f"{KFD}/proc/70/vram_815": f"{2**33}\n",  # on another GPU
     f"{KFD}/proc/71/vram_4711": f"{2**33}\n",
-    "proc/71/stat": f"71 (a worker) S {os.getpid()} 71",
+    "proc/71/stat": f"71 (a worker) S {os.getpid()} 71" + " 0" * 47,
     f"proc/driver/nvidia/gpus/{GPU.address}/information": "Model: H100\nDevice Minor: \t 3\n",
 }
 
