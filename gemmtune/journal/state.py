@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from gemmtune.gemm import Device, Identity, Shape, kernel_id
+from gemmtune.gemm import Device, Identity, Shape, Solution, kernel_id
 from gemmtune.journal.crashes import Crashes
 from gemmtune.journal.lines import Header
 from gemmtune.outcomes import (
@@ -36,9 +36,11 @@ class State:
     damaged_lines: list[int] = field(default_factory=list)
     crashes: Crashes = field(default_factory=Crashes)
     revision: int = 0  # counts the records that can change a row
+    bars: int = 0  # counts those that can withdraw one
 
     def apply(self, record: Record | Header) -> None:
         self.revision += not isinstance(record, Screened | Taken | Launching)
+        self.bars += isinstance(record, Quarantined | Rejected)
         self.crashes.apply(record)
         match record:
             case Header():
@@ -75,12 +77,21 @@ class State:
     def row(self, shape: Shape) -> Tuned | None:
         """The shape's result, unless its winner has been found unsafe since."""
         result = self.results.get(shape)
-        if result is None or kernel_id(result.solution.kernel) in self.quarantine:
-            return None
-        return None if result.solution.index in self.rejected.get(shape, ()) else result
+        return result if result and self.allows(shape, result.solution) else None
 
     def rows(self) -> list[Tuned]:
-        return [row for shape in self.results if (row := self.row(shape))]
+        return [row for row in self.results.values() if self.allows(row.shape, row.solution)]
+
+    def withdrawn(self) -> set[Shape]:
+        """The shapes that have a result but no row."""
+        kernels = {entry.solution.kernel for entry in self.quarantine.values()}
+        shapes = {row.shape for row in self.results.values() if row.solution.kernel in kernels}
+        return shapes.union(s for s in self.rejected if s in self.results and not self.row(s))
+
+    def allows(self, shape: Shape, solution: Solution) -> bool:
+        if self.quarantine and kernel_id(solution.kernel) in self.quarantine:
+            return False
+        return not self.rejected or solution.index not in self.rejected.get(shape, ())
 
     def is_settled(self, shape: Shape, banned: Container[str]) -> bool:
         """It has a row, and no kernel that it passed over has been let back in."""

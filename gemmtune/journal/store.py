@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from gemmtune.collector import collector_paused
 from gemmtune.errors import StorageError
 from gemmtune.gemm import Identity
 from gemmtune.journal.files import RunFiles
@@ -17,6 +18,7 @@ from gemmtune.journal.state import State
 from gemmtune.outcomes import Record
 
 _RESERVE_BYTES = 256 << 10
+_READ_BYTES = 1 << 20
 _FALLOC_FL_KEEP_SIZE = 1
 _fallocate = ctypes.CDLL(None, use_errno=True).fallocate
 _fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
@@ -117,7 +119,7 @@ def describe_difference(before: Identity, now: Identity) -> str:
 def _replay(path: Path) -> tuple[State, int]:
     """The state, and how many bytes the whole lines take."""
     state, whole_bytes = State(), 0
-    with _explaining(path), path.open("rb") as file:
+    with _explaining(path), path.open("rb", _READ_BYTES) as file, collector_paused():
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
                 break

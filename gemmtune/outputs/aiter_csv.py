@@ -37,35 +37,41 @@ class TunedCsv:
 
     `written(key, solidx)` says whether gemmtune ever wrote that row, as an earlier winner too.
     A row is ours if so and if its libtype is the identity's backend; every other row is foreign.
+    `expected` is what was probably written last. A file with just those rows needs no parsing.
     """
 
-    def __init__(self, path: Path, written: Callable[[Key, int], bool]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        written: Callable[[Key, int], bool],
+        expected: tuple[Identity, Iterable[TunedRow]] | None = None,
+    ) -> None:
         self._path = path
         self._written = written
         self._stamp: _Stamp | None = None
         self._content = b""
         self._found: dict[Key, ExistingRow] = {}  # as last read, less the rows known to be ours
         self._displaced: dict[Key, ExistingRow] = {}  # foreign rows that ours stand in for
-        self._read_if_changed()
+        self._read_if_changed(_text(_lines(*expected).values()).encode() if expected else b"")
 
     def has_foreign_row(self, identity: Identity, shape: Shape) -> bool:
         """Also true while our row displaces the foreign one."""
+        return not self.without_foreign_row(identity, [shape])
+
+    def without_foreign_row(self, identity: Identity, shapes: Iterable[Shape]) -> list[Shape]:
         self._read_if_changed()
-        key = key_of(identity, shape)
-        row = self._found.get(key)
-        if row is None or not shape.is_plain_linear:
-            return False
-        return key in self._displaced or not self._is_ours(identity, row)
+        foreign = self._found = self._foreign_rows(identity)
+        return [
+            shape
+            for shape in shapes
+            if not (foreign and shape.is_plain_linear and key_of(identity, shape) in foreign)
+        ]
 
     def write(
         self, identity: Identity, rows: Iterable[TunedRow], replace_foreign: Collection[Shape] = ()
     ) -> int:
         """Makes `rows` our only rows in the file, and returns how many of them it holds."""
-        winners = {key_of(identity, row.shape): row for row in rows if row.shape.is_plain_linear}
-        lines = {
-            key: format_row(key, identity.backend, winners[key])
-            for key in sorted(winners, key=layer_then_m)
-        }
+        lines = _lines(identity, rows)
         # Read as late as possible, which leaves the least time to miss another writer's change.
         self._read_if_changed()
         foreign = self._foreign_rows(identity)
@@ -77,7 +83,7 @@ class TunedCsv:
                 del lines[key]
         kept = [row.text for key, row in foreign.items() if key not in lines]
 
-        text = "\n".join([HEADER, *kept, *lines.values(), ""])
+        text = _text([*kept, *lines.values()])
         content = text.encode()
         if content != self._content:
             replace_file(self._path, text)
@@ -98,12 +104,12 @@ class TunedCsv:
     def _is_ours(self, identity: Identity, row: ExistingRow) -> bool:
         return row.libtype == identity.backend and self._written(row.key, row.solidx)
 
-    def _read_if_changed(self) -> None:
+    def _read_if_changed(self, only_ours: bytes = b"") -> None:
         stamp = self._current_stamp()
         if stamp == self._stamp:
             return
         content = read_bytes(self._path) if stamp else b""
-        found = parse_existing_rows(self._path, content)
+        found = {} if content == only_ours else parse_existing_rows(self._path, content)
         self._stamp, self._content, self._found = stamp, content, found
 
     def _current_stamp(self) -> _Stamp | None:
@@ -117,3 +123,15 @@ class TunedCsv:
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
             raise InputError(f"{self._path}: is {kind}; name a regular file with -o")
         return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _lines(identity: Identity, rows: Iterable[TunedRow]) -> dict[Key, str]:
+    winners = {key_of(identity, row.shape): row for row in rows if row.shape.is_plain_linear}
+    return {
+        key: format_row(key, identity.backend, winners[key])
+        for key in sorted(winners, key=layer_then_m)
+    }
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "\n".join([HEADER, *lines, ""])

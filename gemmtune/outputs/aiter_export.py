@@ -9,7 +9,7 @@ from gemmtune.inputs.aiter_package import aiter_folder, tables_fingerprint
 from gemmtune.journal.state import State
 from gemmtune.outcomes import Tuned
 from gemmtune.outputs import aiter_installed as installed
-from gemmtune.outputs.aiter_installed import Table
+from gemmtune.outputs.aiter_installed import Cells, Table
 from gemmtune.outputs.aiter_merge import Incumbents, merge
 from gemmtune.outputs.aiter_rows import (
     COLUMNS,
@@ -31,14 +31,21 @@ def _render(state: State, terms: Terms) -> Export:
         raise NotApplicableError("nothing has been tuned yet")
     winners, left_out = _winners(state, identity)
     own_keys = {key_of(identity, shape) for shape in state.results}
-    in_output = installed.read_table(terms.output, identity.gfx) if terms.output.exists() else {}
-    yours = _others_rows(state, identity, in_output)
+    our_lines = {
+        key: format_row(key, identity.backend, TunedRow(row.shape, row.solution, row.time_us))
+        for key, row in winners.items()
+    }
+    yours: Table = {}
+    if terms.output.exists():
+        in_output = installed.read_table(terms.output, identity.gfx, set(our_lines.values()))
+        yours = _others_rows(state, identity, in_output)
     for key in yours.keys() & winners.keys():
         left_out[winners.pop(key).shape] = "the tuned CSV has a row for it that is not ours"
 
     aiter = aiter_folder() if identity.backend == "hipblaslt" else None
     if aiter is None:
-        table, columns = yours | _as_table(identity, winners), list(COLUMNS)
+        others, columns = yours, list(COLUMNS)
+        lines = {key: our_lines[key] for key in winners} | _as_lines(yours, columns)
         notes = [
             "The variable replaces aiter's shipped tables: only this file's rows apply, and those "
             "at tiny M displace its skinny kernel. Tune where aiter is installed to keep both."
@@ -49,7 +56,11 @@ def _render(state: State, terms: Terms) -> Export:
         for key, row in contested.items():
             if reason := incumbents.why_they_stay(key, row, terms.min_improvement_pct):
                 left_out[winners.pop(key).shape] = reason
-        table = merge(incumbents, _as_table(identity, winners), contested.keys() - winners.keys())
+        table = merge(
+            incumbents,
+            {key: _cells_of(our_lines[key]) for key in winners},
+            contested.keys() - winners.keys(),
+        )
         if not installed.keys_on_gfx(aiter):
             # To such an aiter, another architecture's row would be the same key again.
             table = {
@@ -59,15 +70,16 @@ def _render(state: State, terms: Terms) -> Export:
             }
         shipped_columns = (name for cells in incumbents.shipped.values() for name in cells)
         columns = list(dict.fromkeys([*COLUMNS, *shipped_columns]))
+        others, lines = incumbents.table, _as_lines(table, columns)
 
-    lines = [",".join(columns)]
-    for key in sorted(table, key=lambda key: (key.gfx, key.cu_num, layer_then_m(key))):
-        cells = table[key] | dict(zip(COLUMNS, map(str, key), strict=False))
-        lines.append(join_cells(cells.get(name, "0") for name in columns))
+    in_order = sorted(lines, key=lambda key: (key.gfx, key.cu_num, layer_then_m(key)))
     held = {row.shape for row in winners.values()}
     notes += _cautions(identity, held)
-    text = "\n".join([*lines, ""])
-    return Export(text, held, left_out, own_keys | table.keys(), notes, aiter is None)
+    text = "\n".join([",".join(columns), *map(lines.__getitem__, in_order), ""])
+    kernels = {
+        cells.get("kernelName", "") for key, cells in others.items() if key.gfx == identity.gfx
+    }
+    return Export(text, held, left_out, own_keys | lines.keys(), notes, aiter is None, kernels)
 
 
 def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[Shape, str]]:
@@ -85,16 +97,23 @@ def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[S
     return winners, left_out
 
 
-def _as_table(identity: Identity, winners: dict[Key, Tuned]) -> Table:
-    lines = (
-        format_row(key, identity.backend, TunedRow(row.shape, row.solution, row.time_us))
-        for key, row in winners.items()
-    )
-    return dict(zip(winners, csv.DictReader(lines, COLUMNS), strict=True))
+def _cells_of(line: str) -> Cells:
+    cells = next(csv.reader([line])) if '"' in line else line.split(",")
+    return dict(zip(COLUMNS, cells, strict=True))
+
+
+def _as_lines(table: Table, columns: list[str]) -> dict[Key, str]:
+    lines = {}
+    for key, cells in table.items():
+        keyed = cells | dict(zip(COLUMNS, map(str, key), strict=False))
+        lines[key] = join_cells(keyed.get(name, "0") for name in columns)
+    return lines
 
 
 def _others_rows(state: State, identity: Identity, table: Table) -> Table:
     """Without the rows that we once wrote, and without anybody's for a quarantined kernel."""
+    if not table:
+        return {}
     written = {
         (key_of(identity, shape), identity.backend, str(index))
         for shape, indices in state.winners.items()

@@ -1,7 +1,7 @@
 """The tables of an installed aiter and SGLang."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from gemmtune.errors import InputError
@@ -48,8 +48,9 @@ def sglang_rows(aiter: Path, shipped: Table, gfx: str, hip_version: str | None) 
     return table
 
 
-def read_table(path: Path, gfx: str) -> Table:
-    return dict(_rows_in([path], gfx))
+def read_table(path: Path, gfx: str, known_lines: Container[str] = ()) -> Table:
+    """Without the rows of `known_lines`, which are not even parsed."""
+    return dict(_rows_in([path], gfx, known_lines))
 
 
 def rows_of(lines: list[str], gfx: str) -> Iterable[tuple[Key, Cells]]:
@@ -69,10 +70,13 @@ def rows_of(lines: list[str], gfx: str) -> Iterable[tuple[Key, Cells]]:
         )
 
 
-def _rows_in(paths: Iterable[Path], gfx: str) -> Iterable[tuple[Key, Cells]]:
+def _rows_in(
+    paths: Iterable[Path], gfx: str, known_lines: Container[str] = ()
+) -> Iterable[tuple[Key, Cells]]:
     for path in paths:
+        lines = decode_lines(path, read_bytes(path))
         try:
-            yield from rows_of(decode_lines(path, read_bytes(path)), gfx)
+            yield from rows_of([line for line in lines if line not in known_lines], gfx)
         except (KeyError, ValueError, csv.Error) as error:
             cause = f"it lacks the column {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{path}: its rows cannot be kept: {cause}") from None

@@ -57,15 +57,24 @@ def offers(state: State, terms: Terms) -> list[Offer]:
 
 def refresh(state: State, terms: Terms) -> list[str]:
     """Needs the run's lock. Returns its errors, since they must cost no other file its update."""
+    return put_in_place(offers(state, terms))
+
+
+def put_in_place(found: list[Offer]) -> list[str]:
+    """`refresh`, for a caller that has the offers already."""
     errors = []
-    for offer in offers(state, terms):
+    for offer in found:
         for path in offer.files:
             try:
-                if keys_at(offer.kind, path) is not None:
+                if not _holds(path, offer.export) and keys_at(offer.kind, path) is not None:
                     _replace_or_remove(offer.export, path)
             except (GemmtuneError, OSError) as error:
                 errors.append(str(error))
     return errors
+
+
+def _holds(path: Path, export: Export | str) -> bool:
+    return isinstance(export, Export) and not export.is_the_output and is_current(export, path)
 
 
 def _replace_or_remove(export: Export | str, path: Path) -> None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from gemmtune.gemm import Shape, kernel_id
+from gemmtune.gemm import Shape
 from gemmtune.journal.state import State
 from gemmtune.outcomes import Pick, Tuned
 from gemmtune.outputs.export import Export
@@ -68,13 +68,13 @@ def _common_pick(state: State, shapes: list[Shape], limit_bytes: float) -> Pick 
         if not picks:
             limit = f"{limit_bytes / 2**20:g} MiB"
             return f"no safe solution for {shape} needs less workspace than {limit}"
+        if len(shapes) == 1:
+            return picks[0]  # the election's order, in which a tie has been settled already
         offers.append({pick.solution.index: pick for pick in reversed(picks)})
     common = [index for index in offers[0] if all(index in offer for offer in offers)]
     if not common:
         names = "; ".join(map(str, shapes))
         return f"no one solution was audited for all the shapes that share its key: {names}"
-    if len(shapes) == 1:
-        return picks[0]  # the election's order, in which a tie has been settled already
     return offers[0][min(common, key=lambda index: sum(each[index].time_us for each in offers))]
 
 
@@ -89,9 +89,4 @@ def picks_of(row: Tuned) -> list[Pick]:
 
 
 def standing_picks(state: State, row: Tuned) -> list[Pick]:
-    return [
-        pick
-        for pick in picks_of(row)
-        if kernel_id(pick.solution.kernel) not in state.quarantine
-        and pick.solution.index not in state.rejected.get(row.shape, ())
-    ]
+    return [pick for pick in picks_of(row) if state.allows(row.shape, pick.solution)]

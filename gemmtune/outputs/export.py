@@ -31,6 +31,7 @@ class Export:
     own_keys: Collection[Hashable]  # all that this journal could write, now or earlier
     notes: Sequence[str] = ()
     is_the_output: bool = False  # the tuned CSV has the same rows
+    others_kernels: Collection[str] = ()  # by name, in rows that are not from this journal
 
 
 @dataclass(frozen=True)

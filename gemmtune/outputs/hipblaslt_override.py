@@ -43,9 +43,11 @@ def _key(shape: Shape) -> str:
 
 def _values(entry: Entry, identity: Identity) -> str:
     shape, time_us = entry.shapes[0], entry.pick.time_us
-    a, b, d = ((each.ld, each.batch_stride) for each in (shape.a, shape.b, shape.d))
+    matrices = shape.a, shape.b, shape.d
+    a, b, d = ((each.ld, each.batch_stride) for each in matrices)
+    size_bytes = sum(each.size_bytes for each in matrices)
     given, made = BENCH_TYPE_NAMES[shape.dtype], BENCH_TYPE_NAMES[shape.out_dtype]
-    rates = (f"{amount / time_us / 1e3:.6g}" for amount in (shape.flops, shape.size_bytes))
+    rates = (f"{amount / time_us / 1e3:.6g}" for amount in (shape.flops, size_bytes))
     cells = (
         *(*shape.layout.value, 0, shape.batch, shape.n, shape.m, shape.k),
         *(1, *a, 0, *b, *d, *d),

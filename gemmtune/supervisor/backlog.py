@@ -3,6 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import takewhile
 
 from gemmtune.gemm import Shape
@@ -21,7 +22,7 @@ _CHECKPOINT_INTERVAL_S = 2.0
 class Backlog:
     def __init__(self, journal: Journal, plan: Plan, listener: Listener) -> None:
         self._journal, self._state, self._listener = journal, journal.state, listener
-        self._plan, self._shapes = plan, plan.in_order()
+        self._plan = plan
         self._rowless: deque[Shape] = deque()
         self._improvable: deque[Shape] = deque()  # they have a row, so they can wait
         self._open: set[Shape] = set()  # queued, or in some slot's hands
@@ -30,9 +31,6 @@ class Backlog:
         self._retries: Counter[Shape] = Counter()
         self._losses: Counter[Shape] = Counter()
         self.torch_on_host: set[Shape] = set()  # where torch's own GPU work has ended a worker
-        self._neighbours = Neighbours()
-        for result in self._state.results.values():
-            self._learn_from(result)
 
     def __len__(self) -> int:
         return len(self._open)
@@ -49,16 +47,35 @@ class Backlog:
     def crash_suspects(self) -> list[Shape]:
         return sorted(self._state.crashes.suspect_shapes & self._open, key=str)
 
+    @cached_property
+    def _places(self) -> dict[Shape, int]:
+        return {shape: place for place, shape in enumerate(self._plan.in_order())}
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        neighbours = Neighbours()
+        for result in self._state.results.values():
+            self._teach(neighbours, result)
+        return neighbours
+
     def reopen(self, banned: frozenset[str], shapes: Iterable[Shape] | None = None) -> None:
         """Queue every shape that lacks a result that still stands."""
-        for shape in self._shapes if shapes is None else shapes:
+        reopened = []
+        for shape in self._plan.shapes if shapes is None else shapes:
             if not self._failed_under.get(shape, banned) <= banned:
                 # It may have failed for want of a kernel that has been cleared since.
                 del self._failed_under[shape]
                 self._state.failures.pop(shape, None)  # its next outcome tells the journal
             if shape not in self._open and not self._is_done(shape, banned):
                 self._open.add(shape)
-                self.put_back(shape, first=False)
+                reopened.append(shape)
+        # The rerun of a quarantined kernel may be at a shape that this run was not asked for.
+        for shape in sorted(reopened, key=lambda shape: self._places.get(shape, 0)):
+            self.put_back(shape, first=False)
+
+    def reopen_withdrawn(self, banned: frozenset[str]) -> None:
+        """Does as much as `reopen` if no ban was lifted, without a look at every shape."""
+        self.reopen(banned, [shape for shape in self._state.withdrawn() if shape in self._places])
 
     def take(self) -> Shape | None:
         while queue := self._rowless or self._improvable:
@@ -71,7 +88,7 @@ class Backlog:
         queue.insert(0 if first else len(queue), shape)
 
     def record(self, result: Tuned) -> None:
-        self._learn_from(result)
+        self._teach(self._neighbours, result)
         self._close(result)
 
     def fail(self, shape: Shape, reason: str, under_bans: frozenset[str] = frozenset()) -> None:
@@ -144,7 +161,7 @@ class Backlog:
         self._journal.append(outcome)
         self._listener.finished(outcome)
 
-    def _learn_from(self, result: Tuned) -> None:
+    def _teach(self, neighbours: Neighbours, result: Tuned) -> None:
         # A verified row was not searched for, and has few leaders to show.
         is_thorough = result.effort >= Effort.FULL and result.shape not in self._plan.claims
-        self._neighbours.add(result.shape, result.leaders, is_thorough)
+        neighbours.add(result.shape, result.leaders, is_thorough)

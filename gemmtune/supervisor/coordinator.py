@@ -166,12 +166,16 @@ class Coordinator:
         bans, quarantined = self._blame.bans(), set(self._state.quarantine)
         if (bans, quarantined) == (self._bans, self._quarantined):
             return
+        has_lifted_one = not self._bans.banned <= bans.banned
         self._bans, self._quarantined = bans, quarantined
         for slot in self._slots.values():
             if slot.is_ready:
                 slot.banned_during_job |= bans.banned
                 self._orders.append((slot.device, bans))
-        self._backlog.reopen(bans.banned)
+        if has_lifted_one:
+            self._backlog.reopen(bans.banned)
+        else:
+            self._backlog.reopen_withdrawn(bans.banned)
 
     def _on_report(self, slot: Slot, report: Report) -> None:
         if isinstance(report, Passed | Tuned):

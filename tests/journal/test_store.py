@@ -47,7 +47,7 @@ def state_of(records):
 
 
 def findings(state):
-    return replace(state, revision=0, damaged_lines=[])
+    return replace(state, revision=0, bars=0, damaged_lines=[])
 
 
 def intact_line(kind, data):

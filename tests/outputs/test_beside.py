@@ -6,14 +6,16 @@ import pytest
 
 from gemmtune.cli.main import main
 from gemmtune.errors import GemmtuneError
+from gemmtune.outcomes import Rejected
 from gemmtune.outputs import delivery
 from gemmtune.outputs.beside import FORMATS, exports_folder
 from gemmtune.supervisor.publisher import Publisher
-from tests.journal.records import quarantined
+from tests.journal.records import GPU, quarantined
+from tests.outputs import fake_aiter
 from tests.outputs.journals import MIB, export, lean, solution, tuned, write_journal
 from tests.support import shape
 
-WINNER, LEAN = 777001, 777002
+WINNER, LEAN, LATER = 777001, 777002, 777003
 HUNGRY = tuned(shape(8), WINNER, workspace_bytes=99 * MIB, lean=(lean(LEAN, 0),))
 
 
@@ -38,6 +40,49 @@ def test_a_quarantined_kernel_is_withdrawn_at_once_not_at_the_end(project, publi
     state.apply(quarantined(solution(index)))
     publisher.publish_if_due()
     assert not naming(project, index)
+
+
+def test_a_rejected_pick_is_withdrawn_at_once(project, published):
+    state, publisher = published
+    state.apply(Rejected(shape(8), GPU, solution(LEAN), "wrong"))
+    publisher.publish_if_due()
+    assert not naming(project, LEAN) and naming(project, WINNER)
+
+
+def test_it_is_withdrawn_although_the_shape_has_another_winner_by_now(project, published):
+    state, publisher = published
+    state.apply(tuned(shape(8), LATER))
+    state.apply(quarantined(solution(WINNER)))
+    publisher.publish_if_due()
+    assert not naming(project, WINNER) and str(WINNER) not in project.output.read_text()
+
+
+def test_a_kernel_of_aiters_own_rows_is_withdrawn_at_once(project, published, monkeypatch):
+    state, publisher = published
+    shipped = fake_aiter.row(64, 512, "hipblaslt", LATER, kernel=solution(LATER).kernel)
+    monkeypatch.syspath_prepend(fake_aiter.install(project.folder / "site", [shipped]).parent)
+    publisher.publish()
+    assert naming(project, LATER) == {"aiter.csv"}
+    state.apply(quarantined(solution(LATER)))
+    publisher.publish_if_due()
+    assert not naming(project, LATER)
+
+
+def test_only_a_kernel_that_they_name_has_the_exports_rewritten_in_mid_run(project, published):
+    state, publisher = published
+    state.apply(tuned(shape(16), LATER))
+    state.apply(quarantined(solution(5)))
+    publisher.publish_if_due()
+    assert not naming(project, LATER)
+    publisher.publish()
+    assert naming(project, LATER)
+
+
+def test_an_earlier_runs_exports_lose_a_kernel_at_the_next_runs_start(project, published):
+    state, _ = published
+    state.apply(quarantined(solution(LEAN)))
+    Publisher(project.output, state, [shape(8)], replace_all=False).publish_if_due()
+    assert not naming(project, LEAN)
 
 
 def test_it_is_withdrawn_even_if_nothing_can_be_written(project, published, monkeypatch):
