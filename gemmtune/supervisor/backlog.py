@@ -10,6 +10,7 @@ from gemmtune.gemm import Shape
 from gemmtune.journal.store import Journal
 from gemmtune.outcomes import Effort, Failed, Screened, Taken, Tuned
 from gemmtune.search.neighbours import Neighbours
+from gemmtune.supervisor.followers import Followers
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
 from gemmtune.worker.messages import Tune
@@ -25,6 +26,7 @@ class Backlog:
         self._plan = plan
         self._rowless: deque[Shape] = deque()
         self._improvable: deque[Shape] = deque()  # they have a row, so they can wait
+        self._followers = Followers()
         self._open: set[Shape] = set()  # queued, or in some slot's hands
         self._failed_under: dict[Shape, frozenset[str]] = {}  # the bans that its worker obeyed
         self._unsaved: dict[Shape, tuple[float, Screened]] = {}
@@ -78,12 +80,15 @@ class Backlog:
         self.reopen(banned, [shape for shape in self._state.withdrawn() if shape in self._places])
 
     def take(self) -> Shape | None:
-        while queue := self._rowless or self._improvable:
-            if (shape := queue.popleft()) in self._open:
+        while shape := self._next_in_line():
+            if shape in self._open:
+                if shape in self._plan.anchors:
+                    self._followers.note_taken(shape)
                 return shape
         return None
 
     def put_back(self, shape: Shape, first: bool) -> None:
+        self._release_followers(shape)
         queue = self._improvable if self._state.row(shape) else self._rowless
         queue.insert(0 if first else len(queue), shape)
 
@@ -147,6 +152,30 @@ class Backlog:
             announce_launches=shape in state.crashes.suspect_shapes,
         )
 
+    def _next_in_line(self) -> Shape | None:
+        while self._rowless:
+            if not self._should_stand_aside(shape := self._rowless.popleft()):
+                return shape
+            self._followers.add(shape)
+        follower = self._followers.take(lambda shape: self._places.get(shape, 0))
+        return follower or (self._improvable.popleft() if self._improvable else None)
+
+    def _should_stand_aside(self, shape: Shape) -> bool:
+        plan = self._plan
+        # A quick or an exhaustive search, or the check of a claim, takes as long either way.
+        if plan.effort is not Effort.FULL or plan.budget_s is not None or shape in plan.claims:
+            return False
+        return (
+            shape not in plan.anchors
+            and self._followers.has_anchor_in_hand(shape)
+            and not self._neighbours.hints(shape).bracketed
+        )
+
+    def _release_followers(self, shape: Shape) -> None:
+        """To the front, where they were, so that the largest do not come last."""
+        if shape in self._plan.anchors:
+            self._rowless.extendleft(reversed(self._followers.release(shape)))
+
     def _is_done(self, shape: Shape, banned: frozenset[str]) -> bool:
         if shape in self._state.failures:
             return True
@@ -157,6 +186,7 @@ class Backlog:
 
     def _close(self, outcome: Tuned | Failed) -> None:
         self._open.discard(outcome.shape)
+        self._release_followers(outcome.shape)
         self._unsaved.pop(outcome.shape, None)
         self._journal.append(outcome)
         self._listener.finished(outcome)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gemmtune.gemm import Shape
 from gemmtune.outcomes import Effort
@@ -19,6 +20,14 @@ class Plan:
     calls: Mapping[Shape, int] = field(default_factory=dict)
     claims: Mapping[Shape, Claim] = field(default_factory=dict)
 
+    @cached_property
+    def anchors(self) -> set[Shape]:
+        """Empty where calls were counted, since those decide the order."""
+        by_layer = defaultdict(list)
+        for shape in () if self.calls else self.shapes:
+            by_layer[shape.layer].append(shape)
+        return {anchor for shapes in by_layer.values() for anchor in anchors(shapes)}
+
     def in_order(self) -> list[Shape]:
         """Anchors first, since the rest start from them. Then the largest, so that none is last.
 
@@ -26,8 +35,4 @@ class Plan:
         """
         if self.calls:
             return sorted(self.shapes, key=lambda shape: -shape.flops * self.calls.get(shape, 1))
-        by_layer = defaultdict(list)
-        for shape in self.shapes:
-            by_layer[shape.layer].append(shape)
-        anchored = {anchor for shapes in by_layer.values() for anchor in anchors(shapes)}
-        return sorted(self.shapes, key=lambda shape: (shape not in anchored, -shape.flops))
+        return sorted(self.shapes, key=lambda shape: (shape not in self.anchors, -shape.flops))

@@ -1,5 +1,7 @@
 """Every loop has a bound, and blame falls only where it belongs."""
 
+from itertools import count
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -139,6 +141,32 @@ def test_shapes_that_failed_on_a_bad_gpus_word_are_tuned_after_its_retirement():
 
     script = Scripted(SHAPES, gpus=2, solutions=1)
     assert winners(script.run(mishap)) == dict.fromkeys(SHAPES, 0) and not script.state.quarantine
+
+
+def tuned_while_the_largest_anchor_lags(lag_rounds):
+    shapes = [shape(m) for m in range(16, 801, 16)]
+    script, rounds = Scripted(shapes, gpus=2), count()
+
+    def who_answers(due):
+        is_lagging = 0 < next(rounds) <= lag_rounds and len(due) > 1
+        return [device for device in due if device.number or not is_lagging]
+
+    assert len(winners(script.run(lambda *_: None, who_answers))) == len(shapes)
+    assert len(script.jobs) == len(shapes) and script.jobs[0].shape == shapes[-1]
+    return [job for job in script.jobs if job.shape not in Plan(shapes).anchors]
+
+
+def test_shapes_stand_aside_for_their_anchor_and_then_go_first():
+    jobs = tuned_while_the_largest_anchor_lags(lag_rounds=12)
+    assert all(job.hints.bracketed for job in jobs)
+    sizes = [job.shape.m for job in jobs]
+    assert 0 < sizes.index(max(sizes)) < 12
+
+
+def test_no_gpu_stands_idle_for_an_anchor():
+    jobs = tuned_while_the_largest_anchor_lags(lag_rounds=1000)
+    in_full = [job.shape.m for job in jobs if not job.hints.bracketed]
+    assert in_full[0] == max(job.shape.m for job in jobs)
 
 
 MISHAPS = st.one_of(
