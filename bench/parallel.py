@@ -1,9 +1,11 @@
 """Eight GPUs against one, as a SIMULATION on the stand-in: python -m bench.parallel
 
 Kernels sleep for a multiple of their modelled time, so that the workers wait on their GPUs
-rather than on the host's few cores. Start-up is shown apart, since it is all CPU work.
+rather than on the host's few cores. Start-up is shown apart, since it is all CPU work. It ends when
+the first worker is ready, so what the other seven still need to import torch counts as tuning.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -15,14 +17,14 @@ from gemmtune.gemm import DType, Shape
 from gemmtune.outputs.aiter_untuned import untuned_lines
 
 SHAPES = [Shape(m, 64, 256, DType.BF16, DType.BF16) for m in range(3, 643, 4)]
-WALL_SCALE = 200
+WALL_SCALE = 500
 
 
-def tune(gpus: int, folder: Path) -> tuple[float, float]:
+def tune(gpus: int, folder: Path, wall_scale: float = WALL_SCALE) -> tuple[float, float]:
     """Seconds to the first worker's start, and from there to the exit."""
     source = folder / "untuned.csv"
     source.write_text("\n".join(untuned_lines(SHAPES)))
-    standin = f"-m tests.standin --arch gfx1100 --gpus {gpus} --launch-wall-scale {WALL_SCALE} --"
+    standin = f"-m tests.standin --arch gfx1100 --gpus {gpus} --launch-wall-scale {wall_scale} --"
     command = [sys.executable, *standin.split(), sys.executable, "-m", "gemmtune"]
     command += ["-i", source, "-o", folder / f"{gpus}.csv"]
     began = ready = time.perf_counter()
@@ -38,9 +40,17 @@ def tune(gpus: int, folder: Path) -> tuple[float, float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description="Simulate eight GPUs against one.")
+    parser.add_argument(
+        "--wall-scale",
+        type=float,
+        default=WALL_SCALE,
+        help="how many times its modelled time a kernel sleeps",
+    )
+    scale = parser.parse_args().wall_scale
     with tempfile.TemporaryDirectory() as folder:
-        one, eight = (tune(gpus, Path(folder)) for gpus in (1, 8))
-    print(f"Simulation, {len(SHAPES)} shapes; seconds of start-up + tuning")
+        one, eight = (tune(gpus, Path(folder), scale) for gpus in (1, 8))
+    print(f"Simulation, {len(SHAPES)} shapes, kernels x {scale:g}; seconds of start-up + tuning")
     print(f"1 GPU: {one[0]:.1f} + {one[1]:.1f}; 8 GPUs: {eight[0]:.1f} + {eight[1]:.1f}")
     print(f"Tuning: {one[1] / eight[1]:.2f}x; with start-up: {sum(one) / sum(eight):.2f}x")
 
