@@ -1,8 +1,12 @@
 """How long a GPU stands still when its worker dies: python -m bench.respawn
 
-Kills the worker, and times until its successor has launched and checked a GEMM.
+Kills the worker, and times until its successor has launched and checked a GEMM. Then kills that
+one at once, and so on, for more deaths than there are spares. The last line is the limit: with
+every spare gone too, a death costs a whole import of torch.
 """
 
+import argparse
+import re
 import tempfile
 import time
 from contextlib import closing
@@ -10,14 +14,13 @@ from pathlib import Path
 
 import psutil
 
-from gemmtune.gemm import DType, Shape
+from gemmtune.gemm import Device, DType, Shape
 from gemmtune.outcomes import Effort, Tuned
 from gemmtune.supervisor.pool import Pool
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.messages import Control, Ready, Settings, Tried, Tune
 
 SHAPE = Shape(31, 128, 4096, DType.BF16, DType.FP32)
-PAUSES_S = (6, 6, 0)  # before each kill: long enough for the spare to be ready, or not
 
 
 def await_event(pool: Pool, kind: type):
@@ -28,26 +31,55 @@ def await_event(pool: Pool, kind: type):
             assert not isinstance(event, Death), event
 
 
+def worker_and_spares(logs: Path) -> tuple[psutil.Process, list[psutil.Process]]:
+    """Only a worker that has been given a GPU says so in its log."""
+    said = "".join(log.read_text(errors="replace") for log in logs.iterdir())
+    pids = set(map(int, re.findall(r"^worker (\d+) on", said, re.MULTILINE)))
+    living = (each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE)
+    children = [child for child in living if "spawn_main" in " ".join(child.cmdline())]
+    (worker,) = (child for child in children if child.pid in pids)
+    return worker, [child for child in children if child is not worker]
+
+
+def time_death(pool: Pool, device: Device, control: Control, *victims: psutil.Process) -> float:
+    began = time.perf_counter()
+    for victim in victims:
+        victim.kill()
+    while any(victim.status() != psutil.STATUS_ZOMBIE for victim in victims):
+        time.sleep(0.001)
+    await_event(pool, Death)
+    pool.start(device)
+    await_event(pool, Ready)
+    pool.send(device, control)
+    await_event(pool, Tried)
+    return time.perf_counter() - began
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description="Time a GPU's recovery from deaths in a row.")
+    add = parser.add_argument
+    add("--deaths", type=int, default=6, help="in a row")
+    add("--after-s", type=float, default=6, help="from the first worker's start to its death")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as logs, closing(Pool(Settings(), Path(logs))) as pool:
         device = pool.survey(lambda: False).devices[0]
+        first_death_at = time.monotonic() + options.after_s
         pool.start(device)
         await_event(pool, Ready)
         pool.send(device, Tune(SHAPE, Effort.QUICK))
         control = Control(SHAPE, await_event(pool, Tuned).solution)
-        for pause_s in PAUSES_S:
-            time.sleep(pause_s)
-            children = psutil.Process().children()
-            workers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
-            began = time.perf_counter()
-            min(workers, key=lambda child: child.create_time()).kill()  # the younger is the spare
-            await_event(pool, Death)
-            pool.start(device)
-            await_event(pool, Ready)
-            pool.send(device, control)
-            await_event(pool, Tried)
-            seconds = time.perf_counter() - began
-            print(f"{device.model}: {seconds:.2f} s, {pause_s} s after the last start")
+        while time.monotonic() < first_death_at:
+            pool.events()
+
+        spares = worker_and_spares(Path(logs))[1]
+        own_mb = sum(spare.memory_full_info().uss for spare in spares) / 1e6
+        cores = len(psutil.Process().cpu_affinity())
+        print(f"{device.model}, {cores} cores. Spares: {len(spares)}, with {own_mb:.0f} MB in all")
+        for death in range(1, options.deaths + 1):
+            seconds = time_death(pool, device, control, worker_and_spares(Path(logs))[0])
+            print(f"Death {death} in a row: {seconds:.2f} s", flush=True)
+        worker, spares = worker_and_spares(Path(logs))
+        print(f"With no spare left: {time_death(pool, device, control, worker, *spares):.2f} s")
 
 
 if __name__ == "__main__":

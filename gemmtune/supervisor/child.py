@@ -71,6 +71,10 @@ class Child:
     def waitables(self) -> list[Any]:
         return [self._process.sentinel] + ([] if self._reports.closed else [self._reports])
 
+    @property
+    def is_loading(self) -> bool:
+        return self._flight.position().phase is Phase.LOAD and self._process.exitcode is None
+
     def send(self, order: Order) -> None:
         self._outbox.put(order)
 

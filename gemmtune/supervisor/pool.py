@@ -1,4 +1,4 @@
-"""The worker processes of this machine: at most one for each device, and one spare."""
+"""The worker processes of this machine: at most one for each device, and some spares."""
 
 import itertools
 import os
@@ -10,9 +10,11 @@ from multiprocess.connection import wait
 
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Device
+from gemmtune.host.free_memory import free_memory_bytes
 from gemmtune.supervisor.child import Child
 from gemmtune.supervisor.coincidences import Coincidences
 from gemmtune.supervisor.evidence import Evidence
+from gemmtune.supervisor.spares import Allowance, Spares, allowance
 from gemmtune.supervisor.verdict import Death
 from gemmtune.worker.main import Role, list_devices, work
 from gemmtune.worker.messages import Cause, Devices, Open, Order, Ready, Report, Settings
@@ -30,17 +32,26 @@ class Pool:
         self._logs = (logs / f"{run_name}-{number}.log" for number in itertools.count())
         self._backend = settings.backend
         self._children: dict[Device, Child] = {}
-        self._spare: Child | None = None
+        self._spares = Spares(self._spawn)
+        self._cores, self._free_bytes = len(os.sched_getaffinity(0)), free_memory_bytes()
+        self._devices: set[Device] = set()
+        self._opening: set[Device] = set()  # their workers are not ready yet
         self._surveyor: Child | None = None
         self._starts: dict[Device, float] = {}
         self._coincidences = Coincidences()
         self.worker_count = 1
         self.keeps_spare = True
 
+    @property
+    def allowance(self) -> Allowance:
+        if self._backend == "cpu" or not self._devices:
+            return Allowance()  # an import beside a CPU worker would disturb its timings
+        return allowance(len(self._devices), self.worker_count, self._cores, self._free_bytes)
+
     def survey(self, interrupted: Callable[[], bool]) -> Devices | None:
         """Asks a short-lived child for the devices, while the first worker imports torch."""
         self._surveyor = surveyor = self._spawn(list_devices)
-        self._spare = self._spawn()
+        self._spares.add()
         while not interrupted():
             wait(surveyor.waitables, _TICK_S)
             has_ended = surveyor.has_ended()
@@ -59,6 +70,7 @@ class Pool:
 
     def start(self, device: Device, delay_s: float = 0) -> None:
         assert device not in self._children
+        self._devices.add(device)
         self._starts[device] = time.monotonic() + delay_s
 
     def send(self, device: Device, order: Order) -> None:
@@ -68,6 +80,8 @@ class Pool:
     def events(self, *alarms: int) -> list[WorkerEvent]:
         """Waits briefly for some, or until one of the `alarms`, file descriptors, can be read."""
         self._start_those_due()
+        if self.keeps_spare and self._children:
+            self._spares.replenish(self.allowance, bool(self._opening))
         waitables = (each for child in self._children.values() for each in child.waitables)
         wait([*waitables, *alarms], _TICK_S)
         events: list[WorkerEvent] = []
@@ -76,21 +90,20 @@ class Pool:
             events += ((device, report) for report in child.reports())
             if has_ended:
                 self._coincidences.note(device, self._children.pop(device).death())
+                self._opening.discard(device)
                 child.close()
-        # Not before, so that the spare's import does not slow the workers' own.
-        wants_spare = self.keeps_spare and self._spare is None
-        if wants_spare and any(isinstance(report, Ready) for _, report in events):
-            self._spare = self._spawn()
+        self._opening -= {device for device, report in events if isinstance(report, Ready)}
         return [*events, *self._coincidences.due()]
 
     def close(self) -> None:
-        children = [*self._children.values(), *filter(None, (self._spare, self._surveyor))]
+        children = [*self._children.values(), *self._spares.take_all()]
+        children += [self._surveyor] if self._surveyor else []
         for child in children:
             child.kill(Evidence(Cause.OUTSIDE))
         give_up_at = time.monotonic() + _CLOSING_S
         for child in children:
             child.close(max(0, give_up_at - time.monotonic()))
-        self._children, self._spare, self._surveyor = {}, None, None
+        self._children, self._surveyor = {}, None
 
     def _spawn(self, role: Role = work) -> Child:
         return Child(role, self._settings, next(self._logs))
@@ -98,10 +111,7 @@ class Pool:
     def _start_those_due(self) -> None:
         for device in [each for each, due in self._starts.items() if due <= time.monotonic()]:
             del self._starts[device]
-            child, self._spare = self._spare, None
-            if child and child.has_ended():
-                child.close()
-                child = None
-            self._children[device] = child = child or self._spawn()
-            threads = max(1, len(os.sched_getaffinity(0)) // self.worker_count)
+            self._children[device] = child = self._spares.take()
+            self._opening.add(device)
+            threads = max(1, self._cores // self.worker_count)
             child.send(Open(self._backend, device, threads))

@@ -35,6 +35,7 @@ def reproduce(
         # The same card where it is visible, since a fault may be the card's own.
         was = entry.device
         device = max(found.devices, key=lambda d: (d.gfx == was.gfx, d.address == was.address))
+        pool.keeps_spare = False
         pool.start(device)
         ready = _next_event(pool)
         if not isinstance(ready, Ready):

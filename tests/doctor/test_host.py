@@ -6,6 +6,7 @@ import pytest
 
 from gemmtune.gemm import Device
 from gemmtune.host.checks import host_notices
+from gemmtune.host.free_memory import free_memory_bytes
 
 GPU = Device(0, "0001:c3:00.0", "model", "gfx942", 304)
 KFD = "sys/class/kfd/kfd"
@@ -66,3 +67,20 @@ def test_cuda_program_is_a_tenant_and_a_monitor_is_not(notices, tmp_path):
             (folder / str(number)).symlink_to(f"/dev/{target}")
     (notice,) = notices("cublaslt")
     assert "in use by process 9." in notice
+
+
+@pytest.mark.parametrize(
+    ("groups", "limits", "expected"),
+    [
+        ("0::/job/step", {"job/step/memory.max": "max"}, 8192),
+        ("0::/job/step", {"job/step/memory.max": "max", "job/memory.max": "4096"}, 4096),
+        ("0::/", {"memory.max": "2048"}, 2048),
+        ("4:memory:/job\n1:cpu:/", {"memory/job/memory.limit_in_bytes": "1024"}, 1024),
+    ],
+)
+def test_free_memory_heeds_the_limit_of_a_job_or_container(tmp_path, groups, limits, expected):
+    files = {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:   8 kB\n", "proc/self/cgroup": groups}
+    for name, text in (files | {f"sys/fs/cgroup/{k}": v for k, v in limits.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert free_memory_bytes(tmp_path / "proc", tmp_path / "sys") == expected

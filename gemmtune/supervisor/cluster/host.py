@@ -126,8 +126,9 @@ class Host:
 
     def _relay(self, pool: Pool, device: Device) -> None:
         """Ends with the actor, which Ray ends with the supervisor or the node."""
-        pool.keeps_spare = False  # one for each GPU is much memory, so wait for a first death
         pool.start(device)
+        # On a busy node, an import for each device is not worth it before a first death.
+        pool.keeps_spare = pool.allowance.idle_cores > 0
         number = 1  # the assignment was the first
         while True:
             for _, event in pool.events(self._alarm):
