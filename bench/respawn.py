@@ -6,6 +6,7 @@ every spare gone too, a death costs a whole import of torch.
 """
 
 import argparse
+import os
 import re
 import tempfile
 import time
@@ -45,8 +46,8 @@ def time_death(pool: Pool, device: Device, control: Control, *victims: psutil.Pr
     began = time.perf_counter()
     for victim in victims:
         victim.kill()
-    while any(victim.status() != psutil.STATUS_ZOMBIE for victim in victims):
-        time.sleep(0.001)
+    for victim in victims:  # or a spare that is still dying might be given the GPU
+        os.waitid(os.P_PID, victim.pid, os.WEXITED | os.WNOWAIT)
     await_event(pool, Death)
     pool.start(device)
     await_event(pool, Ready)
