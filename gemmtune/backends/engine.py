@@ -140,6 +140,8 @@ class GpuProblem:
                 "the ring of outputs", arena.outputs.address, arena.outputs.size_bytes
             )
             del buffers["B"], self._sites["A"], self._sites["B"], self._sites["D"]
+            # After a check's copies, graphs ran a tenth slower on Hopper until a plain launch.
+            self._launched.clear()
         for name, site in self._sites.items():
             self._copy_in(name, site)
         self._stream.synchronize()
