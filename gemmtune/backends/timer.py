@@ -41,9 +41,8 @@ class Timer:
         return self._graphs_work is not False
 
     def start_glance(self, launch: Work) -> None:
-        # Where the host was late, taking off all its time leaves a lower bound.
-        self._delay_us, self._is_void = self._submit(launch, kind="glance"), False
-        self._launches = 1
+        # Where the host is late twice, taking off all its time leaves a lower bound.
+        self._launches, self._delay_us = 1, self._submit(launch, kind="glance")
 
     def start_batch(self, launch: Work, launches: int, in_graph: bool = True) -> None:
         def launch_all() -> None:
@@ -52,22 +51,20 @@ class Timer:
 
         self._graph = self._capture(launch_all) if in_graph and self.uses_graphs else None
         work = partial(self._stream.launch_graph, self._graph) if self._graph else launch_all
-        late_us = self._submit(work, kind=(bool(self._graph), launches.bit_length()))
-        # Never two in a row, or a host that is always late would get no time at all.
-        self._is_void = late_us > 0 and not self._is_void
+        self._submit(work, kind=(bool(self._graph), launches.bit_length()))
         self._launches, self._delay_us = launches, 0.0
 
     def finish(self) -> float:
         """Not positive if the sample should be taken again."""
         self._stream.synchronize()
-        elapsed_us = self._stream.elapsed_us(self._start, self._stop)
+        elapsed_us = self._stream.elapsed_us(self._start, self._stop) - self._delay_us
         if self._graph:
             self._stream.destroy_graph(self._graph)
             self._graph = None
         # A gap of some microseconds does not matter to a long interval.
         if self._is_void and elapsed_us < 20 * _LOADING_US:
             return 0.0
-        return (elapsed_us - self._delay_us) / self._launches
+        return elapsed_us / self._launches
 
     def _submit(self, work: Work, kind: object) -> float:
         """Returns 0 if the lead-in lasted, and else the microseconds that the host took."""
@@ -79,7 +76,10 @@ class Timer:
         work()
         stream.record(self._stop)
         host_us = (time.perf_counter() - began) * 1e6
-        if not stream.has_reached(self._start):
+        is_late = stream.has_reached(self._start)
+        # Never two in a row, or a host that is always late would get no time at all.
+        self._is_void = is_late and not self._is_void
+        if not is_late:
             self._lead_in_bytes[kind] = max(_MIN_LEAD_IN_BYTES, size_bytes * _DECAY)
             return 0.0
         if kind != "glance" or host_us < _LOADING_US:

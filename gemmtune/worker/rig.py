@@ -22,7 +22,7 @@ from gemmtune.worker.link import Link
 from gemmtune.worker.messages import Cause, LastWords, Settings, SpoiledError
 from gemmtune.worker.reference import Reference
 
-_TIMING_TRIES = 3
+_GLANCE_TRIES, _TIMING_TRIES = 2, 3
 Result = TypeVar("Result")
 
 
@@ -99,17 +99,13 @@ class Rig:
         return self.problem.workspace_bytes(index) is not None
 
     def glance(self, index: int) -> float | None:
-        start = partial(self.problem.start_glance, index)
-        time_us = self._fly(index, Placement.ROTATING, start, self.problem.finish_timing)
+        time_us = self._sample(index, partial(self.problem.start_glance, index), _GLANCE_TRIES)
         return None if time_us is None else max(0.0, time_us)
 
     def time(self, index: int, launches: int) -> float | None:
         start = partial(self.problem.start_timing, index, launches)
-        for _ in range(_TIMING_TRIES):
-            time_us = self._fly(index, Placement.ROTATING, start, self.problem.finish_timing)
-            if time_us is None or time_us > 0:
-                return time_us
-        return None
+        time_us = self._sample(index, start, _TIMING_TRIES)
+        return time_us if time_us is not None and time_us > 0 else None
 
     def flaw(
         self, index: int, placement: Placement = Placement.PLAIN, launches: int = 1
@@ -129,6 +125,14 @@ class Rig:
         """Raising this ends the worker with the solution in flight, like any other fault."""
         self._flight.enter(self._running_phase(), self._deadline_s, self.solution(index))
         return SpoiledError(last_words)
+
+    def _sample(self, index: int, start: Callable[[], None], tries: int) -> float | None:
+        """Not positive if every try was void."""
+        for _ in range(tries):
+            time_us = self._fly(index, Placement.ROTATING, start, self.problem.finish_timing)
+            if time_us is None or time_us > 0:
+                break
+        return time_us
 
     def _where(self, placement: Placement) -> str:
         at_m = f" at M={self.shape.m}" if self.shape != self.ledger.shape else ""
