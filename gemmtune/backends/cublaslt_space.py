@@ -3,6 +3,7 @@
 import ctypes
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint16, c_uint32, c_void_p
 from dataclasses import replace
@@ -23,6 +24,7 @@ class MatmulAlgo(ctypes.Structure):
 
 
 HeuristicResult = heuristic_result_type(MatmulAlgo)
+_Built = dict[int, MatmulAlgo]
 
 SIGNATURES: Signatures = {
     "MatmulAlgoGetIds": (c_int, c_void_p, *[c_int] * 7, c_void_p, c_void_p),
@@ -33,10 +35,10 @@ SIGNATURES: Signatures = {
     "MatmulAlgoConfigSetAttribute": (c_int, c_void_p, c_int, c_void_p, c_size_t),
 }
 
-_SPLITS = (2, 3, 4, 5, 6, 8, 16, 32)  # the library takes any number
-_SPLITS_A_SHAPE = 4
+_SPLITS = (2, 3, 4, 8, 16, 32)  # the library takes any number, but others were not seen to win
+_SPLITS_A_SHAPE, _SPLIT_REACH = 3, 2.1
 _MIN_SPLIT_DEPTH = 256
-_SMALL_TILE, _LARGE_TILE_ELEMENTS = 64, 128 * 256
+_SMALL_TILE = 64
 # Algos for other GPU generations offer half a million combinations, and none is valid.
 _HUGE_ALGO, _HUGE_ALGO_SAMPLE = 20_000, 1500
 _SUGGESTIONS = 128  # it gives about 8
@@ -95,12 +97,12 @@ class _Kernels(NamedTuple):
 
 def useful_splits(shape: Shape, processors: int) -> tuple[int, ...]:
     """Those nearest to giving each processor one small tile. A large output needs none."""
-    outputs = shape.m * shape.n * shape.batch
-    most = min(shape.k // _MIN_SPLIT_DEPTH, processors * _LARGE_TILE_ELEMENTS // outputs)
+    possible = [splits for splits in _SPLITS if splits * _MIN_SPLIT_DEPTH <= shape.k]
     tiles = math.ceil(shape.m / _SMALL_TILE) * math.ceil(shape.n / _SMALL_TILE) * shape.batch
-    possible = [splits for splits in _SPLITS if splits <= most]
-    possible.sort(key=lambda splits: abs(math.log(splits * tiles / processors)))
-    return tuple(sorted(possible[:_SPLITS_A_SHAPE]))
+    ideal = min(processors / tiles, max(possible, default=1))
+    misfits = sorted((max(splits / ideal, ideal / splits), splits) for splits in possible)
+    near = [splits for misfit, splits in misfits if misfit <= _SPLIT_REACH]
+    return tuple(sorted(near[:_SPLITS_A_SHAPE]))
 
 
 class Catalogs:
@@ -110,11 +112,14 @@ class Catalogs:
         self._binding, self._call = binding, call
         self._kernels: dict[object, list[_Kernels]] = {}
         self._spaces: dict[object, dict[int, Family]] = {}
+        self._built: dict[tuple[DType, DType], _Built] = defaultdict(dict)
 
     def solutions(self, descriptors: Descriptors) -> Solutions:
-        algos = _Algos(self._binding, self._call, descriptors)
+        shape = descriptors.shape
+        built = self._built[shape.dtype, shape.out_dtype]
+        algos = _Algos(self._binding, self._call, descriptors, built)
         ranked = descriptors.heuristic(_SUGGESTIONS)
-        return _CublasltSolutions(algos, ranked, partial(self._space, descriptors.shape, algos))
+        return _CublasltSolutions(algos, ranked, partial(self._space, shape, algos))
 
     def _space(self, shape: Shape, algos: "_Algos") -> dict[int, Family]:
         sizes = (shape.a.ld, shape.b.ld, shape.d.ld, shape.n, shape.k)
@@ -135,10 +140,15 @@ class Catalogs:
 
 
 def _families(by_algo: list[_Kernels], splits: tuple[int, ...]) -> Iterator[Family]:
-    """One for each tile and split. Whether a split fits is checked before its launch."""
+    """One for each tile and split. Whether a split fits is checked before its launch.
+
+    The smallest clusters come first: a large one can make a good tile several times slower.
+    """
     for kernels in by_algo:
-        for _, configs in groupby(kernels.configs, key=lambda config: config.tile):
-            unsplit = [config._replace(splits=0).packed for config in configs]
+        # Where there are no tiles, as for M=1, each custom option is a kernel unlike the others.
+        for _, configs in groupby(kernels.configs, key=lambda config: config.tile or config):
+            by_cluster = sorted(configs, key=lambda config: config.cluster)
+            unsplit = [config._replace(splits=0).packed for config in by_cluster]
             for count in (1, *splits) if kernels.reductions else (1,):
                 settings = [
                     Config(0, splits=count, reduction=reduction, swizzle=swizzle).packed
@@ -151,8 +161,11 @@ def _families(by_algo: list[_Kernels], splits: tuple[int, ...]) -> Iterator[Fami
 class _Algos:
     """Builds, reads and checks the library's opaque algo structures for one shape."""
 
-    def __init__(self, binding: Binding, call: Functions, described: Descriptors) -> None:
+    def __init__(
+        self, binding: Binding, call: Functions, described: Descriptors, built: _Built
+    ) -> None:
         self._binding, self._call, self._constants = binding, call, binding.constants
+        self._built = built
         self._problem = (described.matmul, described.a, described.b, described.d, described.d)
         self._out_dtype = described.shape.out_dtype
         inputs, outputs = map(binding.data_type, (described.shape.dtype, self._out_dtype))
@@ -170,6 +183,12 @@ class _Algos:
         for field, value in zip(Config._fields[1:], config[1:], strict=True):
             self._set(algo, field, value)
         return algo
+
+    def built(self, index: int, config: Config) -> MatmulAlgo:
+        """Shared by all shapes of these types, so it must not be changed."""
+        if index not in self._built:
+            self._built[index] = self.build(config)
+        return self._built[index]
 
     def read(self, algo: MatmulAlgo) -> Config:
         for attribute, cell in self._cells.values():
@@ -290,7 +309,7 @@ class _CublasltSolutions(Solutions):
     def prepare(self, index: int) -> tuple[MatmulAlgo, int] | None:
         if (described := _describe(index)) is None:
             return None
-        algo = self._ranked.get(index) or self._algos.build(described[0])
+        algo = self._ranked.get(index) or self._algos.built(index, described[0])
         workspace_bytes = self._algos.workspace_if_supported(algo)
         return None if workspace_bytes is None else (algo, workspace_bytes)
 

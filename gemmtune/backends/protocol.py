@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 BACKENDS = ("hipblaslt", "cublaslt", "cpu")
 
-# Solutions that divide the work alike, so that one of them hints at the speed of all.
+# Solutions that divide the work alike, so that the first of them hints at the speed of all.
 Family = tuple[int, ...]
 
 
