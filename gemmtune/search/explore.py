@@ -1,21 +1,29 @@
 """Chooses which solutions get a look."""
 
+import heapq
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gemmtune.outcomes import Effort
 from gemmtune.search.screen import Screen, ranked
+from gemmtune.search.survey import Survey, floors_us
 
-Space = Mapping[int, tuple[int, ...]]  # each solution's index, with its family
+_Family = tuple[int, ...]  # the most telling members first
+Space = Mapping[int, _Family]  # by each solution's index
 
 LEADERS = 128
 _QUICK_LEADS = 8
 _BRACKETED_SHARE = 0.08
 _MIN_EXPLORED = 64
 _REPRESENTATIVE_TRIES = 4
+# Floors are rough: a tile that overhangs the matrix can be slower than it is at a larger M.
+_FLOOR_SLACK = 1.6
+# They are held against this place, so that kernels that are fast but wrong hide nothing.
+_FRONT_PLACES = 16
 # For each stage: how many families, how far behind the best they may be, and their members seen.
-_DEEPENING = ((40, 0.35, 4), (14, 0.15, 12), (6, 0.06, 64))
+_DEEPENING = ((64, 0.4, 4), (16, 0.15, 24), (6, 0.06, 72))
 _MAX_PASSES = 3
 
 
@@ -23,6 +31,7 @@ _MAX_PASSES = 3
 class Hints:
     leads: tuple[int, ...] = ()  # what did well on neighbouring shapes, best first
     bracketed: bool = False  # close neighbours on both sides have been searched in full
+    surveys: tuple[Survey, ...] = ()  # the nearest on either side, as seen from this shape
 
 
 def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: random.Random) -> None:
@@ -31,7 +40,7 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
         screen.look(index)
     if effort is Effort.QUICK:
         return
-    families = list({family[0]: family for family in space.values()}.values())
+    families = [family for index, family in space.items() if index == family[0]]
     # Shuffled, so that workers do not all run into one bad kernel at the same moment.
     rng.shuffle(families)
     if effort is Effort.EXHAUSTIVE:
@@ -39,9 +48,7 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
             for index in family:
                 screen.look(index)
         return
-    if hints.bracketed:
-        families = families[: max(_MIN_EXPLORED, int(len(families) * _BRACKETED_SHARE))]
-    for family in families:
+    for family in _worth_a_look(families, screen, hints):
         _look_at_one(screen, family)
     _deepen(screen, space)
 
@@ -54,8 +61,29 @@ def leaders(screen: Screen, space: Space, finalists: Sequence[int]) -> tuple[int
     return tuple(dict.fromkeys([*finalists[:_QUICK_LEADS], *best_of_family.values()]))[:LEADERS]
 
 
-def _look_at_one(screen: Screen, family: Sequence[int]) -> None:
-    for index in _in_order(family)[:_REPRESENTATIVE_TRIES]:
+def survey(screen: Screen, hints: Hints) -> Survey:
+    """For the neighbours. What was passed over here keeps its floor."""
+    return Survey.of(floors_us(hints.surveys) | screen.times_us)
+
+
+def _worth_a_look(families: list[_Family], screen: Screen, hints: Hints) -> list[_Family]:
+    floors = floors_us(hints.surveys)
+    front_us = max(heapq.nsmallest(_FRONT_PLACES, screen.times_us.values()), default=math.inf)
+
+    def below(limit_us: float, some: list[_Family]) -> list[_Family]:
+        return [family for family in some if floors.get(family[0], 0.0) <= limit_us]
+
+    possible = below(front_us * _FLOOR_SLACK, families)
+    if not hints.bracketed:
+        return possible
+    drawn = max(_MIN_EXPLORED, int(len(possible) * _BRACKETED_SHARE))
+    # A resumed run has its neighbours' leaders, and not their surveys.
+    likely = below(front_us, possible[drawn:]) if len(hints.surveys) == 2 else []
+    return possible[:drawn] + likely
+
+
+def _look_at_one(screen: Screen, family: _Family) -> None:
+    for index in family[:_REPRESENTATIVE_TRIES]:
         if screen.look(index) is not None:
             return
 
@@ -66,25 +94,17 @@ def _deepen(screen: Screen, space: Space) -> None:
         looked_at = len(screen.times_us)
         for places, margin, members in _DEEPENING:
             for family in _leading_families(screen, space, places, margin):
-                for index in _in_order(family)[:members]:
+                for index in family[:members]:
                     screen.look(index)
         if len(screen.times_us) == looked_at:
             return
 
 
-def _leading_families(
-    screen: Screen, space: Space, places: int, margin: float
-) -> list[Sequence[int]]:
-    leading: dict[int, Sequence[int]] = {}
+def _leading_families(screen: Screen, space: Space, places: int, margin: float) -> list[_Family]:
+    leading: dict[int, _Family] = {}
     for index in ranked(screen.times_us):
         if len(leading) == places or screen.times_us[index] > screen.best_us * (1 + margin):
             break
         if family := space.get(index):
             leading.setdefault(family[0], family)
     return list(leading.values())
-
-
-def _in_order(family: Sequence[int]) -> list[int]:
-    """Spread over the family, and the same every time: a kernel's first launch is the dear one."""
-    stride = next(step for step in (19, 17, 13, 1) if len(family) % step or step == 1)
-    return [family[position * stride % len(family)] for position in range(len(family))]

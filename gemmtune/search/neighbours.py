@@ -1,16 +1,18 @@
 """Lets the shapes of one layer learn from each other."""
 
 import bisect
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice, zip_longest
 
 from gemmtune.gemm import Shape
 from gemmtune.search.explore import Hints
+from gemmtune.search.survey import Survey
 
 # A solution that wins between two sizes this close is near the front at one of them.
 _MAX_BRACKET = 2.0
 _SMALLEST_TILE = 16  # below it, all token counts cost the same
+_MAX_SURVEYS_BYTES = 32 << 20  # some 1,500 on hipBLASLt; losing one only costs time
 
 
 def _are_close(smaller_m: int, larger_m: int) -> bool:
@@ -31,12 +33,24 @@ class Neighbours:
     def __init__(self) -> None:
         self._sizes: dict[Shape, list[int]] = defaultdict(list)
         self._leaders: dict[Shape, dict[int, tuple[Sequence[int], bool]]] = defaultdict(dict)
+        self._surveys: dict[Shape, dict[int, Survey]] = defaultdict(dict)
+        self._oldest_first: deque[tuple[Shape, int]] = deque()  # with each survey's bytes
+        self._surveys_bytes = 0
 
     def add(self, shape: Shape, leaders: Sequence[int], is_thorough: bool) -> None:
         layer = shape.layer
         if shape.m not in self._leaders[layer]:
             bisect.insort(self._sizes[layer], shape.m)
         self._leaders[layer][shape.m] = leaders, is_thorough
+
+    def add_survey(self, shape: Shape, survey: Survey) -> None:
+        self._surveys[shape.layer][shape.m] = survey
+        self._oldest_first.append((shape, survey.size_bytes))
+        self._surveys_bytes += survey.size_bytes
+        while self._surveys_bytes > _MAX_SURVEYS_BYTES:
+            oldest, size_bytes = self._oldest_first.popleft()
+            self._surveys[oldest.layer].pop(oldest.m, None)
+            self._surveys_bytes -= size_bytes
 
     def hints(self, shape: Shape) -> Hints:
         layer = shape.layer
@@ -51,4 +65,11 @@ class Neighbours:
         nearest = thorough or [sizes[side[0]] for side in (below, above) if side]
         leads = dict.fromkeys(chain.from_iterable(zip_longest(*(leaders[m][0] for m in nearest))))
         leads.pop(None, None)  # where one list of leaders was the shorter
-        return Hints(tuple(leads), bracketed=len(thorough) == 2 and _are_close(*thorough))
+        is_bracketed = len(thorough) == 2 and _are_close(*thorough)
+        return Hints(tuple(leads), is_bracketed, self._nearest_surveys(shape))
+
+    def _nearest_surveys(self, shape: Shape) -> tuple[Survey, ...]:
+        surveys = self._surveys[shape.layer]
+        below = max((m for m in surveys if m < shape.m), default=None)
+        above = min((m for m in surveys if m > shape.m), default=None)
+        return tuple(surveys[m].carried(m, shape.m) for m in (below, above) if m is not None)

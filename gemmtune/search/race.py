@@ -9,16 +9,15 @@ from gemmtune.search.meter import Meter, launches_to_fill
 
 # For each round: its interval, then how far behind the best and how many may stay in.
 _ROUNDS = (
-    (100, 0.05, 10),
-    (100, 0.03, 5),
-    (200, 0.02, 3),
-    (400, 0.015, 2),
-    (400, 0.0, 1),
+    (100, 0.04, 12),
+    (300, 0.02, 5),
+    (500, 0.01, 3),
+    (500, 0.0, 1),
 )
 _CONFIRM_INTERVAL_US, _BRIEF_INTERVAL_US = 600, 60
 _CONFIRM_PAIRS, _FEW_PAIRS = 7, 3
 _SLOW_US = 10_000
-TIE = 0.01
+TIE = 0.005
 
 
 def race(

@@ -13,7 +13,7 @@ from gemmtune.search.neighbours import Neighbours
 from gemmtune.supervisor.followers import Followers
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
-from gemmtune.worker.messages import Tune
+from gemmtune.worker.messages import Surveyed, Tune
 
 MAX_RETRIES = 3
 MAX_LOSSES = 5  # pre-emption is common, but the shape may be what takes the nodes down
@@ -122,6 +122,9 @@ class Backlog:
         """Most shapes finish within one interval, and their looks never reach the journal."""
         _, unsaved = self._unsaved.setdefault(looks.shape, (time.monotonic(), looks))
         unsaved.times_us.update(looks.times_us)
+
+    def note_survey(self, surveyed: Surveyed) -> None:
+        self._neighbours.add_survey(surveyed.shape, surveyed.survey)
 
     def checkpoint(self, shape: Shape | None = None) -> None:
         """Save the looks at one shape, or at all."""

@@ -30,6 +30,7 @@ from gemmtune.worker.messages import (
     Proceed,
     Ready,
     Report,
+    Surveyed,
     Trial,
     Tried,
     Tune,
@@ -103,7 +104,7 @@ class Coordinator:
             self._on_death(self._slots[device], event)
         else:
             self._on_report(self._slots[device], event)
-        if not isinstance(event, Screened | Passed | Tuned):
+        if not isinstance(event, Screened | Surveyed | Passed | Tuned):
             self._spread_bans()
 
     def _hand_out_jobs(self) -> None:
@@ -186,6 +187,8 @@ class Coordinator:
                 self._on_ready(slot, report)
             case Screened():
                 self._backlog.note_looks(report)
+            case Surveyed():
+                self._backlog.note_survey(report)
             case Launching():
                 self._journal.append(report)
                 self._orders.append((slot.device, Proceed()))

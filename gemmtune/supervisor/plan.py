@@ -31,8 +31,16 @@ class Plan:
     def in_order(self) -> list[Shape]:
         """Anchors first, since the rest start from them. Then the largest, so that none is last.
 
+        A layer's smallest anchor leads: it is cheap, and rules out most solutions for the others.
         Where calls were counted, the most work in all goes first instead.
         """
         if self.calls:
             return sorted(self.shapes, key=lambda shape: -shape.flops * self.calls.get(shape, 1))
-        return sorted(self.shapes, key=lambda shape: (shape not in self.anchors, -shape.flops))
+        smallest: dict[Shape, Shape] = {}
+        for anchor in sorted(self.anchors, key=lambda shape: shape.m):
+            smallest.setdefault(anchor.layer, anchor)
+        leading = set(smallest.values())
+        return sorted(
+            self.shapes,
+            key=lambda shape: (shape not in leading, shape not in self.anchors, -shape.flops),
+        )

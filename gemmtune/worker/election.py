@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 
 from gemmtune.gemm import kernel_id
-from gemmtune.outcomes import Failed, Pick, Screened, Tuned
-from gemmtune.search.explore import LEADERS, explore, leaders
+from gemmtune.outcomes import Effort, Failed, Pick, Screened, Tuned
+from gemmtune.search.explore import LEADERS, explore, leaders, survey
 from gemmtune.search.race import confirm, race
 from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.examiner import Examiner
-from gemmtune.worker.messages import Tune
+from gemmtune.worker.messages import Surveyed, Tune
 from gemmtune.worker.rig import Rig
 from gemmtune.worker.rival import RIVAL
 from gemmtune.worker.torch_build import torch_build
@@ -113,6 +113,8 @@ class Election:
         self._rig.excluded |= passed_over
         explore(self._screen, space, job.hints, job.effort, self._rng)
         self._rig.excluded -= passed_over.difference(self.examiner.rejected)
+        if job.effort is Effort.FULL and not job.hints.bracketed:
+            self._station.link.send(Surveyed(job.shape, survey(self._screen, job.hints)))
 
     def _elect(
         self, eligible: Callable[[int], bool], as_row: bool

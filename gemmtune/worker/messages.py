@@ -7,6 +7,7 @@ from pathlib import Path
 from gemmtune.gemm import Device, Identity, Scene, Shape, Solution
 from gemmtune.outcomes import Effort, Failed, Launching, Rejected, Screened, Tuned
 from gemmtune.search.explore import Hints
+from gemmtune.search.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,14 @@ class Passed:
 
 
 @dataclass(frozen=True)
+class Surveyed:
+    """Tells the shape's neighbours what they can pass over. It is not worth journalling."""
+
+    shape: Shape
+    survey: Survey
+
+
+@dataclass(frozen=True)
 class Tried:
     """Ends a control or a trial that the worker survived."""
 
@@ -176,6 +185,7 @@ Report = (
     | Ready
     | Probed
     | Passed
+    | Surveyed
     | Tried
     | Postponed
     | LastWords

@@ -53,6 +53,21 @@ def test_exhaustive_run_times_every_solution_and_picks_the_fastest(clean):
         assert result.time_us <= result.default_time_us
 
 
+def test_neighbours_spare_most_looks_and_lose_no_winner(project, gpus):
+    shapes = [shape(m, 256, 512) for m in (1, 32, 48, 64, 128, 256)]
+    project.write_shapes(*shapes)
+    project.tune(on=gpus(1, arch="gfx1201"))
+    searched = project.state().results
+    project.files.journal.unlink()
+    project.output.unlink()
+    project.tune("--exhaustive", on=gpus(1, arch="gfx1201"))
+
+    for best in project.state().rows():
+        assert searched[best.shape].time_us < 1.02 * best.time_us
+    shares = [searched[each].solutions_timed / searched[each].solutions for each in shapes]
+    assert shares[0] == 1 and max(shares[1:-1]) < 0.5
+
+
 def test_workers_stay_within_composed_masks_and_time_without_graphs(project, gpus):
     project.write_shapes(*map(shape, (8, 16, 24, 32)))
     masks = {"ROCR_VISIBLE_DEVICES": "5,1,3", "HIP_VISIBLE_DEVICES": "2,0"}

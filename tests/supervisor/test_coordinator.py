@@ -13,7 +13,7 @@ from gemmtune.worker.messages import Cause, Control, Postponed, Trial, Tried, Tu
 from tests.supervisor.scripted import Scripted, death_in
 from tests.support import shape
 
-SHAPES = [shape(m) for m in (50, 40, 30, 20, 10)]
+SHAPES = Plan([shape(m) for m in (50, 40, 30, 20, 10)]).in_order()
 FIRST, LAST = SHAPES[0], SHAPES[-1]
 
 
@@ -89,8 +89,7 @@ def test_losing_the_last_gpu_stops_the_run_and_keeps_its_results():
     script = Scripted(SHAPES)
     with pytest.raises(UnusableDeviceError, match=r"no usable GPU is left.*resumes"):
         script.run(lambda _, job, solution: tunes(job, LAST) and death_in(solution, Cause.ECC))
-    order = Plan(SHAPES).in_order()
-    assert winners(script) == dict.fromkeys(order[: order.index(LAST)], 0) != {}
+    assert winners(script) == dict.fromkeys(SHAPES[:-1], 0)
     assert not script.state.quarantine
 
 
@@ -149,10 +148,10 @@ def tuned_while_the_largest_anchor_lags(lag_rounds):
 
     def who_answers(due):
         is_lagging = 0 < next(rounds) <= lag_rounds and len(due) > 1
-        return [device for device in due if device.number or not is_lagging]
+        return [device for device in due if not device.number or not is_lagging]
 
     assert len(winners(script.run(lambda *_: None, who_answers))) == len(shapes)
-    assert len(script.jobs) == len(shapes) and script.jobs[0].shape == shapes[-1]
+    assert len(script.jobs) == len(shapes) and script.jobs[1].shape == shapes[-1]
     return [job for job in script.jobs if job.shape not in Plan(shapes).anchors]
 
 

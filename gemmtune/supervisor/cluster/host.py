@@ -22,7 +22,7 @@ from gemmtune.outcomes import Screened
 from gemmtune.supervisor.cluster.thinning import LONGEST_HOLD_S, thinned
 from gemmtune.supervisor.pool import Pool
 from gemmtune.supervisor.verdict import Death
-from gemmtune.worker.messages import Order, Passed, Report, Settings
+from gemmtune.worker.messages import Order, Passed, Report, Settings, Surveyed
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Host:
 
     def _tell(self, news: News) -> None:
         self._news.put(news)
-        if not isinstance(news, Screened | Passed):
+        if not isinstance(news, Screened | Surveyed | Passed):
             self._is_urgent.set()
 
     def _serve(self, assignment: Assignment) -> None:
