@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gemmtune.errors import InputError
-from gemmtune.gemm import Identity, Shape
+from gemmtune.gemm import Identity, Shape, Solution
 from gemmtune.inputs.text import read_bytes
 from gemmtune.outputs.aiter_existing import ExistingRow, parse_existing_rows
 from gemmtune.outputs.aiter_rows import (
@@ -32,6 +32,14 @@ class _Stamp(NamedTuple):
     changed_ns: int
 
 
+class _Spelt(NamedTuple):
+    """Kept from one write to the next, since few rows change in between."""
+
+    source: tuple[Identity, Solution, float]
+    key: Key
+    line: str
+
+
 class TunedCsv:
     """The output file. A bad one raises InputError, here or whenever it is read again.
 
@@ -52,7 +60,8 @@ class TunedCsv:
         self._content = b""
         self._found: dict[Key, ExistingRow] = {}  # as last read, less the rows known to be ours
         self._displaced: dict[Key, ExistingRow] = {}  # foreign rows that ours stand in for
-        self._read_if_changed(_text(_lines(*expected).values()).encode() if expected else b"")
+        self._spelt: dict[Shape, _Spelt] = {}
+        self._read_if_changed(_text(self._lines(*expected).values()).encode() if expected else b"")
 
     def has_foreign_row(self, identity: Identity, shape: Shape) -> bool:
         """Also true while our row displaces the foreign one."""
@@ -71,7 +80,7 @@ class TunedCsv:
         self, identity: Identity, rows: Iterable[TunedRow], replace_foreign: Collection[Shape] = ()
     ) -> int:
         """Makes `rows` our only rows in the file, and returns how many of them it holds."""
-        lines = _lines(identity, rows)
+        lines = self._lines(identity, rows)
         # Read as late as possible, which leaves the least time to miss another writer's change.
         self._read_if_changed()
         foreign = self._foreign_rows(identity)
@@ -91,6 +100,19 @@ class TunedCsv:
         self._found = foreign
         self._displaced = {key: row for key, row in foreign.items() if key in lines}
         return len(lines)
+
+    def _lines(self, identity: Identity, rows: Iterable[TunedRow]) -> dict[Key, str]:
+        lines = {}
+        for row in rows:
+            source, spelt = (identity, row.solution, row.time_us), self._spelt.get(row.shape)
+            if spelt is None or spelt.source != source:
+                if not row.shape.is_plain_linear:
+                    continue
+                key = key_of(identity, row.shape)
+                spelt = _Spelt(source, key, format_row(key, identity.backend, row))
+                self._spelt[row.shape] = spelt
+            lines[spelt.key] = spelt.line
+        return {key: lines[key] for key in sorted(lines, key=layer_then_m)}
 
     def _foreign_rows(self, identity: Identity) -> dict[Key, ExistingRow]:
         foreign = {}
@@ -123,14 +145,6 @@ class TunedCsv:
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
             raise InputError(f"{self._path}: is {kind}; name a regular file with -o")
         return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-def _lines(identity: Identity, rows: Iterable[TunedRow]) -> dict[Key, str]:
-    winners = {key_of(identity, row.shape): row for row in rows if row.shape.is_plain_linear}
-    return {
-        key: format_row(key, identity.backend, winners[key])
-        for key in sorted(winners, key=layer_then_m)
-    }
 
 
 def _text(lines: Iterable[str]) -> str:

@@ -95,7 +95,10 @@ class Publisher:
 
     def _results(self) -> list[Tuned]:
         # Both scale modes share one key. The one that was asked for goes last, and wins.
-        return sorted(self._state.rows(), key=lambda result: result.shape in self._asked)
+        return sorted(
+            self._state.rows(),
+            key=lambda row: row.shape.scale is not Scale.NONE and row.shape in self._asked,
+        )
 
     def _is_ours(self, key: Key, index: int) -> bool:
         identity = self._state.identity
