@@ -53,20 +53,27 @@ class Neighbours:
             self._surveys_bytes -= size_bytes
 
     def hints(self, shape: Shape) -> Hints:
+        leaders = self._leaders[shape.layer]
+        nearest = self._nearest(shape, thorough=True) or self._nearest(shape, thorough=False)
+        leads = dict.fromkeys(chain.from_iterable(zip_longest(*(leaders[m][0] for m in nearest))))
+        leads.pop(None, None)  # where one list of leaders was the shorter
+        return Hints(tuple(leads), self.is_bracketed(shape), self._nearest_surveys(shape))
+
+    def is_bracketed(self, shape: Shape) -> bool:
+        nearest = self._nearest(shape, thorough=True)
+        return len(nearest) == 2 and _are_close(*nearest)
+
+    def _nearest(self, shape: Shape, thorough: bool) -> list[int]:
+        """The next size with leaders on either side; if `thorough`, of those searched in full."""
         layer = shape.layer
         sizes, leaders = self._sizes[layer], self._leaders[layer]
         below = range(bisect.bisect_left(sizes, shape.m) - 1, -1, -1)
         above = range(bisect.bisect_right(sizes, shape.m), len(sizes))
-        thorough = [
+        return [
             m
             for side in (below, above)
-            for m in islice((sizes[at] for at in side if leaders[sizes[at]][1]), 1)
+            for m in islice((sizes[at] for at in side if leaders[sizes[at]][1] or not thorough), 1)
         ]
-        nearest = thorough or [sizes[side[0]] for side in (below, above) if side]
-        leads = dict.fromkeys(chain.from_iterable(zip_longest(*(leaders[m][0] for m in nearest))))
-        leads.pop(None, None)  # where one list of leaders was the shorter
-        is_bracketed = len(thorough) == 2 and _are_close(*thorough)
-        return Hints(tuple(leads), is_bracketed, self._nearest_surveys(shape))
 
     def _nearest_surveys(self, shape: Shape) -> tuple[Survey, ...]:
         surveys = self._surveys[shape.layer]

@@ -171,7 +171,7 @@ class Backlog:
         return (
             shape not in plan.anchors
             and self._followers.has_anchor_in_hand(shape)
-            and not self._neighbours.hints(shape).bracketed
+            and not self._neighbours.is_bracketed(shape)
         )
 
     def _release_followers(self, shape: Shape) -> None:
