@@ -22,14 +22,15 @@ def gradlib(run: Run, suggested: Sequence[int], space: Iterable[int]) -> int:
 
 def tunableop(run: Run, suggested: Sequence[int], space: Iterable[int]) -> int:
     best, best_us = suggested[0], math.inf
+    brief_best_us = math.inf  # short batches read higher than long ones, so they get their own
     for index in dict.fromkeys([suggested[0], *space]):
-        if (time_us := run(index, 2, 3)) is None or time_us > 1.5 * best_us:
+        if (time_us := run(index, 2, 3)) is None or time_us > 1.5 * brief_best_us:
             continue
-        if (time_us := run(index, 2, 10)) is None or time_us > 1.15 * best_us:
+        if (brief_us := run(index, 2, 10)) is None or brief_us > 1.15 * brief_best_us:
             continue
-        time_us = run(index, 0, max(1, min(100, int(30_000 / time_us))))
+        time_us = run(index, 0, max(1, min(100, int(30_000 / brief_us))))
         if time_us is not None and time_us < best_us:
-            best, best_us = index, time_us
+            best, best_us, brief_best_us = index, time_us, brief_us
     return best
 
 
