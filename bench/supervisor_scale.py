@@ -6,9 +6,10 @@ Real: the run's loop, the coordinator, the journal with its fsyncs, the tuned CS
 lines, and the pickling of every order and unpickling of every report. Simulated: the workers.
 
 Assumed: a shape takes 0.5 to 1.5 s, and one in 50 takes 5 s; it sends the times of 170 solutions
-every 0.1 s, a control, and a result with 128 leaders and names of 600 characters; one shape in
-1,000 meets a faulty kernel, after which its GPU needs 1 s for a fresh worker. Reports are held and
-thinned as by a cluster's actors. Each message, either way, costs the supervisor --message-us.
+every 0.1 s, a control, a survey unless it is bracketed, and a result with 128 leaders and names of
+600 characters; one shape in 1,000 meets a faulty kernel, after which its GPU needs 1 s for a fresh
+worker. Reports are held and thinned as by a cluster's actors. Each message, either way, costs the
+supervisor --message-us.
 
 The clock is the supervisor's CPU time, plus its real waits for the disk, plus the time for which
 it would have slept, so that other load on the machine hardly counts. "Use" is the share of time
@@ -25,6 +26,7 @@ import random
 import resource
 import tempfile
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stderr
@@ -35,6 +37,7 @@ from unittest.mock import patch
 from gemmtune.cli.progress import Progress
 from gemmtune.gemm import Device, DType, Identity, Shape, Solution
 from gemmtune.outcomes import Screened, Tuned
+from gemmtune.search.survey import Survey
 from gemmtune.supervisor.cluster.thinning import LONGEST_HOLD_S, thinned
 from gemmtune.supervisor.fleet import Event, Muster
 from gemmtune.supervisor.plan import Plan
@@ -48,6 +51,7 @@ from gemmtune.worker.messages import (
     Passed,
     Ready,
     Settings,
+    Surveyed,
     Trial,
     Tried,
     Tune,
@@ -117,6 +121,7 @@ class SimulatedFleet:
             {FIRST_INDEX + first + n: self._random.uniform(5, 500) for n in range(LOOKS)}
             for first in range(0, SOLUTIONS, LOOKS)
         ]
+        self._survey = Survey.of(dict(ChainMap(*self._looks)))
         self._seen: set[Shape] = set()
         self.ready_s = 0.0  # when the supervisor first had an order for a worker
         self._jobs: list[tuple[float, float]] = []  # start and end, until the last shape is taken
@@ -140,7 +145,7 @@ class SimulatedFleet:
         self.ready_s = self.ready_s or now
         with self._clock.stopped():
             if isinstance(order, Tune):
-                self._tune(now, device, order.shape)
+                self._tune(now, device, order)
             elif isinstance(order, Trial):  # the rerun of a faulty kernel, which faults again
                 self._post(now + LOOKS_INTERVAL_S, device, fault_in(order.solution))
             elif isinstance(order, Control):
@@ -156,7 +161,8 @@ class SimulatedFleet:
         self._clock.charge(len(arrived) * self._message_s)
         return [(device, report) for device, message in arrived for report in pickle.loads(message)]
 
-    def _tune(self, now: float, device: Device, shape: Shape) -> None:
+    def _tune(self, now: float, device: Device, job: Tune) -> None:
+        shape = job.shape
         duration_s = 5.0 if self._random.random() < 1 / 50 else self._random.uniform(0.5, 1.5)
         end, is_new = now + duration_s, shape not in self._seen
         self._seen.add(shape)
@@ -172,6 +178,8 @@ class SimulatedFleet:
         if is_new and len(self._seen) % SHAPES_A_FAULT == SHAPES_A_FAULT // 2:
             held.append(fault_in(solution(SOLUTIONS + len(self._seen))))
         else:
+            if not job.hints.bracketed:
+                held.append(Surveyed(shape, self._survey))
             numbers = self._random.sample(range(SOLUTIONS), LEADERS)
             leaders = tuple(FIRST_INDEX + number for number in numbers)
             picks = solution(numbers[0]), 10.0, solution(0), 12.0
