@@ -1,7 +1,7 @@
 """gemmtune beside its peers on one real GPU: python -m bench.compare FOLDER [--stride 10]
 
-Writes FOLDER/results.jsonl, the tuned files and timing tables; `python -m bench.tabulate FOLDER`
-turns them into the tables of docs/performance.md.
+Writes FOLDER/results.jsonl, the tuned files and timing tables; bench.tabulate turns the first into
+the tables of docs/performance.md.
 """
 
 import argparse
@@ -28,8 +28,7 @@ from gemmtune.worker.messages import Tune
 # Workloads that use the same kernels share a process, since loading them all takes a minute.
 PROCESSES = (("router",), ("llama", "unrelated"), ("llama-fp8",))
 SUBSET_WORKLOADS = ("router", "llama")
-SUBSET_STRIDE = 10
-REFINED = 60  # a table's leading solutions are timed again, more exactly
+REFINED = 80  # a table's leading solutions are timed again, more exactly
 
 
 def main() -> None:
@@ -91,21 +90,23 @@ def measure_group(arguments: argparse.Namespace, workloads: list[str], loaded, t
     from bench.gpu import Gpu
 
     try:
-        gpu = Gpu()
+        gpu, began = Gpu(), time.perf_counter()
         gpu.load_kernels(WORKLOADS[workloads[0]][2])
+        loading_s = time.perf_counter() - began
     finally:
         loaded.wait()
     folder, stride = arguments.folder, arguments.stride
     try:
         with turn:
             note(folder, kind="machine", description=gpu.description, stride=stride)
+            note(folder, kind="loading", workload=workloads[0], seconds=loading_s)
             for workload in workloads:
-                for shape in WORKLOADS[workload]:
-                    judge(
-                        gpu, folder, workload, "all", *quick_methods(gpu, folder, workload, shape)
-                    )
+                shapes = WORKLOADS[workload]
+                for ours, found in [quick_methods(gpu, folder, workload, each) for each in shapes]:
+                    judge(gpu, folder, workload, "all", ours, found)
+                tune_in_process(gpu, folder, workload, "whole")
                 if workload in SUBSET_WORKLOADS:
-                    measure_subset(gpu, folder, workload)
+                    measure_subset(gpu, folder, workload, stride)
     finally:
         loaded.wait()  # the slow part comes last, so that a run cut short has all the rest
     for workload in workloads:
@@ -128,37 +129,58 @@ def command_results(folder: Path, workload: str) -> dict:
     return read_state(RunFiles.of(folder / f"{workload}.csv")).results
 
 
-def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
-    ours, found = quick_methods(gpu, folder, workload, shape)
+def space_of(gpu, shape, kind: str) -> tuple[dict, list[int]]:
+    """The solutions, and the library's suggestions."""
     with gpu.rig(shape) as rig:
         space, suggested = rig.problem.space, rig.problem.suggested
-    found |= try_nvmath(gpu, shape) | search_in_full(gpu, shape, space)
-    times_us = gpu.notebook.times_us
-    judge(gpu, folder, workload, "sample", ours, found)
-    leading = {index: index for index in [*suggested, *ranked(times_us)[:REFINED]]}
-    times_us |= gpu.judge(shape, leading, rounds=3)
-    recorded.save(
-        folder / f"{workload}_m{shape.m}_n{shape.n}.npz", shape, space, suggested, times_us
-    )
+    return subset(space, suggested, seed=1) if kind == "subset" else space, suggested
 
 
-def measure_subset(gpu, folder: Path, workload: str) -> None:
-    """gemmtune's worker code in this process, since the command cannot be given a subset."""
-    neighbours = Neighbours()
+def tune_in_process(gpu, folder: Path, workload: str, kind: str) -> dict:
+    """gemmtune's worker code on the peers' terms: no start-up, and the library's code loaded."""
+    neighbours = gpu.notebook.neighbours = Neighbours()
+    results = {}
     for shape in Plan(WORKLOADS[workload]).in_order():
-        with gpu.rig(shape) as rig:
-            space = subset(rig.problem.space, rig.problem.suggested, seed=1)
-        ours, seconds = gpu.elect(Tune(shape, hints=neighbours.hints(shape)), space)
-        neighbours.add(shape, ours.leaders, is_thorough=True)
-        found = {"gemmtune": (ours.solution.index, seconds)}
-        if shape in sample(workload, SUBSET_STRIDE):
-            found |= search_in_full(gpu, shape, space)
+        space = space_of(gpu, shape, kind)[0] if kind == "subset" else None
+        results[shape] = gpu.elect(Tune(shape, hints=neighbours.hints(shape)), space)
+        neighbours.add(shape, results[shape][0].leaders, is_thorough=True)
+    seconds = [round(results[shape][1], 4) for shape in WORKLOADS[workload]]
+    note(folder, kind="search", workload=workload, space=kind, seconds=seconds)
+    return results
+
+
+def measure_subset(gpu, folder: Path, workload: str, stride: int) -> None:
+    results = tune_in_process(gpu, folder, workload, "subset")
+    for shape in sample(workload, stride):
+        ours, seconds = results[shape]
+        found = search_in_full(gpu, shape, space_of(gpu, shape, "subset")[0])
+        found["gemmtune"] = ours.solution.index, seconds
         judge(gpu, folder, workload, "subset", ours, found)
 
 
+def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
+    ours, found = quick_methods(gpu, folder, workload, shape)
+    space, suggested = space_of(gpu, shape, "whole")
+    found |= search_in_full(gpu, shape, space)
+    looks_us, glances_us = gpu.notebook.looks_us, dict(gpu.notebook.glances_us)
+    judge(gpu, folder, workload, "whole", ours, found | try_nvmath(gpu, shape))
+    picks = [index for index, _ in found.values()]
+    leading = {index: index for index in [*suggested, *picks, *ranked(looks_us)[:REFINED]]}
+    table = recorded.from_samples(
+        shape,
+        space,
+        suggested,
+        glances_us=glances_us,
+        looks_us=looks_us,
+        refined_us=gpu.judge(shape, leading, rounds=3),
+    )
+    recorded.save(folder / f"{workload}_m{shape.m}_n{shape.n}.npz", table)
+
+
 def search_in_full(gpu, shape, space) -> dict[str, tuple[int, float]]:
-    found = {name: gpu.search(method, shape, space) for name, method in peers.FULL_SEARCHES.items()}
+    """Ours goes first, so that the peers do not pay for any code that is still to be loaded."""
     exhaustive, seconds = gpu.elect(Tune(shape, Effort.EXHAUSTIVE), space)
+    found = {name: gpu.search(method, shape, space) for name, method in peers.FULL_SEARCHES.items()}
     return found | {"exhaustive": (exhaustive.solution.index, seconds)}
 
 

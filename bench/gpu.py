@@ -4,16 +4,17 @@ import math
 import random
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from statistics import median
 
 from gemmtune.backends.discovery import find_devices, open_backend
 from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.gemm import Placement, Shape
 from gemmtune.outcomes import Screened, Tuned
+from gemmtune.search.neighbours import Neighbours
 from gemmtune.worker.election import Election
 from gemmtune.worker.flight import SIZE_BYTES, Flight
-from gemmtune.worker.messages import Bans, Settings, Tune
+from gemmtune.worker.messages import Bans, Settings, Surveyed, Tune
 from gemmtune.worker.rig import Ledger, Rig, Station
 
 _PLAIN_BATCH_LIMIT = 10
@@ -21,18 +22,29 @@ _JUDGE_ROUNDS, _JUDGE_INTERVAL_US, _JUDGE_MAX_LAUNCHES = 9, 1000, 96
 
 
 class Notebook:
-    """Takes the place of a worker's link, and keeps the looks that it would report."""
+    """Takes the place of a worker's link, and keeps what it would report."""
 
     def __init__(self) -> None:
-        self.times_us: dict[int, float] = {}
+        self.looks_us: dict[int, float] = {}
+        self.glances_us: dict[int, float] = {}
+        self.neighbours = Neighbours()
         self._bans = Bans()
 
     def send(self, report: object) -> None:
         if isinstance(report, Screened):
-            self.times_us |= report.times_us
+            self.looks_us |= report.times_us
+        elif isinstance(report, Surveyed):
+            self.neighbours.add_survey(report.shape, report.survey)
 
     def bans(self) -> Bans:
         return self._bans
+
+
+class _RecordingRig(Rig):
+    def glance(self, index: int) -> float | None:
+        if time_us := super().glance(index):
+            self.station.link.glances_us[index] = time_us
+        return time_us
 
 
 class _Restricted:
@@ -56,19 +68,23 @@ class Gpu:
         self.description = f"{devices[0].model}, {name} {self.backend.library_version}"
 
     def rig(self, shape: Shape) -> closing[Rig]:
-        rig = Rig(self._station, Ledger(shape))
+        rig = _RecordingRig(self._station, Ledger(shape))
         rig.load()
         return closing(rig)
 
     def load_kernels(self, shape: Shape) -> None:
-        """The library loads code in a first launch. No peer should be charged for that."""
+        """The library loads code in a first launch. No search should be charged for that."""
         with self.rig(shape) as rig:
+            rig.problem.arrange(Placement.ROTATING, rig.problem.suggested[0])
             for index in rig.problem.space:
-                rig.glance(index)
+                with suppress(RefusedLaunchError):
+                    rig.problem.rotating_launcher(index)()
+            rig.problem.settle()
 
     def elect(self, job: Tune, space: Mapping[int, tuple[int, ...]] | None) -> tuple[Tuned, float]:
         """gemmtune's result and its seconds, checks and audit included."""
-        self.notebook.times_us, began = {}, time.perf_counter()
+        self.notebook.looks_us, self.notebook.glances_us = {}, {}
+        began = time.perf_counter()
         with self.rig(job.shape) as rig:
             if space:
                 rig.problem = _Restricted(rig.problem, space)

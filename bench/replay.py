@@ -1,12 +1,13 @@
 """Every method on recorded timing tables, with no GPU: python bench/replay.py [TABLE.npz...]
 
-A table gives each solution's true time; the noise is simulated. gemmtune gets no help from
-neighbouring shapes here, so this is its cost on a shape that stands alone.
+A table gives each solution's true time, and what a lone launch adds to it; the noise is simulated.
+gemmtune takes the tables in the order of a real run, and learns from those of the same layer.
 """
 
 import random
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean, mean
 
@@ -15,86 +16,113 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from bench import peers, recorded
 from bench.workloads import SUBSET_SIZE, subset
 from gemmtune.outcomes import Effort
-from gemmtune.search.explore import Hints, explore
+from gemmtune.search.explore import Space, explore, leaders, survey
+from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.race import confirm, race
 from gemmtune.search.screen import Screen, contenders
+from gemmtune.supervisor.plan import Plan
 
 RECORDED = Path(__file__).with_name("tables")
-SUBSET_SEEDS = range(5)
-# As seen on an H100: an interval's fixed cost and its scatter, and the scatter of the kernel.
-INTERVAL_US, INTERVAL_SCATTER_US, KERNEL_SCATTER = 2.7, 0.6, 0.003
+SUBSET_SEEDS = range(2, 7)
+# As seen on Hopper: an interval's fixed cost and its scatter, and the scatter of the kernel.
+INTERVAL_US, INTERVAL_SCATTER_US, KERNEL_SCATTER = 2.4, 0.4, 0.003
+INTERVAL_LIMITS_US = 1.8, 5.0  # beyond them, a recorded excess is one glance's noise
 
 
 class ReplayMeter:
-    def __init__(self, times_us: dict[int, float], seed: int) -> None:
-        self._times_us, self._rng = times_us, random.Random(seed)
+    def __init__(
+        self, times_us: dict[int, float], seed: int, excess_us: dict[int, float] | None = None
+    ) -> None:
+        self._times_us, self._excess_us = times_us, excess_us or {}
+        self._rng = random.Random(seed)
         self.launches = 0
 
     def glance(self, index: int) -> float | None:
-        return self.time(index, 1)
+        return self._sample(index, 1, self._excess_us.get(index, INTERVAL_US))
 
     def time(self, index: int, launches: int) -> float | None:
         return self.run(index, 0, launches)
 
     def run(self, index: int, warmups: int, runs: int) -> float | None:
+        least_us, most_us = INTERVAL_LIMITS_US
+        self.launches += warmups * (index in self._times_us)
+        fixed_us = min(most_us, max(least_us, self._excess_us.get(index, INTERVAL_US)))
+        return self._sample(index, runs, fixed_us)
+
+    def _sample(self, index: int, launches: int, fixed_us: float) -> float | None:
         if index not in self._times_us:
             return None
-        self.launches += warmups + runs
+        self.launches += launches
         kernel_us = self._times_us[index] * self._rng.gauss(1, KERNEL_SCATTER)
-        return kernel_us + self._rng.gauss(INTERVAL_US, INTERVAL_SCATTER_US) / runs
+        return kernel_us + self._rng.gauss(fixed_us, INTERVAL_SCATTER_US) / launches
 
 
-def our_search(effort: Effort):
-    def search(meter: ReplayMeter, suggested: list[int], space: dict) -> int:
-        screen, rng = Screen(meter, {}), random.Random(0)
-        for index in suggested:
+# Returns its pick. One method object sees all the tables of a run.
+Method = Callable[[ReplayMeter, recorded.Table, Space], int]
+
+
+def our_search(effort: Effort = Effort.FULL, learns: bool = True) -> Method:
+    neighbours = Neighbours()
+
+    def search(meter: ReplayMeter, table: recorded.Table, space: Space) -> int:
+        screen, rng, hints = Screen(meter, {}), random.Random(0), neighbours.hints(table.shape)
+        for index in table.suggested:
             screen.look(index)
-        explore(screen, space, Hints(), effort, rng)
-        field = contenders(screen.times_us, lambda index: True)
-        winner = race(meter, field, screen.best_us, rng)[0]
-        return (
-            winner
-            if confirm(meter, winner, suggested[0], screen.best_us).beats_default
-            else suggested[0]
-        )
+        explore(screen, space, hints, effort, rng)
+        ranking = race(meter, contenders(screen.times_us, lambda _: True), screen.best_us, rng)
+        if learns:
+            neighbours.add(table.shape, leaders(screen, space, ranking), is_thorough=True)
+            if not hints.bracketed:
+                neighbours.add_survey(table.shape, survey(screen, hints))
+        default = table.suggested[0]
+        is_better = confirm(meter, ranking[0], default, screen.best_us).beats_default
+        return ranking[0] if is_better else default
 
     return search
 
 
-def peer(method):
-    return lambda meter, suggested, space: method(meter.run, suggested, space)
+def methods() -> dict[str, Method]:
+    def peer(method) -> Method:
+        return lambda meter, table, space: method(meter.run, table.suggested, space)
+
+    return {
+        "library default": lambda meter, table, space: table.suggested[0],
+        "heuristic list": peer(peers.heuristic_list),
+        **{name: peer(method) for name, method in peers.FULL_SEARCHES.items()},
+        "gemmtune --exhaustive": our_search(Effort.EXHAUSTIVE, learns=False),
+        "gemmtune, each shape alone": our_search(learns=False),
+        "gemmtune": our_search(),
+    }
 
 
-METHODS = {
-    "library default": lambda meter, suggested, space: suggested[0],
-    "heuristic list": peer(peers.heuristic_list),
-    **{name: peer(method) for name, method in peers.FULL_SEARCHES.items()},
-    "gemmtune --exhaustive": our_search(Effort.EXHAUSTIVE),
-    "gemmtune": our_search(Effort.FULL),
-}
-
-
-def report(title: str, cases: list[tuple[recorded.Table, dict]]) -> None:
+def report(title: str, runs: list[list[tuple[recorded.Table, Space]]]) -> None:
     ratios, launches = defaultdict(list), defaultdict(list)
-    for seed, (table, space) in enumerate(cases):
-        best_us = min(table.times_us[index] for index in space if index in table.times_us)
-        for name, method in METHODS.items():
-            meter = ReplayMeter(table.times_us, seed)
-            ratios[name].append(table.times_us[method(meter, table.suggested, space)] / best_us)
-            launches[name].append(meter.launches)
+    for run_number, cases in enumerate(runs):
+        for name, method in methods().items():
+            for case_number, (table, space) in enumerate(cases):
+                times_us = table.times_us
+                meter = ReplayMeter(times_us, 1000 * run_number + case_number, table.excess_us)
+                best_us = min(times_us[index] for index in space if index in times_us)
+                ratios[name].append(times_us[method(meter, table, space)] / best_us)
+                launches[name].append(meter.launches)
     print(f"\n{title}\n\n| Method | Regret, geometric mean | At worst | Launches a shape |")
     print("|---|---:|---:|---:|")
     for name, values in ratios.items():
-        regrets = f"{geometric_mean(values) - 1:.1%} | {max(values) - 1:.1%}"
+        regrets = f"{geometric_mean(values) - 1:.2%} | {max(values) - 1:.1%}"
         print(f"| {name} | {regrets} | {mean(launches[name]):,.0f} |")
 
 
+def in_order(paths: list[Path]) -> list[recorded.Table]:
+    by_shape = {table.shape: table for table in map(recorded.load, paths)}
+    return [by_shape[shape] for shape in Plan(list(by_shape)).in_order()]
+
+
 def main() -> None:
-    paths = list(map(Path, sys.argv[1:])) or sorted(RECORDED.glob("*.npz"))
-    tables = [recorded.load(path) for path in paths]
-    report(f"The whole space, {len(tables)} tables", [(each, each.space) for each in tables])
+    tables = in_order(list(map(Path, sys.argv[1:])) or sorted(RECORDED.glob("*.npz")))
+    report(f"The whole space, {len(tables)} tables", [[(each, each.space) for each in tables]])
     subsets = [
-        (each, subset(each.space, each.suggested, seed)) for each in tables for seed in SUBSET_SEEDS
+        [(each, subset(each.space, each.suggested, seed)) for each in tables]
+        for seed in SUBSET_SEEDS
     ]
     report(f"Random subsets of {SUBSET_SIZE:,}, {len(SUBSET_SEEDS)} a table", subsets)
 

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean, mean, median
 
@@ -48,28 +49,40 @@ def every_shape(commands: dict[str, dict], by_workload: dict[str, list[dict]]) -
     table("Every shape", [*header, "Noise, median / worst"], rows)
 
 
-def against_full_searches(title: str, by_workload: dict[str, list[dict]], ours_s: dict) -> None:
-    """`ours_s` is gemmtune's mean time a shape over the whole workload."""
-    rows, searched = [], []
+def seconds_table(
+    title: str, by_workload: dict[str, list[dict]], ours_s: dict[str, dict[str, float]]
+) -> None:
+    """`ours_s` holds gemmtune's mean time a shape over each whole workload, under its headings."""
+    rows = []
     for workload, records in by_workload.items():
-        sampled = [record for record in records if "exhaustive" in record["seconds"]]
-        searched += sampled
-        peers_s = [mean(each["seconds"][name] for each in sampled) for name in FULL_SEARCHES]
-        exhaustive_s = mean(each["seconds"]["exhaustive"] for each in sampled)
-        seconds = [f"{each:.2f}" for each in (*peers_s, exhaustive_s, ours_s[workload])]
-        rows.append([workload, len(sampled), *seconds, f"{min(peers_s) / ours_s[workload]:.1f}x"])
-    header = ["Workload", "Sampled shapes", *FULL_SEARCHES, "`--exhaustive`", "gemmtune"]
-    table(f"{title}: seconds a shape", [*header, "Against the quicker peer"], rows)
-    regrets = {name: ratios(searched, name, "exhaustive") for name in METHODS}
-    table(
-        f"{title}: regret against `--exhaustive`",
-        ["Method", "Shapes", "Geometric mean", "At worst"],
-        [
-            [name, len(each), f"{geometric_mean(each) - 1:+.1%}", f"{max(each) - 1:+.1%}"]
-            for name, each in regrets.items()
-            if each
-        ],
-    )
+        seconds = {
+            name: [each["seconds"][name] for each in records]
+            for name in (*FULL_SEARCHES, "exhaustive")
+        }
+        quicker_s = min(mean(seconds[name]) for name in FULL_SEARCHES)
+        row = [workload, len(records), *map(with_range, seconds.values())]
+        ours = (by_name[workload] for by_name in ours_s.values())
+        rows.append(row + [f"{each:.2f}: **{quicker_s / each:.1f}x**" for each in ours])
+    header = ["Workload", "Sampled shapes", *FULL_SEARCHES, "`--exhaustive`", *ours_s]
+    table(f"{title}: seconds a shape", header, rows)
+
+
+def with_range(values: list[float]) -> str:
+    return f"{mean(values):.3g}" + f" ({min(values):.2g}-{max(values):.2g})" * (len(values) > 1)
+
+
+def regret_table(parts: dict[str, dict[str, list[dict]]]) -> None:
+    searched = [list(chain(*parts[space].values())) for space in ("whole", "subset")]
+    rows = []
+    for name in METHODS:
+        regrets = (ratios(records, name, "exhaustive") for records in searched)
+        cells = [
+            f"{geometric_mean(each) - 1:+.2%} / {max(each) - 1:+.1%} ({len(each)})" if each else ""
+            for each in regrets
+        ]
+        rows.append([name, *cells])
+    title = "Regret against `--exhaustive`: geometric mean / at worst (shapes)"
+    table(title, ["Method", "The whole space", "Subsets of 1,700"], rows)
 
 
 def draw_chart(records: list[dict], path: Path) -> None:
@@ -92,20 +105,20 @@ def main() -> None:
     records = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
     commands = {each["workload"]: each for each in records if each["kind"] == "command"}
     parts: dict[str, dict[str, list[dict]]] = defaultdict(lambda: defaultdict(list))
-    for record in sorted(
-        records, key=lambda each: list(commands).index(each.get("workload", "router"))
-    ):
-        if record["kind"] == "shape":
-            parts[record["space"]][record["workload"]].append(record)
+    shapes = (record for record in records if record["kind"] == "shape")
+    for record in sorted(shapes, key=lambda each: list(commands).index(each["workload"])):
+        parts[record["space"]][record["workload"]].append(record)
     print(next(each["description"] for each in records if each["kind"] == "machine"))
     every_shape(commands, parts["all"])
-    whole_s = {name: each["seconds"] / each["rows"] for name, each in commands.items()}
-    against_full_searches("The whole space", parts["sample"], whole_s)
-    subset_s = {
-        name: mean(record["seconds"]["gemmtune"] for record in each)
-        for name, each in parts["subset"].items()
-    }
-    against_full_searches("Subsets of 1,700", parts["subset"], subset_s)
+    searches: dict[str, dict[str, float]] = defaultdict(dict)
+    for record in records:
+        if record["kind"] == "search":
+            searches[record["space"]][record["workload"]] = mean(record["seconds"])
+    command_s = {name: each["seconds"] / each["rows"] for name, each in commands.items()}
+    ours_s = {"gemmtune": searches["whole"], "The cold command": command_s}
+    seconds_table("The whole space", parts["whole"], ours_s)
+    seconds_table("Subsets of 1,700", parts["subset"], {"gemmtune": searches["subset"]})
+    regret_table(parts)
     if len(sys.argv) > 2:
         draw_chart(parts["all"]["router"], Path(sys.argv[2]))
 

@@ -40,6 +40,8 @@ WORKLOADS: dict[str, Sequence[Shape]] = {
 
 def sample(workload: str, stride: int) -> Sequence[Shape]:
     """The shapes that get the full searches: one from each run of `stride`, fixed beforehand."""
+    if workload == "unrelated":  # one cannot stand for shapes that are all different
+        stride = max(1, stride // 3)
     return WORKLOADS[workload][min(stride // 2, 4) :: stride]
 
 
