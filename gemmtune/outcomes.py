@@ -6,6 +6,9 @@ from enum import Enum, IntEnum
 
 from gemmtune.gemm import Device, Scene, Shape, Solution, kernel_id
 
+# What PyTorch gives the library, from 2.6 and before. It skips a GEMM that needs as much or more.
+LEAN_WORKSPACE_LIMITS_BYTES = (76 << 20, 32 << 20)
+
 
 class Recurrence(Enum):
     REPRODUCED = "reproduced"

@@ -3,7 +3,7 @@
 import re
 
 from gemmtune.journal.state import State
-from gemmtune.outcomes import TorchBuild
+from gemmtune.outcomes import LEAN_WORKSPACE_LIMITS_BYTES, TorchBuild
 
 
 def latest_build(state: State) -> TorchBuild | None:
@@ -16,4 +16,5 @@ def release(build: TorchBuild) -> tuple[int, ...]:
 
 def workspace_limit_bytes(build: TorchBuild | None) -> int:
     """A solution must need less than this. An unknown torch is taken for a recent one."""
-    return (32 if build and release(build) < (2, 6) else 76) << 20
+    recent_bytes, older_bytes = LEAN_WORKSPACE_LIMITS_BYTES
+    return older_bytes if build and release(build) < (2, 6) else recent_bytes

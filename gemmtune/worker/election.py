@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from gemmtune.gemm import kernel_id
-from gemmtune.outcomes import Effort, Failed, Pick, Screened, Tuned
+from gemmtune.outcomes import LEAN_WORKSPACE_LIMITS_BYTES, Effort, Failed, Pick, Screened, Tuned
 from gemmtune.search.explore import LEADERS, explore, leaders, survey
 from gemmtune.search.race import confirm, race
 from gemmtune.search.screen import Screen, contenders, ranked
@@ -16,8 +16,6 @@ from gemmtune.worker.rival import RIVAL
 from gemmtune.worker.torch_build import torch_build
 
 MAX_REJECTIONS = 20
-# What PyTorch gives the library, from 2.6 and before. It skips a GEMM that needs as much or more.
-LEAN_WORKSPACE_LIMITS_BYTES = (76 << 20, 32 << 20)
 _REPORT_INTERVAL_S = 0.1
 _MIN_SURVIVING_LEADERS = 8
 
