@@ -30,7 +30,7 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
     parser.add_argument(
-        "--random-share", type=float, default=7e-5, metavar="P", help="random faults per launch"
+        "--random-share", type=float, default=1e-3, metavar="P", help="random faults per launch"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.scenarios).difference(SCENARIOS):
