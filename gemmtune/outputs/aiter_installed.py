@@ -2,13 +2,15 @@
 
 import csv
 from collections.abc import Container, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from gemmtune.errors import InputError
 from gemmtune.inputs.aiter_package import package_with, shipped_tables
 from gemmtune.inputs.cells import parse_boolean, parse_integer
 from gemmtune.inputs.text import decode_lines, read_bytes
-from gemmtune.outputs.aiter_rows import Key
+from gemmtune.outputs.aiter_existing import parse_existing_rows
+from gemmtune.outputs.aiter_rows import HEADER, Key
 
 Cells = dict[str, str]
 Table = dict[Key, Cells]
@@ -49,8 +51,17 @@ def sglang_rows(aiter: Path, shipped: Table, gfx: str, hip_version: str | None) 
 
 
 def read_table(path: Path, gfx: str, known_lines: Container[str] = ()) -> Table:
-    """Without the rows of `known_lines`, which are not even parsed."""
-    return dict(_rows_in([path], gfx, known_lines))
+    """The output file, read as a run reads it. The rows of `known_lines` are not even parsed."""
+    lines = decode_lines(path, read_bytes(path))
+    unknown = "\n".join("" if line in known_lines else line for line in lines)  # keeps the numbers
+    try:
+        rows = parse_existing_rows(path, unknown.encode()).values()
+    except InputError:
+        # Other columns bar a run from rewriting the file, but not an export from reading it.
+        with suppress(InputError):
+            return dict(_rows_in([path], gfx))
+        raise
+    return dict(rows_of([HEADER, *(row.text for row in rows)], gfx))
 
 
 def rows_of(lines: list[str], gfx: str) -> Iterable[tuple[Key, Cells]]:
@@ -70,13 +81,10 @@ def rows_of(lines: list[str], gfx: str) -> Iterable[tuple[Key, Cells]]:
         )
 
 
-def _rows_in(
-    paths: Iterable[Path], gfx: str, known_lines: Container[str] = ()
-) -> Iterable[tuple[Key, Cells]]:
+def _rows_in(paths: Iterable[Path], gfx: str) -> Iterable[tuple[Key, Cells]]:
     for path in paths:
-        lines = decode_lines(path, read_bytes(path))
         try:
-            yield from rows_of([line for line in lines if line not in known_lines], gfx)
+            yield from rows_of(decode_lines(path, read_bytes(path)), gfx)
         except (KeyError, ValueError, csv.Error) as error:
             cause = f"it lacks the column {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{path}: its rows cannot be kept: {cause}") from None

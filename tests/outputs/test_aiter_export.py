@@ -95,6 +95,29 @@ def test_it_keeps_what_aiter_sglang_and_the_user_have_and_no_key_twice(project, 
     assert merged(project) == expected
 
 
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(HEADER, HEADER.upper()),
+        lambda text: text.replace("\n", ",note\n"),
+    ],
+    ids=["semicolons", "tabs", "capitals", "another column"],
+)
+def test_the_users_row_is_kept_from_an_output_that_a_spreadsheet_saved(project, resave):
+    write_journal(project, tuned(shape(8, WIDE), 7))
+    project.output.write_text(resave(f"{HEADER}\n{row(700, WIDE, 'torch', 0)}\n"))
+    assert merged(project) == {8: "hipblaslt 7", 700: "torch 0"}
+
+
+def test_a_bad_row_in_the_output_is_named_by_its_line(project, capsys):
+    write_journal(project, tuned(shape(8, WIDE), 7))
+    project.output.write_text("\n".join([HEADER, row(700, WIDE), row("many", WIDE)]))
+    assert export(project, "aiter", status=2) is None
+    assert f"{project.output}:3: M" in capsys.readouterr().err
+
+
 def test_a_shipped_table_that_cannot_be_read_is_not_silently_dropped(project, install, capsys):
     install(main=[row("many", WIDE)])
     write_journal(project, tuned(shape(8), 7))
