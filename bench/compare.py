@@ -16,14 +16,14 @@ from pathlib import Path
 
 from bench import peers, recorded
 from bench.workloads import ROUTER_LIST, WORKLOADS, sample, subset
+from gemmtune.formats.aiter.shape_list import untuned_lines
+from gemmtune.ipc.messages import Tune
 from gemmtune.journal.files import RunFiles
+from gemmtune.journal.records import Effort, Tuned
 from gemmtune.journal.store import read_state
-from gemmtune.outcomes import Effort, Tuned
-from gemmtune.outputs.aiter_untuned import untuned_lines
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.screen import ranked
-from gemmtune.supervisor.plan import Plan
-from gemmtune.worker.messages import Tune
+from gemmtune.supervisor.scheduling.plan import Plan
 
 # Workloads that use the same kernels share a process, since loading them all takes a minute.
 PROCESSES = (("router",), ("llama", "unrelated"), ("llama-fp8",))
@@ -81,7 +81,7 @@ def run_gemmtune(folder: Path, workload: str) -> None:
         workload=workload,
         seconds=seconds,
         rows=len(state.rows()),
-        audit_s=sum(row.audit_s for row in state.rows()),
+        audit_s=sum(row.audit.duration_s for row in state.rows()),
         accused=len(state.quarantine) + sum(map(len, state.rejected.values())),
     )
 
@@ -131,19 +131,19 @@ def command_results(folder: Path, workload: str) -> dict:
 
 def space_of(gpu, shape, kind: str) -> tuple[dict, list[int]]:
     """The solutions, and the library's suggestions."""
-    with gpu.rig(shape) as rig:
-        space, suggested = rig.problem.space, rig.problem.suggested
+    with gpu.launcher(shape) as launcher:
+        space, suggested = launcher.gemm.space, launcher.gemm.suggested
     return subset(space, suggested, seed=1) if kind == "subset" else space, suggested
 
 
 def tune_in_process(gpu, folder: Path, workload: str, kind: str) -> dict:
-    """gemmtune's worker code on the peers' terms: no start-up, and the library's code loaded."""
-    neighbours = gpu.notebook.neighbours = Neighbours()
+    """gemmtune's worker code on the peers' options: no start-up, and the library's code loaded."""
+    neighbours = gpu.link.neighbours = Neighbours()
     results = {}
     for shape in Plan(WORKLOADS[workload]).in_order():
         space = space_of(gpu, shape, kind)[0] if kind == "subset" else None
-        results[shape] = gpu.elect(Tune(shape, hints=neighbours.hints(shape)), space)
-        neighbours.add(shape, results[shape][0].leaders, is_thorough=True)
+        results[shape] = gpu.tune(Tune(shape, hints=neighbours.hints(shape)), space)
+        neighbours.add(shape, results[shape][0].search.leaders, is_thorough=True)
     seconds = [round(results[shape][1], 4) for shape in WORKLOADS[workload]]
     note(folder, kind="search", workload=workload, space=kind, seconds=seconds)
     return results
@@ -162,7 +162,7 @@ def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
     ours, found = quick_methods(gpu, folder, workload, shape)
     space, suggested = space_of(gpu, shape, "whole")
     found |= search_in_full(gpu, shape, space)
-    looks_us, glances_us = gpu.notebook.looks_us, dict(gpu.notebook.glances_us)
+    looks_us, glances_us = gpu.link.looks_us, dict(gpu.link.glances_us)
     judge(gpu, folder, workload, "whole", ours, found | try_nvmath(gpu, shape))
     picks = [index for index, _ in found.values()]
     leading = {index: index for index in [*suggested, *picks, *ranked(looks_us)[:REFINED]]}
@@ -179,7 +179,7 @@ def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
 
 def search_in_full(gpu, shape, space) -> dict[str, tuple[int, float]]:
     """Ours goes first, so that the peers do not pay for any code that is still to be loaded."""
-    exhaustive, seconds = gpu.elect(Tune(shape, Effort.EXHAUSTIVE), space)
+    exhaustive, seconds = gpu.tune(Tune(shape, Effort.EXHAUSTIVE), space)
     found = {name: gpu.search(method, shape, space) for name, method in peers.FULL_SEARCHES.items()}
     return found | {"exhaustive": (exhaustive.solution.index, seconds)}
 
@@ -195,7 +195,7 @@ def try_nvmath(gpu, shape) -> dict[str, tuple[int, float]]:
 
 
 def judge(gpu, folder: Path, workload: str, space: str, ours: Tuned, found: dict) -> None:
-    picks = {"default": ours.default.index, "default again": ours.default.index}
+    picks = {"default": ours.default.solution.index, "default again": ours.default.solution.index}
     picks |= {name: index for name, (index, _) in found.items()}
     note(
         folder,
@@ -204,9 +204,9 @@ def judge(gpu, folder: Path, workload: str, space: str, ours: Tuned, found: dict
         space=space,
         shape=[ours.shape.m, ours.shape.n, ours.shape.k],
         solutions=ours.solutions,
-        looked_at=ours.solutions_timed,
+        looked_at=ours.search.solutions_timed,
         written_us=ours.time_us,
-        audit_s=ours.audit_s,
+        audit_s=ours.audit.duration_s,
         picks=picks,
         times_us=gpu.judge(ours.shape, picks),
         seconds={name: seconds for name, (_, seconds) in found.items()},

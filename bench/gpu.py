@@ -8,27 +8,28 @@ from contextlib import closing, suppress
 from statistics import median
 
 from gemmtune.backends.discovery import find_devices, open_backend
+from gemmtune.backends.gpu.timer import Timer
 from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.gemm import Placement, Shape
-from gemmtune.outcomes import Screened, Tuned
+from gemmtune.ipc.in_flight import SIZE_BYTES, InFlight
+from gemmtune.ipc.messages import Quarantine, Settings, Surveyed, Tune
+from gemmtune.journal.records import Screened, Tuned
 from gemmtune.search.neighbours import Neighbours
-from gemmtune.worker.election import Election
-from gemmtune.worker.flight import SIZE_BYTES, Flight
-from gemmtune.worker.messages import Bans, Settings, Surveyed, Tune
-from gemmtune.worker.rig import Ledger, Rig, Station
+from gemmtune.worker.launcher import JobState, Launcher, WorkerContext
+from gemmtune.worker.tuning import tune_shape
 
 _PLAIN_BATCH_LIMIT = 10
 _JUDGE_ROUNDS, _JUDGE_INTERVAL_US, _JUDGE_MAX_LAUNCHES = 9, 1000, 96
 
 
-class Notebook:
+class RecordingLink:
     """Takes the place of a worker's link, and keeps what it would report."""
 
     def __init__(self) -> None:
         self.looks_us: dict[int, float] = {}
         self.glances_us: dict[int, float] = {}
         self.neighbours = Neighbours()
-        self._bans = Bans()
+        self.quarantine = Quarantine()
 
     def send(self, report: object) -> None:
         if isinstance(report, Screened):
@@ -36,14 +37,14 @@ class Notebook:
         elif isinstance(report, Surveyed):
             self.neighbours.add_survey(report.shape, report.survey)
 
-    def bans(self) -> Bans:
-        return self._bans
+    def poll(self) -> None:
+        """The quarantine stays empty."""
 
 
-class _RecordingRig(Rig):
+class _RecordingLauncher(Launcher):
     def glance(self, index: int) -> float | None:
         if time_us := super().glance(index):
-            self.station.link.glances_us[index] = time_us
+            self.worker.link.glances_us[index] = time_us
         return time_us
 
 
@@ -58,42 +59,47 @@ class _Restricted:
         return getattr(self, name)
 
 
+class _PlainTimer(Timer):
+    uses_graphs = False
+
+
 class Gpu:
     def __init__(self) -> None:
         name, devices = find_devices("auto", None)
         self.backend = open_backend(name, devices[0], None)
-        self.notebook = Notebook()
-        flight = Flight(bytearray(SIZE_BYTES))
-        self._station = Station(self.backend, devices[0], self.notebook, flight, Settings())
+        self._plain_timer = _PlainTimer(self.backend.stream)
+        self.link = RecordingLink()
+        in_flight = InFlight(bytearray(SIZE_BYTES))
+        self._worker = WorkerContext(self.backend, devices[0], self.link, in_flight, Settings())
         self.description = f"{devices[0].model}, {name} {self.backend.library_version}"
 
-    def rig(self, shape: Shape) -> closing[Rig]:
-        rig = _RecordingRig(self._station, Ledger(shape))
-        rig.load()
-        return closing(rig)
+    def launcher(self, shape: Shape) -> closing[Launcher]:
+        launcher = _RecordingLauncher(self._worker, JobState(shape))
+        launcher.load()
+        return closing(launcher)
 
     def load_kernels(self, shape: Shape) -> None:
         """The library loads code in a first launch. No search should be charged for that."""
-        with self.rig(shape) as rig:
-            rig.problem.arrange(Placement.ROTATING, rig.problem.suggested[0])
-            for index in rig.problem.space:
+        with self.launcher(shape) as launcher:
+            launcher.gemm.arrange(Placement.ROTATING, launcher.gemm.suggested[0])
+            for index in launcher.gemm.space:
                 with suppress(RefusedLaunchError):
-                    rig.problem.rotating_launcher(index)()
-            rig.problem.settle()
+                    launcher.gemm.rotating_launcher(index)()
+            launcher.gemm.settle()
 
-    def elect(self, job: Tune, space: Mapping[int, tuple[int, ...]] | None) -> tuple[Tuned, float]:
+    def tune(self, job: Tune, space: Mapping[int, tuple[int, ...]] | None) -> tuple[Tuned, float]:
         """gemmtune's result and its seconds, checks and audit included."""
-        self.notebook.looks_us, self.notebook.glances_us = {}, {}
+        self.link.looks_us, self.link.glances_us = {}, {}
         began = time.perf_counter()
-        with self.rig(job.shape) as rig:
+        with self.launcher(job.shape) as launcher:
             if space:
-                rig.problem = _Restricted(rig.problem, space)
-            return Election(job, rig).hold(), time.perf_counter() - began
+                launcher.gemm = _Restricted(launcher.gemm, space)
+            return tune_shape(job, launcher), time.perf_counter() - began
 
     def search(self, method, shape: Shape, space: Iterable[int]) -> tuple[int, float]:
         """A peer's pick and its seconds, not counting the set-up of its operands."""
-        with self.rig(shape) as rig:
-            problem = rig.problem
+        with self.launcher(shape) as launcher:
+            problem = launcher.gemm
             problem.arrange(Placement.ROTATING, problem.suggested[0])
 
             def run(index: int, warmups: int, runs: int) -> float | None:
@@ -110,22 +116,22 @@ class Gpu:
     ) -> dict[str, float]:
         """The separate pass. A pick that is named twice is timed twice, which shows the noise."""
         rng, samples = random.Random(0), {name: [] for name in picks}
-        with self.rig(shape) as rig:
-            runnable = [name for name, index in picks.items() if rig.glance(index) is not None]
-            typical_us = rig.time(picks[runnable[0]], 4)
+        with self.launcher(shape) as launcher:
+            runnable = [name for name, index in picks.items() if launcher.glance(index) is not None]
+            typical_us = launcher.time(picks[runnable[0]], 4)
             launches = min(_JUDGE_MAX_LAUNCHES, math.ceil(_JUDGE_INTERVAL_US / typical_us))
             for _ in range(rounds):
                 for name in rng.sample(runnable, len(runnable)):
-                    samples[name].append(rig.time(picks[name], launches))
+                    samples[name].append(launcher.time(picks[name], launches))
         return {name: median(samples[name]) for name in runnable}
 
     def _time(self, launch, warmups: int, runs: int) -> float:
         """gemmtune's own timer, without a graph where that is cheaper."""
-        timer = self.backend.timer
+        timer = self.backend.timer if runs > _PLAIN_BATCH_LIMIT else self._plain_timer
         for _ in range(warmups):
             launch()
         for _ in range(2):
-            timer.start_batch(launch, runs, in_graph=runs > _PLAIN_BATCH_LIMIT)
+            timer.start_batch(launch, runs)
             if (time_us := timer.finish()) > 0:
                 break
         return time_us

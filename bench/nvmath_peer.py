@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from gemmtune.backends.cublaslt_space import MatmulAlgo
+from gemmtune.backends.cublaslt.solutions import MatmulAlgo
 from gemmtune.backends.operands import make_operands
 from gemmtune.gemm import DType, Shape
 
@@ -33,6 +33,6 @@ def autotune(gpu, shape: Shape) -> tuple[int, float]:
             torch.cuda.synchronize()
             seconds = time.perf_counter() - began
             algo = MatmulAlgo.from_buffer_copy(matmul.algorithms[0].as_numpy().tobytes())
-        with gpu.rig(shape) as rig:
-            return rig.problem._solutions._algos.read(algo).packed, seconds
+        with gpu.launcher(shape) as launcher:
+            return launcher.gemm._solutions._algos.read(algo).packed, seconds
     raise ValueError("nvmath-python chose another result layout")

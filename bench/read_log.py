@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from gemmtune.inputs.workload import ReadOptions, read_workload
+from gemmtune.formats.read_options import ReadOptions
+from gemmtune.formats.workload import read_workload
 
 LAYERS = ((1280, 5120), (5120, 1024), (6400, 5120), (5120, 3200), (18992, 5120))
 CALL = (

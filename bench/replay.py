@@ -15,12 +15,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench import peers, recorded
 from bench.workloads import SUBSET_SIZE, subset
-from gemmtune.outcomes import Effort
+from gemmtune.journal.records import Effort
 from gemmtune.search.explore import Space, explore, leaders, survey
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.race import confirm, race
 from gemmtune.search.screen import Screen, contenders
-from gemmtune.supervisor.plan import Plan
+from gemmtune.supervisor.scheduling.plan import Plan
 
 RECORDED = Path(__file__).with_name("tables")
 SUBSET_SEEDS = range(2, 7)

@@ -15,11 +15,10 @@ from pathlib import Path
 
 import psutil
 
+from gemmtune.fleet.processes.pool import Pool
 from gemmtune.gemm import Device, DType, Shape
-from gemmtune.outcomes import Effort, Tuned
-from gemmtune.supervisor.pool import Pool
-from gemmtune.supervisor.verdict import Death
-from gemmtune.worker.messages import Control, Ready, Settings, Tried, Tune
+from gemmtune.ipc.messages import Control, Death, Ready, Settings, Tried, Tune
+from gemmtune.journal.records import Effort, Tuned
 
 SHAPE = Shape(31, 128, 4096, DType.BF16, DType.FP32)
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.supervisor.minefield import Minefield
+from tests.supervisor.faults.faulty_kernels import FaultyKernels
 from tests.support import Gpus, Project, Run, shape
 
 SHAPES = [shape(m, n, k) for m in (8, 48, 200) for n, k in ((64, 1024), (256, 128))]
@@ -33,7 +33,7 @@ _EXIT_GRACE_S = 10
 
 def scripted(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:
     # Some kinds fault once only, so this gives a few more faults than were asked for.
-    field = Minefield(faults * 3 // 5 + 1, SCRIPTED_GPUS, seed).cross()
+    field = FaultyKernels(faults * 3 // 5 + 1, SCRIPTED_GPUS, seed).cross()
     return field.faults, len(field.state.quarantine), field.misses()
 
 

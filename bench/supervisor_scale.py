@@ -8,7 +8,7 @@ lines, and the pickling of every order and unpickling of every report. Simulated
 Assumed: a shape takes 0.5 to 1.5 s, and one in 50 takes 5 s; it sends the times of 170 solutions
 every 0.1 s, a control, a survey unless it is bracketed, and a result with 128 leaders and names of
 600 characters; one shape in 1,000 meets a faulty kernel, after which its GPU needs 1 s for a fresh
-worker. Reports are held and thinned as by a cluster's actors. Each message, either way, costs the
+worker. Reports are batched as by a cluster's actors. Each message, either way, costs the
 supervisor --message-us.
 
 The clock is the supervisor's CPU time, plus its real waits for the disk, plus the time for which
@@ -34,19 +34,13 @@ from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
 
-from gemmtune.cli.progress import Progress
+from gemmtune.fleet.protocol import Event, FleetStart
+from gemmtune.fleet.ray.actor import LONGEST_DELAY_S, without_superseded_looks
+from gemmtune.formats.export import ExportOptions
 from gemmtune.gemm import Device, DType, Identity, Shape, Solution
-from gemmtune.outcomes import Screened, Tuned
-from gemmtune.search.survey import Survey
-from gemmtune.supervisor.cluster.thinning import LONGEST_HOLD_S, thinned
-from gemmtune.supervisor.fleet import Event, Muster
-from gemmtune.supervisor.plan import Plan
-from gemmtune.supervisor.run import Request, run
-from gemmtune.supervisor.verdict import Death
-from gemmtune.worker.flight import Phase
-from gemmtune.worker.messages import (
-    Cause,
+from gemmtune.ipc.messages import (
     Control,
+    Death,
     Order,
     Passed,
     Ready,
@@ -56,6 +50,20 @@ from gemmtune.worker.messages import (
     Tried,
     Tune,
 )
+from gemmtune.journal.records import (
+    AuditSummary,
+    Cause,
+    Default,
+    Phase,
+    Pick,
+    Screened,
+    SearchSummary,
+    Tuned,
+)
+from gemmtune.report.progress import Progress
+from gemmtune.search.survey import Survey
+from gemmtune.supervisor.run import Request, run
+from gemmtune.supervisor.scheduling.plan import Plan
 
 IDENTITY = Identity("hipblaslt", "simulated", "gfx942", 304, "1.0.0", "simulated")
 SOLUTIONS, LEADERS, LOOKS, NAME_CHARACTERS = 1700, 128, 170, 600
@@ -114,7 +122,7 @@ class SimulatedFleet:
             for n in range(gpus)
         ]
         self._clock, self._message_s, self._untaken = clock, options.message_us / 1e6, shapes
-        self._looks_a_message = 1 if options.unheld else round(LONGEST_HOLD_S / LOOKS_INTERVAL_S)
+        self._looks_a_message = 1 if options.unheld else round(LONGEST_DELAY_S / LOOKS_INTERVAL_S)
         self._random, self._numbers = random.Random(0), itertools.count()
         self._due: list[tuple[float, int, Device, bytes]] = []
         self._looks = [
@@ -132,8 +140,10 @@ class SimulatedFleet:
         busy_s = sum(min(end, ended) - start for start, end in self._jobs)
         return busy_s / (ended - began) / len(self._devices)
 
-    def muster(self, interrupted: Callable[[], bool]) -> Muster:
-        return Muster(IDENTITY, self._devices, [(each, Ready(IDENTITY)) for each in self._devices])
+    def start_workers(self, interrupted: Callable[[], bool]) -> FleetStart:
+        return FleetStart(
+            IDENTITY, self._devices, [(each, Ready(IDENTITY)) for each in self._devices]
+        )
 
     def start(self, device: Device, delay_s: float = 0) -> None:
         self._post(self._clock.now() + delay_s + RESTART_S, device, Ready(IDENTITY))
@@ -182,12 +192,20 @@ class SimulatedFleet:
                 held.append(Surveyed(shape, self._survey))
             numbers = self._random.sample(range(SOLUTIONS), LEADERS)
             leaders = tuple(FIRST_INDEX + number for number in numbers)
-            picks = solution(numbers[0]), 10.0, solution(0), 12.0
-            held.append(Tuned(shape, device, *picks, leaders=leaders, audit_wanted=True))
+            picks = Pick(solution(numbers[0]), 10.0), Default(solution(0), 12.0)
+            held.append(
+                Tuned(
+                    shape,
+                    device,
+                    *picks,
+                    search=SearchSummary(leaders=leaders),
+                    audit=AuditSummary(True),
+                )
+            )
         self._post(end, device, *held)
 
     def _post(self, at: float, device: Device, *reports: object) -> None:
-        message = pickle.dumps(thinned(list(reports)))
+        message = pickle.dumps(without_superseded_looks(list(reports)))
         heapq.heappush(self._due, (at, next(self._numbers), device, message))
 
 
@@ -200,7 +218,7 @@ def simulate(folder: Path, gpus: int, count: int, options: argparse.Namespace) -
         )
         for n in range(count)
     ]
-    request = Request(Plan(shapes), folder / "tuned.csv", Settings())
+    request = Request(Plan(shapes), ExportOptions(folder / "tuned.csv"), Settings())
     is_resumed = request.output.exists()
     began, clock = time.perf_counter(), Clock(options.fsync_ms / 1e3)
     fleet = SimulatedFleet(gpus, count, clock, options)

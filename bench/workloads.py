@@ -4,8 +4,9 @@ import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gemmtune.formats.read_options import ReadOptions
+from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Scale, Shape
-from gemmtune.inputs.workload import ReadOptions, read_workload
 
 ROUTER_LIST = Path(__file__).parents[1] / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
 SUBSET_SIZE = 1700  # about what hipBLASLt offers for one shape

@@ -10,21 +10,28 @@ from typing import Literal
 import pandas
 
 from gemmtune.backends.protocol import BACKENDS
-from gemmtune.cli.progress import Progress
-from gemmtune.cli.shapes import describe_workload
+from gemmtune.detached_run import run_detached
 from gemmtune.errors import InputError
+from gemmtune.formats.aiter.package import is_timing_wanted
+from gemmtune.formats.aiter.rows import TORCH_NAMES
+from gemmtune.formats.export import ExportOptions
+from gemmtune.formats.read_options import ReadOptions
+from gemmtune.formats.workload import (
+    Workload,
+    describe_workload,
+    read_workload,
+    workload_from_records,
+)
 from gemmtune.gemm import Scale, Shape
-from gemmtune.inputs.workload import ReadOptions, Workload, read_workload, workload_from_records
-from gemmtune.journal.files import RunFiles
+from gemmtune.ipc.messages import Settings
+from gemmtune.journal.files import RunFiles, default_output
+from gemmtune.journal.records import Effort
 from gemmtune.journal.state import State
 from gemmtune.journal.store import read_state
-from gemmtune.outcomes import Effort
-from gemmtune.outputs.aiter_rows import TORCH_NAMES
-from gemmtune.outputs.default_path import default_output
-from gemmtune.supervisor.detached import run_detached
-from gemmtune.supervisor.plan import Plan
+from gemmtune.report.progress import Progress
+from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.run import Request
-from gemmtune.worker.messages import Settings
+from gemmtune.supervisor.scheduling.plan import Plan
 
 AnyPath = str | os.PathLike[str]
 
@@ -69,11 +76,11 @@ def tune(
 
     files = RunFiles.of(default_output(first_source) if output is None else Path(output))
     effort = Effort.EXHAUSTIVE if exhaustive else Effort.FULL
-    plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls)
-    settings = Settings(backend, library_path, audit=audit)
-    request = Request(plan, files.output, settings, gpus, ray_address=ray_address)
+    plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls, is_timing_wanted())
+    settings = Settings(backend, library_path)
+    request = Request(plan, ExportOptions(files.output), settings, gpus, ray_address=ray_address)
     with closing(Progress()) as listener:
-        run_detached(request, listener if progress else None)
+        run_detached(request, listener if progress else Listener())
     state = read_state(files)
     table = pandas.DataFrame([_record(shape, state) for shape in workload.shapes])
     table.attrs["output"] = str(files.output)
@@ -101,7 +108,7 @@ def _read(
 
 def _record(shape: Shape, state: State) -> dict[str, object]:
     row, failure = state.row(shape), state.failures.get(shape)
-    reason = failure or "the output has a row for it that is not ours"
+    reason = failure.reason if failure else "the output has a row for it that is not ours"
     return {
         "M": shape.m,
         "N": shape.n,

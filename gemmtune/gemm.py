@@ -68,7 +68,7 @@ class Matrix:
 class Shape:
     """out[m, n] = activations[m, k] @ weights[n, k].T, with m, n and k as aiter names them.
 
-    The library sees the swapped problem: A is the weights, B the activations, and D has n rows.
+    The library sees the swapped product: A is the weights, B the activations, and D has n rows.
     A leading dimension of None means packed.
     """
 
@@ -95,7 +95,7 @@ class Shape:
             if matrix.ld < matrix.rows:
                 raise ValueError(f"{name} is {matrix.ld}; expected at least {matrix.rows}")
             if matrix.ld == matrix.rows:
-                # One spelling for "packed", so that equal problems compare equal.
+                # One spelling for "packed", so that equal shapes compare equal.
                 object.__setattr__(self, name, None)
 
     def __hash__(self) -> int:
@@ -172,6 +172,10 @@ class Solution:
     kernel: str
 
 
+# Indices of solutions that divide the work alike, so that the first hints at the speed of all.
+Family = tuple[int, ...]
+
+
 class Placement(Enum):
     """Where the operands of a launch lie."""
 
@@ -191,12 +195,15 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Scene:
+class LaunchSetup:
     """The circumstances of a launch: enough to explain a fault in it, and to repeat it."""
 
     m: int  # in the audit this may differ from the shape's
     placement: Placement
     buffers: tuple[Buffer, ...] = ()
+
+
+Scene = LaunchSetup  # its first name, which programs may still use
 
 
 @dataclass(frozen=True)

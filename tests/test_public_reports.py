@@ -2,7 +2,7 @@
 
 from unittest.mock import Mock
 
-from gemmtune.backends.native import fingerprint
+from gemmtune.backends.gpu.native import fingerprint
 from gemmtune.search.screen import Screen
 
 

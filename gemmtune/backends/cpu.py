@@ -1,11 +1,9 @@
 """The backend for a machine with no GPU: other ways to run the GEMM in torch, really timed."""
 
 import os
-import re
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import torch
 
@@ -16,8 +14,10 @@ from gemmtune.backends.operands import (
     view_activations,
     view_weights,
 )
-from gemmtune.backends.protocol import Family, OutOfMemoryError, Output, UnsupportedShapeError
-from gemmtune.gemm import Buffer, Device, DType, Placement, Scale, Shape, Solution
+from gemmtune.backends.protocol import OutOfMemoryError, Output, UnsupportedShapeError
+from gemmtune.gemm import Buffer, Device, DType, Family, Placement, Scale, Shape, Solution
+from gemmtune.journal.records import TimingMethod
+from gemmtune.machine.proc import free_memory_bytes
 
 _ROTATION_BYTES = 64 << 20  # more than one core's share of the last cache
 _MEMORY_FACTOR = 8  # operands, their ring, fp32 copies and the reference
@@ -67,15 +67,10 @@ _METHODS: tuple[tuple[str, Multiply, Callable[[Shape], bool]], ...] = (
 )
 
 
-def _available_bytes() -> int:
-    found = re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())
-    return int(found[1]) << 10 if found else os.sysconf("SC_AVPHYS_PAGES") << 12
-
-
 class CpuBackend:
     torch_device = "cpu"
     why_no_audit: str | None = "on the CPU torch places its own memory, and no server uses the rows"
-    timing_method = "the host's clock"
+    timing_method = TimingMethod.HOST_CLOCK
 
     def __init__(self, device: Device) -> None:
         os.sched_setaffinity(0, {int(device.address.removeprefix("cpu"))})
@@ -83,18 +78,18 @@ class CpuBackend:
         self.library_version = str(torch.__version__)
         self.library_fingerprint = str(torch.version.git_version)[:16]
 
-    def open(self, shape: Shape) -> "CpuProblem":
+    def open(self, shape: Shape) -> "CpuGemm":
         if shape.preshuffled:
             raise UnsupportedShapeError("the CPU backend takes no preshuffled weights")
-        needed_bytes, free_bytes = _MEMORY_FACTOR * shape.size_bytes, _available_bytes()
+        needed_bytes, free_bytes = _MEMORY_FACTOR * shape.size_bytes, free_memory_bytes()
         if needed_bytes > free_bytes:
             raise OutOfMemoryError(
                 f"needs {needed_bytes >> 20} MiB of memory, and {free_bytes >> 20} MiB are free"
             )
-        return CpuProblem(shape)
+        return CpuGemm(shape)
 
 
-class CpuProblem:
+class CpuGemm:
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
         self.space: dict[int, Family] = {

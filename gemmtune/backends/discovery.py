@@ -8,9 +8,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from gemmtune.backends.binding import Binding
-from gemmtune.backends.cublaslt import Cublaslt
-from gemmtune.backends.hipblaslt import Hipblaslt
+from gemmtune.backends.cublaslt.binding import Cublaslt
+from gemmtune.backends.gpu.binding import Binding
+from gemmtune.backends.hipblaslt.binding import Hipblaslt
 from gemmtune.backends.masks import describe_masks
 from gemmtune.backends.protocol import Backend, DeviceError
 from gemmtune.errors import UnusableDeviceError
@@ -54,7 +54,7 @@ def find_devices(requested: str, library: Path | None) -> tuple[str, list[Device
 def open_backend(name: str, device: Device, library: Path | None) -> Backend:
     """The process must already be masked to `device`."""
     from gemmtune.backends.cpu import CpuBackend
-    from gemmtune.backends.engine import GpuBackend
+    from gemmtune.backends.gpu.engine import GpuBackend
 
     if name == "cpu":
         return CpuBackend(device)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from gemmtune.gemm import Buffer, Placement, Shape, Solution
+from gemmtune.gemm import Buffer, Family, Placement, Shape, Solution
+from gemmtune.journal.records import TimingMethod
 
 if TYPE_CHECKING:
     import torch
@@ -14,9 +15,6 @@ if TYPE_CHECKING:
     from gemmtune.backends.operands import Operands
 
 BACKENDS = ("hipblaslt", "cublaslt", "cpu")
-
-# Solutions that divide the work alike, so that the first of them hints at the speed of all.
-Family = tuple[int, ...]
 
 
 class UnsupportedShapeError(Exception):
@@ -42,7 +40,7 @@ class Output:
     roundings: int = 1  # how often the solution rounds a sum to the output type
 
 
-class Problem(Protocol):
+class Gemm(Protocol):
     """One shape, set up on one device.
 
     Running is split in two, `start_*` and `finish_*`, because the first half may load code and
@@ -99,6 +97,6 @@ class Backend(Protocol):
     torch_device: str  # where torch may work
 
     @property
-    def timing_method(self) -> str: ...
+    def timing_method(self) -> TimingMethod: ...
 
-    def open(self, shape: Shape) -> Problem: ...
+    def open(self, shape: Shape) -> Gemm: ...

@@ -3,9 +3,10 @@
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 
-from gemmtune.cli.values import percentage
-from gemmtune.outputs.export import MIN_IMPROVEMENT_PCT
+from gemmtune.cli.options import percentage
+from gemmtune.formats.export import MIN_IMPROVEMENT_PCT
 
 # By their flags: how many values they take, and why they change nothing.
 _WITHOUT_EFFECT: dict[tuple[str, ...], tuple[int | str, str]] = {
@@ -26,18 +27,14 @@ def add_aiter_flags(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--model_dir", type=Path, metavar="DIR", help="one more input (default: GTUNE_MODEL)")
     add("-o2", "--profile_file", type=Path, metavar="CSV",
-        help="also write every confirmed time: winner, leaner picks and default")  # fmt: skip
+        help="also write every confirmed time: winner, default and any other pick")  # fmt: skip
     add("--compare", action="store_true", help="print each shape's time before and after")
     add_min_improvement(group)
     add("--run_config", nargs="?", const="", metavar="CSV",
         help="tune nothing, and run `gemmtune verify` on CSV or else on OUT")  # fmt: skip
+    forms: dict[int | str, Any] = {0: {"action": "store_const"}, 1: {}, "?": {"nargs": "?"}}
     for flags, (values, _) in _WITHOUT_EFFECT.items():
-        if values == 0:
-            add(*flags, action="store_const", const="", help=argparse.SUPPRESS)
-        elif values == 1:
-            add(*flags, help=argparse.SUPPRESS)
-        else:
-            add(*flags, nargs="?", const="", help=argparse.SUPPRESS)
+        add(*flags, const=None if values == 1 else "", help=argparse.SUPPRESS, **forms[values])
 
 
 def add_min_improvement(parser: argparse._ActionsContainer) -> None:

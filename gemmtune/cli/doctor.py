@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import msgspec
 
-from gemmtune.cli.worker_options import add_worker_options, worker_settings
-from gemmtune.doctor.examination import examine
+from gemmtune.cli.options import add_worker_options, worker_settings
+from gemmtune.doctor.gpu_checks import examine
 from gemmtune.doctor.self_test import self_test
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.host.finding import Finding, Severity, problem
-from gemmtune.sharing import anonymous, versions
-from gemmtune.supervisor.errand import scratch_folder, survey
-from gemmtune.worker.messages import Settings
+from gemmtune.fleet.processes.pool import scratch_folder, visible_devices
+from gemmtune.ipc.messages import Settings
+from gemmtune.machine.checks import Finding, Severity, problem
+from gemmtune.report.shareable import anonymous, versions
 
 
 def parser() -> argparse.ArgumentParser:
@@ -58,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> int:
 def _findings(settings: Settings, with_self_test: bool) -> Iterator[Finding]:
     with scratch_folder() as folder:
         try:
-            found = survey(settings, folder)
+            found = visible_devices(settings, folder)
         except UnusableDeviceError as error:
             advice = "Check the masks, the driver, and your access to /dev/kfd and /dev/dri."
             yield problem("devices", str(error), advice)

@@ -3,18 +3,19 @@
 import argparse
 from pathlib import Path
 
-from gemmtune.cli.advice import Traffic, describe_export, describe_offers
 from gemmtune.cli.aiter_flags import add_min_improvement
-from gemmtune.cli.values import positive_count
+from gemmtune.cli.options import positive_count
 from gemmtune.errors import InputError, StorageError
-from gemmtune.inputs.workload import ReadOptions, read_workload
+from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
+from gemmtune.exports.folder import FORMATS, plan_exports, write_exports
+from gemmtune.formats.export import ExportOptions, NotApplicableError
+from gemmtune.formats.read_options import ReadOptions
+from gemmtune.formats.workload import read_workload
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lock import locked
 from gemmtune.journal.state import State
 from gemmtune.journal.store import read_state
-from gemmtune.outputs.beside import FORMATS, offers, refresh
-from gemmtune.outputs.delivery import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
-from gemmtune.outputs.export import NotApplicableError, Terms
+from gemmtune.report.export_advice import Traffic, describe_export, describe_exports
 
 
 def parser() -> argparse.ArgumentParser:
@@ -43,28 +44,28 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError("--force and --devices need --format and --to")
     files = RunFiles.of(arguments.output)
     state = read_state(files)
-    traffic = _traffic_in(arguments.log) if arguments.log else Traffic.of(state)
-    terms = Terms(files.output, arguments.min_improvement_pct)
+    traffic = _traffic_in(arguments.log) if arguments.log else Traffic(state.calls)
+    options = ExportOptions(files.output, arguments.min_improvement_pct)
     if arguments.to:
-        lines = _export_one(arguments, terms, state, traffic)
+        lines = _export_one(arguments, options, state, traffic)
     else:
         with locked(files):
             state = read_state(files)  # a run may have ended since
-            if errors := refresh(state, terms):
+            if errors := write_exports(exports := plan_exports(state, options)):
                 raise StorageError("\n".join(errors))
-            lines = describe_offers(offers(state, terms), traffic, more=None)[1:]
+            lines = describe_exports(exports, traffic, more=None)[1:]
     print("\n".join(lines))
     return 0
 
 
 def _export_one(
-    arguments: argparse.Namespace, terms: Terms, state: State, traffic: Traffic
+    arguments: argparse.Namespace, options: ExportOptions, state: State, traffic: Traffic
 ) -> list[str]:
     kind, target = FORMATS[arguments.format], arguments.to.expanduser().absolute()
     try:
-        export = kind.render(state, terms)
+        export = kind.render(state, options)
     except NotApplicableError as reason:
-        raise InputError(f"{terms.output} gives no {kind.name} export: {reason}.") from None
+        raise InputError(f"{options.output} gives no {kind.name} export: {reason}.") from None
     paths = paths_of(kind, target, state, arguments.devices)
     lines = []
     for path in paths:

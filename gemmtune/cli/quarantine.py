@@ -4,16 +4,15 @@ import argparse
 import json
 from pathlib import Path
 
-import msgspec
-
+from gemmtune.atomic_file import replace_file
 from gemmtune.errors import InputError
-from gemmtune.explanation import explain, fault_address, topology_node
+from gemmtune.exports.fault_list import export_text, read_export
 from gemmtune.gemm import Identity
-from gemmtune.journal import memory
+from gemmtune.journal import known_faults
 from gemmtune.journal.files import RunFiles
+from gemmtune.journal.records import Released
 from gemmtune.journal.store import open_journal, read_state
-from gemmtune.outcomes import Quarantined, Released
-from gemmtune.outputs.atomic import replace_file
+from gemmtune.report.quarantine import entry_as_json, entry_as_text
 
 
 def parser() -> argparse.ArgumentParser:
@@ -55,9 +54,9 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def quarantine_by_build(files: RunFiles | None) -> dict[Identity, memory.Entries]:
+def quarantine_by_build(files: RunFiles | None) -> dict[Identity, known_faults.Entries]:
     if files is None:
-        return memory.recall_all()
+        return known_faults.recall_all()
     state = read_state(files)
     return {state.identity: state.quarantine} if state.identity else {}
 
@@ -67,73 +66,33 @@ def _release(files: RunFiles | None, wanted: list[str]) -> str:
     known = dict.fromkeys(each for entries in by_build.values() for each in entries)
     ids = list(known if "all" in wanted else dict.fromkeys(wanted))
     if unknown := [each for each in ids if each not in known]:
-        place = files.output if files else "this machine's memory"
+        place = files.output if files else "this machine"
         raise InputError(f"{place} has no quarantine entry {', '.join(unknown)}")
     if files:
         with open_journal(files) as journal:
             for each in ids:
                 journal.append(Released(each, "released by the user"))
     for identity in by_build:
-        memory.remember(identity, (), released=ids)
+        known_faults.remember(identity, (), released=ids)
     return f"Released {', '.join(ids) or 'nothing'}. Run the tuning command again."
 
 
 def _export(files: RunFiles | None, target: Path) -> str:
     sure = {
-        identity: {each: entry for each, entry in entries.items() if memory.is_sure(entry)}
+        identity: {each: entry for each, entry in entries.items() if known_faults.is_sure(entry)}
         for identity, entries in quarantine_by_build(files).items()
     }
     if target.exists():
         try:
-            memory.read_export(target)
+            read_export(target)
         except InputError:
             raise InputError(f"{target} exists and is no export; name another file") from None
-    replace_file(target, memory.export_text(sure))
+    replace_file(target, export_text(sure))
     return f"Exported {sum(map(len, sure.values()))} entries to {target}."
 
 
 def _import(source: Path) -> str:
-    by_build = memory.read_export(source)
+    by_build = read_export(source)
     for identity, entries in by_build.items():
-        memory.remember(identity, entries.values())
+        known_faults.remember(identity, entries.values())
     return f"Imported {sum(map(len, by_build.values()))} entries."
-
-
-def entry_as_json(entry: Quarantined) -> dict[str, object]:
-    return {
-        "id": entry.id,
-        "solution": entry.solution.index,
-        "solution_name": entry.solution.name,
-        "kernel": entry.solution.kernel,
-        "reason": entry.reason,
-        "shape": msgspec.to_builtins(entry.shape),
-        "gpu": msgspec.to_builtins(entry.device),
-        "signal": entry.signal,
-        "message": entry.message,
-        "address": None if (address := fault_address(entry.message)) is None else hex(address),
-        "node": topology_node(entry.message),
-        "explanation": explain(entry.message, entry.scene),
-        "recurrence": entry.recurrence and entry.recurrence.value,
-        "remembered": entry.remembered,
-        "scene": msgspec.to_builtins(entry.scene),
-        "phase": entry.phase,
-        "time": entry.time,
-    }
-
-
-def entry_as_text(entry: Quarantined) -> str:
-    node = topology_node(entry.message)
-    fields = {
-        "solution": entry.solution.index,
-        "kernel": entry.solution.kernel,
-        "shape": entry.shape,
-        "launch": entry.scene and f"M={entry.scene.m}, {entry.scene.placement.value} placement",
-        "gpu": f"{entry.device}{'' if node is None else f', which ROCr calls node-{node}'}",
-        "signal": entry.signal or "none",
-        "message": entry.message,
-        "address": explain(entry.message, entry.scene),
-        "rerun": entry.recurrence and entry.recurrence.value,
-        "time": entry.time + (" (remembered from another run)" if entry.remembered else ""),
-    }
-    lines = (f"  {name:<9}{value}" for name, value in fields.items() if value not in (None, ""))
-    return "\n".join([f"{entry.id}  {entry.reason} in the {entry.phase} phase", *lines])

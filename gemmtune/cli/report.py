@@ -3,13 +3,12 @@
 import argparse
 from pathlib import Path
 
-from gemmtune.cli.quarantine import entry_as_text
-from gemmtune.cli.summary import Standing, describe, describe_identity
+from gemmtune.atomic_file import is_replaceable, replace_file
 from gemmtune.errors import InputError
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.store import read_state
-from gemmtune.outputs.atomic import replace_file
-from gemmtune.outputs.report.page import MARK, Report, page
+from gemmtune.report.page import MARK, page
+from gemmtune.report.summary import RunStatus, describe, describe_identity
 
 
 def parser() -> argparse.ArgumentParser:
@@ -25,21 +24,11 @@ def parser() -> argparse.ArgumentParser:
 def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
     state, target = read_state(files), arguments.to or Path(f"{files.output}.report.html")
-    if target.exists() and not _is_replaceable(target):
+    if not is_replaceable(target, MARK):
         raise InputError(f"{target} exists and is no report; name another file")
-    standing = Standing.of(state)
-    summary = [*describe_identity(state), *describe(standing, files)]
-    evidence = list(map(entry_as_text, state.quarantine.values()))
-    report = Report(files.output.name, summary, standing.rows, standing.failures, evidence)
+    status = RunStatus.of(state)
+    summary = [*describe_identity(state), *describe(status, files)]
     target.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(target, page(report), is_locked=False)
+    replace_file(target, page(files.output.name, summary, status), is_locked=False)
     print(f"Wrote {target}")
     return 0
-
-
-def _is_replaceable(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        head = file.read(1024)
-    return not head or MARK.encode() in head

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gemmtune.cli.options import add_worker_options, worker_settings
 from gemmtune.cli.quarantine import quarantine_by_build
-from gemmtune.cli.worker_options import add_worker_options, worker_settings
+from gemmtune.doctor.reproduction import reproduce
 from gemmtune.errors import InputError
-from gemmtune.explanation import explain
-from gemmtune.gemm import Identity, Placement, Scene
+from gemmtune.fault_address import explain
+from gemmtune.formats.hipblaslt.bench_command import bench_command
+from gemmtune.gemm import Identity, LaunchSetup, Placement
+from gemmtune.ipc.messages import Death
 from gemmtune.journal.files import RunFiles
-from gemmtune.outcomes import Quarantined
-from gemmtune.outputs.bench_command import bench_command
-from gemmtune.sharing import anonymous, versions
-from gemmtune.supervisor.reproduction import Rerun, reproduce
-from gemmtune.worker.messages import Cause
+from gemmtune.journal.records import Cause, Quarantined
+from gemmtune.report.shareable import anonymous, versions
 
 _SPECIAL_PLACEMENTS = {
     Placement.PAGE_END: "each operand ended at an unmapped page",
@@ -44,23 +44,23 @@ def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output) if arguments.output else None
     holders = [each for each in quarantine_by_build(files).items() if arguments.id in each[1]]
     if not holders:
-        place = files.output if files else "this machine's memory"
+        place = files.output if files else "this machine"
         raise InputError(
             f"{place} has no quarantine entry {arguments.id}; `gemmtune quarantine` lists the ids"
         )
     # One kernel can have faulted in several builds. The latest is most likely the installed one.
     identity, entries = max(holders, key=lambda holder: holder[1][arguments.id].time)
     entry, rerun = entries[arguments.id], None
-    if arguments.force or entry.reason != Cause.MACHINE_DOWN.value:
+    if arguments.force or entry.cause is not Cause.MACHINE_DOWN:
         rerun = reproduce(entry, identity, frozenset(entries), settings)
     print("\n".join(_report(entry, identity, rerun)))
     return 0
 
 
-def _report(entry: Quarantined, identity: Identity, rerun: Rerun | None) -> Iterator[str]:
-    shape = replace(entry.shape, m=entry.scene.m) if entry.scene else entry.shape
+def _report(entry: Quarantined, identity: Identity, rerun: Death | None) -> Iterator[str]:
+    shape = replace(entry.shape, m=entry.setup.m) if entry.setup else entry.shape
     solution, device = entry.solution, entry.device
-    yield f"# {identity.backend} solution {solution.index} on {device.gfx}: {entry.reason}\n"
+    yield f"# {identity.backend} solution {solution.index} on {device.gfx}: {entry.cause}\n"
     yield f"- Library: {identity.backend} {identity.library_version}"
     yield f"- Build fingerprint: {identity.library_fingerprint}"
     yield f"- GPU: {device.model}, {device.gfx}, {device.cu_num} CUs"
@@ -68,18 +68,18 @@ def _report(entry: Quarantined, identity: Identity, rerun: Rerun | None) -> Iter
     yield f"- GEMM: {shape} (out[M,N] = activations[M,K] x weights[N,K]^T; A is the weights)"
     yield f"- Kernel: `{solution.kernel}`"
     yield f"- Solution: `{solution.name}`"
-    special = entry.scene and _SPECIAL_PLACEMENTS.get(entry.scene.placement)
+    special = entry.setup and _SPECIAL_PLACEMENTS.get(entry.setup.placement)
     yield f"- Placement: {special or 'ordinary allocations'}"
     yield f"\n## First seen, {entry.time}\n"
-    yield from _evidence(entry.message or entry.reason, entry.signal, entry.scene)
+    yield from _evidence(entry.message or str(entry.cause), entry.signal, entry.setup)
     yield "\n## Run again, alone in a fresh process\n"
     if rerun is None:
         yield "Not run, since it took the machine down. `--force` runs it."
-    elif rerun.has_recurred:
-        yield f"Reproduced: {rerun.death.cause.value}.\n"
-        yield from _evidence(rerun.death.message, rerun.death.signal, rerun.death.scene)
+    elif rerun.cause is not Cause.RERUN_SURVIVED:
+        yield f"Reproduced: {rerun.cause}.\n"
+        yield from _evidence(rerun.message, rerun.signal, rerun.setup)
     else:
-        flaw = f" Its output was wrong: {rerun.death.message}." if rerun.death.message else ""
+        flaw = f" Its output was wrong: {rerun.message}." if rerun.message else ""
         yield f"It did not fault this time, so the fault is intermittent.{flaw}"
     if identity.backend == "hipblaslt":
         yield "\n## The same launch in hipblaslt-bench\n"
@@ -88,11 +88,11 @@ def _report(entry: Quarantined, identity: Identity, rerun: Rerun | None) -> Iter
             yield "\nhipblaslt-bench places its operands otherwise, which can hide this fault."
 
 
-def _evidence(message: str, signal: str | None, scene: Scene | None) -> Iterator[str]:
+def _evidence(message: str, signal: str | None, setup: LaunchSetup | None) -> Iterator[str]:
     yield f"```\n{anonymous(message)}\n```"
     if signal:
         yield f"- The process ended with {signal}."
-    if explanation := explain(message, scene):
+    if explanation := explain(message, setup):
         yield f"- {explanation[0].upper()}{explanation[1:]}."
-    for buffer in scene.buffers if scene else ():
+    for buffer in setup.buffers if setup else ():
         yield f"- {buffer.name}: {buffer.size_bytes} bytes at {buffer.address:#x}"

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from gemmtune.cli.options import add_scale
 from gemmtune.errors import InputError
+from gemmtune.formats.aiter.shape_list import untuned_lines, why_not_held
+from gemmtune.formats.read_options import ReadOptions
+from gemmtune.formats.text.cells import parse_cell, parse_counts, parse_dimension, parse_dtype
+from gemmtune.formats.workload import Workload, describe_workload, read_workload
 from gemmtune.gemm import Scale
-from gemmtune.inputs.cells import parse_cell, parse_dimension, parse_dtype
-from gemmtune.inputs.counts import parse_counts
-from gemmtune.inputs.problems import MAX_LISTED
-from gemmtune.inputs.workload import ReadOptions, Workload, read_workload
-from gemmtune.outputs.aiter_untuned import untuned_lines, why_not_held
 
 SOURCE_HELP = "an aiter CSV, a TunableOp file, a hipBLASLt log, or a model's config.json or folder"
 
@@ -47,9 +47,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("how sources are read").add_argument
-    add("--scale", choices=(Scale.TENSOR.value, Scale.ROW.value), default=Scale.TENSOR.value,
-        help="what scaleAB means: one scale a tensor (default) or one a row")  # fmt: skip
+    group = parser.add_argument_group("how sources are read")
+    add_scale(group)
+    add = group.add_argument
     add("--tp", type=_argument(parse_dimension), metavar="N",
         help="a model's tensor-parallel size (default: GTUNE_TP, or 1)")  # fmt: skip
     add("--m", type=_argument(parse_counts), metavar="LIST",
@@ -93,17 +93,6 @@ def read_options(arguments: argparse.Namespace) -> ReadOptions:
         token_counts=token_counts,
         logit_counts=logit_counts,
     )
-
-
-def describe_workload(workload: Workload, limit: int | None = MAX_LISTED) -> list[str]:
-    """The notices, then up to `limit` things left out, the most called first."""
-    lines = [f"Note: {notice}" for notice in workload.notices]
-    left_out = sorted(workload.left_out, key=lambda item: -(item.calls or 0))
-    if left_out:
-        lines += [f"Left out ({len(left_out)}):", *(f"  {item}" for item in left_out[:limit])]
-    if limit is not None and len(left_out) > limit:
-        lines.append(f"  ... and {len(left_out) - limit} more")
-    return lines
 
 
 def _argument(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from gemmtune.cli.summary import Standing, describe, describe_identity
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lock import current_holder
 from gemmtune.journal.store import read_state
+from gemmtune.report.summary import RunStatus, describe, describe_identity
 
 
 def parser() -> argparse.ArgumentParser:
@@ -22,8 +22,8 @@ def parser() -> argparse.ArgumentParser:
 def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
     holder, state = current_holder(files), read_state(files)
-    standing = Standing.of(state)
-    is_finished = state.started is not None and not standing.pending
+    status = RunStatus.of(state)
+    is_finished = state.started is not None and not status.pending
     stage = "running" if holder else "finished" if is_finished else "interrupted"
     if arguments.json:
         facts = {
@@ -31,31 +31,31 @@ def execute(arguments: argparse.Namespace) -> int:
             "state": stage,
             "holder": holder and {"host": holder.host, "pid": holder.pid, "since": holder.since},
             "identity": state.identity,
-            "shapes": standing.total,
-            "tuned": len(standing.rows),
-            "pending": len(standing.pending),
-            "skipped": standing.skipped,
-            "failed": [{"shape": s, "reason": why} for s, why in standing.failures.items()],
+            "shapes": status.total,
+            "tuned": len(status.rows),
+            "pending": len(status.pending),
+            "skipped": status.skipped,
+            "failed": [{"shape": s, "reason": why} for s, why in status.failures.items()],
             "unsafe_defaults": [
-                {"shape": shape, "reason": why} for shape, why in standing.unsafe_defaults.items()
+                {"shape": shape, "reason": why} for shape, why in status.unsafe_defaults.items()
             ],
             "quarantined": len(state.quarantine),
             "retired": state.retired,
-            "speedup": standing.speedup,
-            "weighted_speedup": standing.weighted_speedup,
+            "speedup": status.speedup,
+            "weighted_speedup": status.weighted_speedup,
             "audit_left_out": [
-                {"shape": row.shape, "checks": row.audit_left_out}
-                for row in standing.rows
-                if row.audit_left_out
+                {"shape": row.shape, "checks": row.audit.left_out}
+                for row in status.rows
+                if row.audit.left_out
             ],
-            "slower_routes": standing.slower_routes,
+            "slower_routes": status.slower_routes,
             "damaged_lines": state.damaged_lines,
         }
         print(json.dumps(msgspec.to_builtins(facts), indent=2))
         return 0
     detail = {"running": f" ({holder})", "interrupted": "; the same command resumes"}
     print(f"{files.output}: {stage}{detail.get(stage, '')}")
-    print("\n".join([*describe_identity(state), *describe(standing, files)]))
+    print("\n".join([*describe_identity(state), *describe(status, files)]))
     if state.damaged_lines:
         print(f"Damaged lines in {files.journal}: {', '.join(map(str, state.damaged_lines))}")
     return 0

@@ -9,24 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from gemmtune import __version__
-from gemmtune.backends.protocol import BACKENDS
 from gemmtune.cli import aiter_flags
-from gemmtune.cli.advice import Traffic, describe_offers, whereabouts
-from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, describe_workload, read_sources
-from gemmtune.cli.summary import Standing, comparison, describe
-from gemmtune.cli.values import duration_s, positive_count
-from gemmtune.cli.worker_options import worker_settings
+from gemmtune.cli.options import add_gpu_count, add_worker_options, duration_s, worker_settings
+from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, read_sources
 from gemmtune.errors import InputError
-from gemmtune.inputs.problems import MAX_LISTED
-from gemmtune.inputs.workload import Workload
-from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lock import locked
-from gemmtune.journal.store import read_state
-from gemmtune.outcomes import Effort
-from gemmtune.outputs.beside import offers, refresh
-from gemmtune.outputs.default_path import default_output
-from gemmtune.outputs.export import MIN_IMPROVEMENT_PCT, Terms
-from gemmtune.outputs.profile import check_profile_path, write_profile
+from gemmtune.exports.folder import plan_exports
+from gemmtune.formats.aiter.package import is_timing_wanted
+from gemmtune.formats.aiter.profile import check_profile_path, write_profile
+from gemmtune.formats.export import ExportOptions
+from gemmtune.formats.text.errors import MAX_LISTED
+from gemmtune.formats.workload import Workload, describe_workload
+from gemmtune.journal.files import RunFiles, default_output
+from gemmtune.journal.records import Effort
+from gemmtune.report.export_advice import Traffic, describe_exports, describe_other_shapes
+from gemmtune.report.summary import RunStatus, comparison, describe
 
 _EPILOG = """\
 other commands, each with its own --help:
@@ -56,20 +52,15 @@ def parser() -> argparse.ArgumentParser:
         metavar="IN", help=f"{SOURCE_HELP}; one or more (default: GTUNE_INPUT)")  # fmt: skip
     add("-o", "--output", "--tuned_file", "--tune_file", type=Path, metavar="OUT",
         help="the tuned CSV (default: GTUNE_TUNED, or in tuned/ and named after IN)")  # fmt: skip
-    add("--mp", type=positive_count, metavar="N", help="how many GPUs (default: all visible)")
+    add_gpu_count(parser)
     add("--ray", nargs="?", const="auto", metavar="ADDRESS",
         help="use the GPUs of a Ray cluster (default: the running one)")  # fmt: skip
-    add("--backend", choices=("auto", *BACKENDS), default="auto",
-        help="default: the GPU's library, or the CPU where there is no GPU")  # fmt: skip
-    add("--library", type=Path, metavar="PATH",
-        help="tune this libhipblaslt.so instead of torch's or the system's")  # fmt: skip
+    add_worker_options(parser)
     add("--exhaustive", action="store_true", help="run every solution at every shape")
     add("--budget", type=duration_s, metavar="TIME",
         help="like 90s, 10m or 2h: cover every shape quickly, then improve until then")  # fmt: skip
     add("--no-audit", dest="audit", action="store_false", help="skip the safety audit of winners")
     add("--all", action="store_true", help="also tune shapes that have someone else's row in OUT")
-    add("--timeout", type=duration_s, metavar="SECONDS",
-        help="the deadline of a launch (default: 10 s, and more for large shapes)")  # fmt: skip
     add("--core-dumps", action="store_true", help="let a faulting worker leave its dumps")
     add("-v", "--verbose", action="store_true", help="a line for each shape, even beside the bar")
     add("--version", action="version", version=f"gemmtune {__version__}")
@@ -96,17 +87,23 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _tune(workload: Workload, files: RunFiles, arguments: argparse.Namespace) -> int:
-    settings = replace(
-        worker_settings(arguments), audit=arguments.audit, core_dumps=arguments.core_dumps
-    )
+    settings = replace(worker_settings(arguments), core_dumps=arguments.core_dumps)
     # Only now, so that help and bad input are answered at once.
-    from gemmtune.cli.progress import Progress
-    from gemmtune.supervisor.plan import Plan
+    from gemmtune.report.progress import Progress
     from gemmtune.supervisor.run import Request, run
+    from gemmtune.supervisor.scheduling.plan import Plan
 
     effort = Effort.EXHAUSTIVE if arguments.exhaustive else Effort.FULL
-    plan = Plan(workload.shapes, effort, arguments.audit, arguments.budget, workload.calls)
-    request = Request(plan, files.output, settings, arguments.mp, arguments.all, arguments.ray)
+    plan = Plan(
+        workload.shapes,
+        effort,
+        arguments.audit,
+        arguments.budget,
+        workload.calls,
+        is_timing_wanted(),
+    )
+    options = ExportOptions(files.output, arguments.min_improvement_pct)
+    request = Request(plan, options, settings, arguments.mp, arguments.all, arguments.ray)
     with closing(Progress(arguments.verbose)) as progress:
         for remark in describe_workload(workload, None if arguments.verbose else MAX_LISTED):
             progress.notice(remark)
@@ -115,30 +112,29 @@ def _tune(workload: Workload, files: RunFiles, arguments: argparse.Namespace) ->
     if not progress.has_begun:
         print("Interrupted before tuning began.")
         return 128 + (ending.interrupt or 0)
-    terms = Terms(files.output, arguments.min_improvement_pct)
-    if terms.min_improvement_pct != MIN_IMPROVEMENT_PCT:
-        with locked(files):
-            refresh(read_state(files), terms)
-    standing = Standing.of(ending.state)
+    status = RunStatus.of(ending.state)
     print(f"Wrote {ending.rows_written} rows to {files.output}")
-    print("\n".join(describe(standing, files)))
+    print("\n".join(describe(status, files)))
     if arguments.compare:
-        print("\n".join(["", *comparison(standing)]))
+        print("\n".join(["", *comparison(status)]))
     if arguments.profile_file:
         write_profile(arguments.profile_file, ending.state)
     if ending.interrupt:
         print(f"Interrupted by {signal.Signals(ending.interrupt).name}. The same command resumes.")
         return 128 + ending.interrupt
-    if standing.rows:
-        print("\n".join(_advice(standing, workload, terms)))
-    return 1 if standing.failures else 0
+    if status.rows:
+        print("\n".join(_advice(status, workload, options)))
+    return 1 if status.failures else 0
 
 
-def _advice(standing: Standing, workload: Workload, terms: Terms) -> list[str]:
-    found, more = offers(standing.state, terms), f"gemmtune export {shlex.quote(str(terms.output))}"
+def _advice(status: RunStatus, workload: Workload, options: ExportOptions) -> list[str]:
+    found, more = (
+        plan_exports(status.state, options),
+        f"gemmtune export {shlex.quote(str(options.output))}",
+    )
     return [
-        *whereabouts(standing.rows, found, more),
-        *describe_offers(found, Traffic.in_workload(workload), more),
+        *describe_other_shapes(status.rows, found, more),
+        *describe_exports(found, Traffic.in_workload(workload), more),
         "",
         "An index holds for this library build only. Tune again after an upgrade.",
     ]

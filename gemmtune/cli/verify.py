@@ -10,18 +10,23 @@ from pathlib import Path
 
 import msgspec
 
-from gemmtune.cli.quarantine import entry_as_json, entry_as_text
-from gemmtune.cli.values import positive_count
-from gemmtune.cli.worker_options import add_worker_options, worker_settings
+from gemmtune.atomic_file import replace_file
+from gemmtune.cli.options import add_gpu_count, add_scale, add_worker_options, worker_settings
 from gemmtune.errors import InputError
 from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.files import RunFiles
-from gemmtune.outcomes import Failed, Tuned
-from gemmtune.outputs.atomic import replace_file
-from gemmtune.verification.check import InterruptedRunError, Verification, verify
-from gemmtune.verification.mended import mended_text, remedy
+from gemmtune.journal.records import Failed, Tuned
+from gemmtune.report.quarantine import entry_as_json, entry_as_text
+from gemmtune.supervisor.listener import Listener
+from gemmtune.verification.check import (
+    InterruptedRunError,
+    Verification,
+    mended_text,
+    remedy,
+    verify,
+)
 from gemmtune.verification.rows import read_listing
-from gemmtune.verification.triage import Judged, Standing
+from gemmtune.verification.triage import Judged, RowStatus
 
 
 def parser() -> argparse.ArgumentParser:
@@ -35,9 +40,8 @@ def parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print one JSON object")
     add("--fix", action="store_true", help="find moved solutions by name, and tune the rest again")
     add("--to", type=Path, metavar="PATH", help="where --fix writes")
-    add("--mp", type=positive_count, metavar="N", help="how many GPUs (default: all visible)")
-    add("--scale", choices=(Scale.TENSOR.value, Scale.ROW.value), default=Scale.TENSOR.value,
-        help="what scaleAB means: one scale a tensor (default) or one a row")  # fmt: skip
+    add_gpu_count(parser)
+    add_scale(parser)
     add_worker_options(parser)
     return parser
 
@@ -49,21 +53,21 @@ def execute(arguments: argparse.Namespace) -> int:
     listing = read_listing(source, Scale(arguments.scale))
     if target:
         _check_target(source, target)
-    commentary = _Commentary()
+    progress = _RowProgress()
     for notice in listing.notices:
-        commentary.notice(notice)
+        progress.notice(notice)
     try:
-        verification = verify(listing.rows, settings, arguments.mp, arguments.fix, commentary)
+        verification = verify(listing.rows, settings, arguments.mp, arguments.fix, progress)
     except InterruptedRunError as stop:
-        commentary.notice("Interrupted, so there is no verdict and nothing was written.")
-        return 128 + stop.signal_number
+        progress.notice("Interrupted, so there is no verdict and nothing was written.")
+        return 128 + int(stop.args[0])
     if target:
         replace_file(target, mended_text(verification))
     if arguments.json:
         print(json.dumps(_as_json(verification, source, target), indent=2))
     else:
         print("\n".join(_as_text(verification, source, target)))
-    return int(any(judged.result is None for judged in verification.having(Standing.BAD)))
+    return int(any(judged.result is None for judged in verification.having(RowStatus.BAD)))
 
 
 def _check_target(source: Path, target: Path) -> None:
@@ -76,7 +80,7 @@ def _check_target(source: Path, target: Path) -> None:
         raise InputError(f"--to {target} is the output of a tuning run; name another file")
 
 
-class _Commentary:
+class _RowProgress(Listener):
     def __init__(self) -> None:
         self._remaining = 0
         self._finished: set[Shape] = set()
@@ -93,14 +97,12 @@ class _Commentary:
         count = min(len(self._finished), self._remaining)
         self.notice(f"[{count}/{self._remaining}] {outcome.shape}: {word}")
 
-    def progressed(self, remaining: int, faults: int) -> None:
-        """Each row has a line of its own."""
-
 
 def _as_text(verification: Verification, source: Path, target: Path | None) -> Iterator[str]:
-    good, bad, unchecked = map(verification.having, Standing)
+    good, bad, unchecked = map(verification.having, RowStatus)
     for judged in bad:
-        yield f"{source}:{judged.row.line}: {judged.row.shape}: {judged.reason}"
+        row = judged.row
+        yield f"{source}:{row.line}: {row.shape or row.why_no_shape}: {judged.reason}"
         if target:
             now = f": solution {judged.result.solution.index}" if judged.result else ""
             yield f"  {remedy(judged)}{now}"
@@ -110,7 +112,7 @@ def _as_text(verification: Verification, source: Path, target: Path | None) -> I
     yield f"{source}: {len(good)} good, {len(bad)} bad, {len(unchecked)} not checked."
     for reason, count in Counter(judged.reason for judged in unchecked).most_common():
         yield f"  {count} not checked: {reason}"
-    device, identity = verification.device, verification.identity
+    device, identity = verification.device, verification.state.identity
     gpu = f"gfx={device.gfx}, cu_num={device.cu_num}"
     if identity:
         build = f"{identity.library_version} (build {identity.library_fingerprint})"
@@ -118,7 +120,7 @@ def _as_text(verification: Verification, source: Path, target: Path | None) -> I
     else:
         yield f"NOTHING WAS CHECKED: no row names a {verification.backend} solution for {gpu}."
     results = (judged.result for judged in verification.rows if judged.result)
-    for checks, count in Counter(result.audit_left_out for result in results).items():
+    for checks, count in Counter(result.audit.left_out for result in results).items():
         if checks:
             yield f"For {count} rows the audit left out {checks}."
     if target:
@@ -128,10 +130,10 @@ def _as_text(verification: Verification, source: Path, target: Path | None) -> I
 
 
 def _as_json(verification: Verification, source: Path, target: Path | None) -> dict[str, object]:
-    good, bad, unchecked = map(verification.having, Standing)
+    good, bad, unchecked = map(verification.having, RowStatus)
     return {
         "file": str(source),
-        "identity": msgspec.to_builtins(verification.identity),
+        "identity": msgspec.to_builtins(verification.state.identity),
         "good": len(good),
         "bad": len(bad),
         "not_checked": len(unchecked),
@@ -145,14 +147,14 @@ def _row_as_json(judged: Judged, is_fixed: bool) -> dict[str, object]:
     row, result = judged.row, judged.result
     return {
         "line": row.line,
-        "shape": msgspec.to_builtins(row.shape) if isinstance(row.shape, Shape) else None,
+        "shape": msgspec.to_builtins(row.shape),
         "solidx": row.index,
-        "standing": judged.standing and judged.standing.value,
+        "standing": judged.status and judged.status.value,
         "reason": judged.reason or None,
         "fault": judged.fault and judged.fault.id,
-        "remedy": remedy(judged) if is_fixed and judged.standing is Standing.BAD else None,
+        "remedy": remedy(judged) if is_fixed and judged.status is RowStatus.BAD else None,
         "solution": result and msgspec.to_builtins(result.solution),
         "time_us": result and result.time_us,
         "default_time_us": result and result.default_time_us,
-        "audit_left_out": result and result.audit_left_out,
+        "audit_left_out": result and result.audit.left_out,
     }

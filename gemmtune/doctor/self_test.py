@@ -4,39 +4,30 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gemmtune.doctor.examination import visit
-from gemmtune.doctor.probe import overreach, probe
+from gemmtune.doctor.gpu_checks import visit
+from gemmtune.doctor.probe import probe, read_out_of_bounds
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.explanation import explain
+from gemmtune.fault_address import explain
+from gemmtune.formats.export import ExportOptions
 from gemmtune.gemm import DType, Layout, Scale, Shape
-from gemmtune.host.finding import Finding, ok, problem, warning
+from gemmtune.ipc.messages import Death, Devices, Probed, Settings
+from gemmtune.journal.records import Cause
 from gemmtune.journal.state import State
-from gemmtune.outcomes import Failed, Tuned
-from gemmtune.supervisor.plan import Plan
+from gemmtune.machine.checks import Finding, ok, problem, warning
+from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.run import Request, run
-from gemmtune.supervisor.verdict import Death
-from gemmtune.worker.messages import Cause, Devices, Probed, Settings
+from gemmtune.supervisor.scheduling.plan import Plan
 
 _SEND = "Send us this report."
 
 
-class _Silence:
-    """The journal tells the same afterwards."""
-
-    def notice(self, text: str) -> None: ...
-
-    def begun(self, total: int, remaining: int) -> None: ...
-
-    def finished(self, outcome: Tuned | Failed) -> None: ...
-
-    def progressed(self, remaining: int, faults: int) -> None: ...
-
-
 def self_test(found: Devices, settings: Settings, folder: Path) -> Iterator[Finding]:
     required, optional = _shapes(found.devices[0].gfx)
-    request = Request(Plan([*required, *optional]), folder / "self-test.csv", settings)
+    request = Request(
+        Plan([*required, *optional]), ExportOptions(folder / "self-test.csv"), settings
+    )
     try:
-        ending = run(request, _Silence())
+        ending = run(request, Listener())
     except UnusableDeviceError as error:
         yield problem("tuning", str(error), _SEND)
         return
@@ -45,11 +36,11 @@ def self_test(found: Devices, settings: Settings, folder: Path) -> Iterator[Find
     for shape in (*required, *optional):
         yield _shape_finding(shape, ending.state, is_required=shape in required)
     for entry in ending.state.quarantine.values():
-        text = f"{entry.reason} at {entry.shape} in {entry.solution.kernel}: {entry.message}"
+        text = f"{entry.cause} at {entry.shape} in {entry.solution.kernel}: {entry.message}"
         yield warning("kernel", text, f"`gemmtune repro {entry.id}` prints a bug report.")
     for retired in ending.state.retired:
         yield problem("tuning", f"{retired.device} was retired: {retired.reason}", _SEND)
-    if any(not row.audit_left_out for row in ending.state.rows()):
+    if any(not row.audit.left_out for row in ending.state.rows()):
         yield from _fault_drill(found, settings, folder)
     else:
         yield warning("fault", "none was staged, since memory cannot be mapped", _SEND)
@@ -71,15 +62,15 @@ def _shapes(gfx: str) -> tuple[list[Shape], list[Shape]]:
 
 def _shape_finding(shape: Shape, state: State, is_required: bool) -> Finding:
     if (row := state.row(shape)) is None:
-        text = f"{shape}: {state.failures.get(shape, 'no result')}"
+        failure = state.failures.get(shape)
+        text = f"{shape}: {failure.reason if failure else 'no result'}"
         if is_required or state.rejected.get(shape):
             return problem("tuning", text, _SEND)
         return warning("tuning", text, "This matters only if you serve such GEMMs.")
     default = f"{row.default_time_us:.2f} us" if row.default_time_us else "unsafe"
-    text = (
-        f"{shape}: {row.time_us:.2f} us (default {default}), {row.solutions_timed} of "
-        f"{row.solutions} solutions timed with {row.timing_method} in {row.duration_s:.1f} s"
-    )
+    text, search = f"{shape}: {row.time_us:.2f} us (default {default}), ", row.search
+    text += f"{search.solutions_timed} of {search.solutions} solutions timed with "
+    text += f"{search.timing_method} in {search.duration_s:.1f} s"
     if rejections := list(state.rejected.get(shape, {}).values()):
         return warning("tuning", f"{text}; rejected: {rejections[0].reason}", _SEND)
     return ok("tuning", text)
@@ -87,10 +78,10 @@ def _shape_finding(shape: Shape, state: State, is_required: bool) -> Finding:
 
 def _fault_drill(found: Devices, settings: Settings, logs: Path) -> Iterator[Finding]:
     device, dumps_before = found.devices[0], _dumps()
-    death = visit(overreach, found.backend, [device], settings, logs)[device]
+    death = visit(read_out_of_bounds, found.backend, [device], settings, logs)[device]
     assert isinstance(death, Death)
     if death.cause is Cause.MEMORY_FAULT and death.solution:
-        explanation = explain(death.message, death.scene) or "the message has no address"
+        explanation = explain(death.message, death.setup) or "the message has no address"
         yield ok("fault", f"a read of an unmapped page was caught ({death}); {explanation}")
     else:
         yield problem("fault", f"a read of an unmapped page ended as {death}", _SEND)

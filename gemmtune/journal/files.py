@@ -1,4 +1,4 @@
-"""The files that lie beside an output."""
+"""Where an output lies, and the files beside it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,3 +35,10 @@ class RunFiles:
 
     def _beside(self, suffix: str) -> Path:
         return Path(f"{self.output}{suffix}")
+
+
+def default_output(first_input: Path) -> Path:
+    # The dot in a folder like Llama-3.1-70B starts no extension.
+    stem = first_input.resolve().name if first_input.is_dir() else first_input.stem
+    name = stem.replace("untuned", "tuned") if "untuned" in stem else f"{stem}_tuned"
+    return Path("tuned") / f"{name}.csv"

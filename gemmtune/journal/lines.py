@@ -1,21 +1,16 @@
 """The journal's format: one JSON object a line, each with a checksum."""
 
 import zlib
-from dataclasses import dataclass
-from typing import Any, get_args
+from dataclasses import fields
+from typing import Any
 
 import msgspec
 
-from gemmtune.gemm import Identity
-from gemmtune.outcomes import Quarantined, Record
+from gemmtune.gemm import Shape
+from gemmtune.journal import version_1
+from gemmtune.journal.records import KINDS, Header, Quarantined, Record
 
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Header:
-    format_version: int
-    identity: Identity
+FORMAT_VERSION = 2
 
 
 class NewerFormatError(Exception):
@@ -28,18 +23,22 @@ class _Line(msgspec.Struct):
     data: msgspec.Raw
 
 
-class _Versioned(msgspec.Struct):
-    format_version: int
-
-
 _LINE_DECODER = msgspec.json.Decoder(_Line)
-_DECODERS: dict[str, Any] = {
-    kind.__name__.lower(): msgspec.json.Decoder(kind) for kind in (Header, *get_args(Record))
-}
+_DECODERS: dict[str, Any] = {kind: msgspec.json.Decoder(each) for kind, each in KINDS.items()}
+_KIND_OF = {each: kind for kind, each in KINDS.items()}
+# msgspec passes over a dataclass's unknown fields, which would read a shape as a plainer one.
+_KnownShape: Any = msgspec.defstruct(
+    "Shape",
+    [(each.name, msgspec.Raw, msgspec.Raw()) for each in fields(Shape)],
+    forbid_unknown_fields=True,
+)
+_SHAPE_CHECKER = msgspec.json.Decoder(
+    msgspec.defstruct("Shapes", [("shape", _KnownShape, None), ("shapes", list[_KnownShape], [])])
+)
 
 
-def encode(record: Record | Header) -> bytes:
-    kind, data = type(record).__name__.lower(), msgspec.json.encode(record)
+def encode(record: Record) -> bytes:
+    kind, data = _KIND_OF[type(record)], msgspec.json.encode(record)
     line = msgspec.json.encode(_Line(kind, _checksum(kind, data), msgspec.Raw(data))) + b"\n"
     if isinstance(record, Header | Quarantined):
         # No one damaged line may erase these. The blank keeps the copies apart if a newline goes.
@@ -47,23 +46,24 @@ def encode(record: Record | Header) -> bytes:
     return line
 
 
-def decode(text: bytes) -> Record | Header | None:
-    """None if the line is damaged."""
+def decode(text: bytes, version: int = FORMAT_VERSION) -> Record | None:
+    """None if the line is damaged. `version` is that of the latest header above it."""
     try:
         line = _LINE_DECODER.decode(text)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
-    if line.crc32 != _checksum(line.kind, bytes(line.data)):
+    data = bytes(line.data)
+    if line.crc32 != _checksum(line.kind, data):
         return None
-    if line.kind not in _DECODERS or (
-        line.kind == "header"
-        and msgspec.json.decode(line.data, type=_Versioned).format_version > FORMAT_VERSION
-    ):
-        raise NewerFormatError
     try:
-        record: Record | Header = _DECODERS[line.kind].decode(line.data)
-    except msgspec.ValidationError:
-        raise NewerFormatError from None  # such as a shape of a type that came later
+        _SHAPE_CHECKER.decode(data)
+        if version == 1:
+            data = version_1.migrate(line.kind, data)
+        record: Record = _DECODERS[line.kind].decode(data)
+    except (msgspec.ValidationError, KeyError):
+        raise NewerFormatError from None  # such as a kind or a type that came later
+    if isinstance(record, Header) and record.format_version > FORMAT_VERSION:
+        raise NewerFormatError
     return record
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from gemmtune.errors import StorageError
 from gemmtune.journal.files import RunFiles
-from gemmtune.process_status import process_status
+from gemmtune.machine.proc import process_status
 
 
 @dataclass(frozen=True)

@@ -5,49 +5,41 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from gemmtune.gemm import Device, Identity, Shape, Solution, kernel_id
-from gemmtune.journal.crashes import Crashes
-from gemmtune.journal.lines import Header
-from gemmtune.outcomes import (
-    Failed,
-    Launching,
-    Quarantined,
-    Record,
-    Rejected,
-    Released,
-    Retired,
-    Screened,
-    Started,
-    Taken,
-    Tuned,
-)
+from gemmtune.journal import records
+from gemmtune.journal.lines import FORMAT_VERSION
+from gemmtune.journal.machine_crashes import MachineCrashes
+from gemmtune.journal.records import Failed, Quarantined, Record, Rejected, Retired, Started, Tuned
 
 
 @dataclass
 class State:
     identity: Identity | None = None
+    format_version: int = field(default=FORMAT_VERSION, compare=False)
     started: Started | None = None  # the latest run
     results: dict[Shape, Tuned] = field(default_factory=dict)  # the latest of each, oldest first
     winners: dict[Shape, set[int]] = field(default_factory=lambda: defaultdict(set))  # ever
     screened: dict[Shape, dict[Device, dict[int, float]]] = field(default_factory=dict)
     rejected: dict[Shape, dict[int, Rejected]] = field(default_factory=dict)
     quarantine: dict[str, Quarantined] = field(default_factory=dict)
-    failures: dict[Shape, str] = field(default_factory=dict)  # of the latest run
+    failures: dict[Shape, Failed] = field(default_factory=dict)  # of the latest run
     retired: list[Retired] = field(default_factory=list)  # in the latest run
     damaged_lines: list[int] = field(default_factory=list)
-    crashes: Crashes = field(default_factory=Crashes)
+    crashes: MachineCrashes = field(default_factory=MachineCrashes)
     revision: int = 0  # counts the records that can change a row
-    bars: int = 0  # counts those that can withdraw one
+    withdrawals: int = 0  # counts those that can withdraw one
 
-    def apply(self, record: Record | Header) -> None:
-        self.revision += not isinstance(record, Screened | Taken | Launching)
-        self.bars += isinstance(record, Quarantined | Rejected)
+    def apply(self, record: Record) -> None:
+        self.revision += not isinstance(
+            record, records.Screened | records.Taken | records.Launching
+        )
+        self.withdrawals += isinstance(record, Quarantined | Rejected)
         self.crashes.apply(record)
         match record:
-            case Header():
-                self.identity = record.identity
+            case records.Header():
+                self.identity, self.format_version = record.identity, record.format_version
             case Started():
                 self.started, self.failures, self.retired = record, {}, []
-            case Screened():
+            case records.Screened():
                 by_device = self.screened.setdefault(record.shape, {})
                 by_device.setdefault(record.device, {}).update(record.times_us)
             case Tuned():
@@ -56,12 +48,12 @@ class State:
                 self.results[record.shape] = record
                 self.winners[record.shape].add(record.solution.index)
             case Failed():
-                self.failures[record.shape] = record.reason
+                self.failures[record.shape] = record
             case Rejected():
                 self.rejected.setdefault(record.shape, {})[record.solution.index] = record
             case Quarantined():
                 self.quarantine[record.id] = record
-            case Released():
+            case records.Released():
                 self.quarantine.pop(record.id, None)
             case Retired():
                 self.retired.append(record)
@@ -71,7 +63,18 @@ class State:
                 }
 
     @property
-    def holds_findings(self) -> bool:
+    def calls(self) -> dict[Shape, int]:
+        """As the latest run's input counted them."""
+        return (
+            dict(zip(self.started.shapes, self.started.calls, strict=False)) if self.started else {}
+        )
+
+    @property
+    def torch(self) -> records.TorchBuild | None:
+        return next((row.torch for row in reversed(self.results.values()) if row.torch), None)
+
+    @property
+    def has_results(self) -> bool:
         return bool(self.results or self.screened or self.rejected or self.quarantine)
 
     def row(self, shape: Shape) -> Tuned | None:
@@ -93,7 +96,7 @@ class State:
             return False
         return not self.rejected or solution.index not in self.rejected.get(shape, ())
 
-    def is_settled(self, shape: Shape, banned: Container[str]) -> bool:
+    def is_settled(self, shape: Shape, quarantined: Container[str]) -> bool:
         """It has a row, and no kernel that it passed over has been let back in."""
         row = self.row(shape)
-        return row is not None and all(kernel in banned for kernel in row.avoided)
+        return row is not None and all(kernel in quarantined for kernel in row.search.quarantined)

@@ -2,26 +2,38 @@
 
 import ctypes
 import errno
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from gemmtune.collector import collector_paused
 from gemmtune.errors import StorageError
 from gemmtune.gemm import Identity
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lines import FORMAT_VERSION, Header, NewerFormatError, decode, encode
+from gemmtune.journal.lines import FORMAT_VERSION, NewerFormatError, decode, encode
 from gemmtune.journal.lock import locked
+from gemmtune.journal.records import Header, Record
 from gemmtune.journal.state import State
-from gemmtune.outcomes import Record
 
 _RESERVE_BYTES = 256 << 10
 _READ_BYTES = 1 << 20
 _FALLOC_FL_KEEP_SIZE = 1
 _fallocate = ctypes.CDLL(None, use_errno=True).fallocate
 _fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Else it walks every result again and again, for a fifth of the time of a large resume."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read_state(files: RunFiles) -> State:
@@ -59,7 +71,7 @@ class Journal:
         stored = self.state.identity
         if stored == identity:
             return
-        if stored and self.state.holds_findings:
+        if stored and self.state.has_results:
             raise StorageError(
                 f"{self.files.output} holds results from another GPU model or library build "
                 f"({describe_difference(stored, identity)}). They stay as they are. "
@@ -68,8 +80,12 @@ class Journal:
             )
         self.append(Header(FORMAT_VERSION, identity))
 
-    def append(self, record: Record | Header) -> None:
+    def append(self, record: Record) -> None:
         """Returns once the record is on the disk, or within a batch, in the file."""
+        identity, is_header = self.state.identity, isinstance(record, Header)
+        if identity and self.state.format_version < FORMAT_VERSION and not is_header:
+            # The whole migration. Earlier releases stop at this line, and misread nothing.
+            self.append(Header(FORMAT_VERSION, identity))
         unwritten = encode(record)
         with _explaining(self.files.journal):
             size_bytes = os.fstat(self._descriptor).st_size
@@ -119,7 +135,7 @@ def describe_difference(before: Identity, now: Identity) -> str:
 def _replay(path: Path) -> tuple[State, int]:
     """The state, and how many bytes the whole lines take."""
     state, whole_bytes = State(), 0
-    with _explaining(path), path.open("rb", _READ_BYTES) as file, collector_paused():
+    with _explaining(path), path.open("rb", _READ_BYTES) as file, gc_paused():
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
                 break
@@ -127,7 +143,7 @@ def _replay(path: Path) -> tuple[State, int]:
             if not line.strip():
                 continue
             try:
-                record = decode(line)
+                record = decode(line, state.format_version)
             except NewerFormatError:
                 raise StorageError(
                     f"{path}:{number}: written by a newer gemmtune; upgrade to open it"
@@ -136,7 +152,7 @@ def _replay(path: Path) -> tuple[State, int]:
                 state.damaged_lines.append(number)
             else:
                 state.apply(record)
-    if state.identity is None and (state.holds_findings or state.damaged_lines):
+    if state.identity is None and (state.has_results or state.damaged_lines):
         raise StorageError(
             f"{path}:1: no intact header, so it is no journal or its GPU is unknown. "
             "Move it away, or choose another output with -o."

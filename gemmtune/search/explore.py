@@ -6,12 +6,12 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gemmtune.outcomes import Effort
+from gemmtune.gemm import Family
+from gemmtune.journal.records import Effort
 from gemmtune.search.screen import Screen, ranked
 from gemmtune.search.survey import Survey, floors_us
 
-_Family = tuple[int, ...]  # the most telling members first
-Space = Mapping[int, _Family]  # by each solution's index
+Space = Mapping[int, Family]  # by each solution's index
 
 LEADERS = 128
 _QUICK_LEADS = 8
@@ -66,11 +66,11 @@ def survey(screen: Screen, hints: Hints) -> Survey:
     return Survey.of(floors_us(hints.surveys) | screen.times_us)
 
 
-def _worth_a_look(families: list[_Family], screen: Screen, hints: Hints) -> list[_Family]:
+def _worth_a_look(families: list[Family], screen: Screen, hints: Hints) -> list[Family]:
     floors = floors_us(hints.surveys)
     front_us = max(heapq.nsmallest(_FRONT_PLACES, screen.times_us.values()), default=math.inf)
 
-    def below(limit_us: float, some: list[_Family]) -> list[_Family]:
+    def below(limit_us: float, some: list[Family]) -> list[Family]:
         return [family for family in some if floors.get(family[0], 0.0) <= limit_us]
 
     possible = below(front_us * _FLOOR_SLACK, families)
@@ -82,7 +82,7 @@ def _worth_a_look(families: list[_Family], screen: Screen, hints: Hints) -> list
     return possible[:drawn] + likely
 
 
-def _look_at_one(screen: Screen, family: _Family) -> None:
+def _look_at_one(screen: Screen, family: Family) -> None:
     for index in family[:_REPRESENTATIVE_TRIES]:
         if screen.look(index) is not None:
             return
@@ -100,8 +100,8 @@ def _deepen(screen: Screen, space: Space) -> None:
             return
 
 
-def _leading_families(screen: Screen, space: Space, places: int, margin: float) -> list[_Family]:
-    leading: dict[int, _Family] = {}
+def _leading_families(screen: Screen, space: Space, places: int, margin: float) -> list[Family]:
+    leading: dict[int, Family] = {}
     for index in ranked(screen.times_us):
         if len(leading) == places or screen.times_us[index] > screen.best_us * (1 + margin):
             break

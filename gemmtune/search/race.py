@@ -1,23 +1,32 @@
 """Ranks the contenders, and confirms the winner against the default."""
 
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
-
-from gemmtune.search.meter import Meter, launches_to_fill
+from typing import Protocol
 
 # For each round: its interval, then how far behind the best and how many may stay in.
-_ROUNDS = (
-    (100, 0.04, 12),
-    (300, 0.02, 5),
-    (500, 0.01, 3),
-    (500, 0.0, 1),
-)
+_ROUNDS = ((100, 0.04, 12), (300, 0.02, 5), (500, 0.01, 3), (500, 0.0, 1))
 _CONFIRM_INTERVAL_US, _BRIEF_INTERVAL_US = 600, 60
 _CONFIRM_PAIRS, _FEW_PAIRS = 7, 3
 _SLOW_US = 10_000
 TIE = 0.005
+_MAX_LAUNCHES = 32
+
+
+class Meter(Protocol):
+    """Times are microseconds a launch, or None for a solution that may not or cannot run."""
+
+    def glance(self, index: int) -> float | None:
+        """One launch. It may come out too low, or a few microseconds too high."""
+
+    def time(self, index: int, launches: int) -> float | None: ...
+
+
+def launches_to_fill(interval_us: float, time_us: float) -> int:
+    return max(1, min(_MAX_LAUNCHES, math.ceil(interval_us / max(time_us, 1e-3))))
 
 
 def race(

@@ -1,9 +1,9 @@
 """One look at each solution, just long enough to tell the contenders from the hopeless."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from gemmtune.search.meter import Meter, launches_to_fill
+from gemmtune.search.race import Meter, launches_to_fill
 
 _HOPELESS_FACTOR = 1.2
 _INTERVAL_US = 30
@@ -25,10 +25,14 @@ class Screen:
         self.best_us = min(self.times_us.values(), default=math.inf)
         self._launches = 0  # one count for all, so that an interval's fixed cost weighs alike
         self._glance_excess_us = 0.0
+        self._skipped: set[int] = set()
+
+    def skip(self, indices: Iterable[int]) -> None:
+        self._skipped.update(indices)
 
     def look(self, index: int) -> float | None:
-        if index in self.times_us:
-            return self.times_us[index]
+        if index in self.times_us or index in self._skipped:
+            return self.times_us.get(index)
         time_us = self._measure(index) if self._launches else self._calibrate(index)
         if time_us is not None:
             self.times_us[index] = time_us

@@ -9,25 +9,17 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from gemmtune.errors import UnusableDeviceError
+from gemmtune.fleet.protocol import Event, Fleet, Joined, Left
 from gemmtune.gemm import Device, Shape
-from gemmtune.journal.store import Journal, describe_difference
-from gemmtune.outcomes import Failed, Launching, Rejected, Screened, Tuned
-from gemmtune.supervisor.backlog import Backlog
-from gemmtune.supervisor.blame import Blame
-from gemmtune.supervisor.controls import Controls
-from gemmtune.supervisor.fleet import Event, Joined, Left, Workers
-from gemmtune.supervisor.listener import Listener
-from gemmtune.supervisor.plan import Plan
-from gemmtune.supervisor.slot import Slot
-from gemmtune.supervisor.verdict import Death, is_nobodys_fault
-from gemmtune.worker.messages import (
-    Cause,
+from gemmtune.ipc.messages import (
     Control,
+    Death,
     Job,
     Order,
     Passed,
     Postponed,
     Proceed,
+    Quarantine,
     Ready,
     Report,
     Surveyed,
@@ -35,6 +27,15 @@ from gemmtune.worker.messages import (
     Tried,
     Tune,
 )
+from gemmtune.journal.records import Cause, Failed, Launching, Rejected, Screened, Tuned
+from gemmtune.journal.store import Journal, describe_difference
+from gemmtune.supervisor.faults.blame import Blame
+from gemmtune.supervisor.faults.trial_queue import Controls
+from gemmtune.supervisor.faults.verdict import is_nobodys_fault
+from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.scheduling.backlog import Backlog
+from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.slot import Slot
 
 RESTART_DELAYS_S = (0, 1, 4, 10)  # by failed starts in a row; a reset takes a GPU some seconds
 
@@ -44,7 +45,7 @@ class Coordinator:
 
     def __init__(
         self,
-        workers: Workers,
+        workers: Fleet,
         devices: Sequence[Device],
         journal: Journal,
         plan: Plan,
@@ -59,25 +60,29 @@ class Coordinator:
         self._incident_node: str | None = None  # where suspects run alone
         self._backlog = Backlog(journal, plan, listener)
         self._blame = Blame(journal, self._backlog, self._slots.values(), listener)
-        self._controls = Controls()
+        self._controls, self._plan = Controls(), plan
+        self._sent, self._recorded = Quarantine(), set[str]()  # as of the last change
+
+    def begin(self) -> None:
+        self._blame.resume()
         for row in self._state.rows():
             self._controls.add(row.shape, row.solution)
-        self._bans, self._quarantined = self._blame.bans(), set(self._state.quarantine)
-        self._backlog.reopen(self._bans.banned)
-        listener.begun(len(plan.shapes), len(self._backlog))
+        self._sent, self._recorded = self._blame.quarantine, set(self._state.quarantine)
+        self._backlog.reopen(self._sent.kernels)
+        self._listener.begun(len(self._plan.shapes), len(self._backlog))
         if suspects := self._backlog.crash_suspects:
-            listener.notice(
+            self._listener.notice(
                 f"The machine went down with {len(suspects)} shapes in hand. They now run one at a "
                 "time, each launch written to disk first, so that another crash names its kernel."
             )
 
     @property
     def is_covered(self) -> bool:
-        return self._backlog.is_covered and not self._blame.docket
+        return self._backlog.is_covered and not self._blame.trials
 
     @property
     def is_done(self) -> bool:
-        return not self._backlog and not self._blame.docket
+        return not self._backlog and not self._blame.trials
 
     def handle(self, events: Sequence[Event]) -> None:
         with self._journal.batch():
@@ -105,23 +110,23 @@ class Coordinator:
         else:
             self._on_report(self._slots[device], event)
         if not isinstance(event, Screened | Surveyed | Passed | Tuned):
-            self._spread_bans()
+            self._spread_quarantine()
 
     def _hand_out_jobs(self) -> None:
         if not self._idle:
             return
-        if self._blame.docket:
+        if self._blame.trials:
             self._move_orphaned_trials()
         crash_suspects, paused_node = self._backlog.crash_suspects, self._paused_node()
         for slot in list(self._idle):
             if job := self._next_job(slot, crash_suspects, slot.device.node == paused_node):
                 del self._idle[slot]
-                slot.job, slot.banned_during_job = job, self._bans.banned
+                slot.job, slot.quarantined_during_job = job, self._sent.kernels
                 self._orders.append((slot.device, job))
 
     def _paused_node(self) -> str | None:
         """A reset reaches one machine only, so one is enough for running suspects alone."""
-        if not self._blame.docket.next_for(None):
+        if not self._blame.trials.next_for(None):
             return None
         nodes = [slot.device.node for slot in self._slots.values() if not slot.is_retired]
         if self._incident_node not in nodes:
@@ -129,14 +134,14 @@ class Coordinator:
         return self._incident_node
 
     def _move_orphaned_trials(self) -> None:
-        docket, heirs = self._blame.docket, cycle(self._idle)
+        trials, idle = self._blame.trials, cycle(self._idle)
         for device in self._absent:
-            while trial := docket.next_for(device):
-                docket.close(trial)
-                docket.add(trial, next(heirs).device)
+            while trial := trials.next_for(device):
+                trials.close(trial)
+                trials.add(trial, next(idle).device)
 
     def _next_job(self, slot: Slot, crash_suspects: list[Shape], is_paused: bool) -> Job | None:
-        docket = self._blame.docket
+        trials = self._blame.trials
         # The journal follows one announced launch at a time, so those exclude every node.
         jobs = [
             other.job
@@ -144,17 +149,17 @@ class Coordinator:
             if other.job and (crash_suspects or other.device.node == slot.device.node)
         ]
         if any(
-            docket.is_alone(job) or (isinstance(job, Tune) and job.announce_launches)
+            trials.is_alone(job) or (isinstance(job, Tune) and job.announce_launches)
             for job in jobs
         ):
             return None
         if slot.needs_control:
-            doubtful = self._bans.banned | self._bans.known_wrong
+            doubtful = self._sent.kernels | self._sent.known_wrong
             if control := self._controls.choose(slot.failed_controls, doubtful):
                 return control
         if is_paused:
-            return None if jobs else docket.next_for(None)
-        if trial := docket.next_for(slot.device):
+            return None if jobs else trials.next_for(None)
+        if trial := trials.next_for(slot.device):
             return trial
         if crash_suspects:
             return None if jobs else self._backlog.job(crash_suspects[0])
@@ -162,21 +167,21 @@ class Coordinator:
             slot.shape = self._backlog.take()
         return self._backlog.job(slot.shape) if slot.shape else None
 
-    def _spread_bans(self) -> None:
-        # A conviction at a trial leaves the bans as they were, yet withdraws rows.
-        bans, quarantined = self._blame.bans(), set(self._state.quarantine)
-        if (bans, quarantined) == (self._bans, self._quarantined):
+    def _spread_quarantine(self) -> None:
+        # A conviction at a trial changes nothing for workers, yet withdraws rows.
+        quarantine, recorded = self._blame.quarantine, set(self._state.quarantine)
+        if (quarantine, recorded) == (self._sent, self._recorded):
             return
-        has_lifted_one = not self._bans.banned <= bans.banned
-        self._bans, self._quarantined = bans, quarantined
+        has_released_one = not self._sent.kernels <= quarantine.kernels
+        self._sent, self._recorded = quarantine, recorded
         for slot in self._slots.values():
             if slot.is_ready:
-                slot.banned_during_job |= bans.banned
-                self._orders.append((slot.device, bans))
-        if has_lifted_one:
-            self._backlog.reopen(bans.banned)
+                slot.quarantined_during_job |= quarantine.kernels
+                self._orders.append((slot.device, quarantine))
+        if has_released_one:
+            self._backlog.reopen(quarantine.kernels)
         else:
-            self._backlog.reopen_withdrawn(bans.banned)
+            self._backlog.reopen_withdrawn(quarantine.kernels)
 
     def _on_report(self, slot: Slot, report: Report) -> None:
         if isinstance(report, Passed | Tuned):
@@ -206,10 +211,12 @@ class Coordinator:
             raise UnusableDeviceError(f"the library changed during the run ({difference})")
         if not slot.is_retired:
             slot.is_ready, slot.charged, self._idle[slot] = True, None, None
-            self._orders.append((slot.device, self._bans))
+            self._orders.append((slot.device, self._sent))
 
     def _on_job_end(self, slot: Slot, job: Job, report: Tuned | Failed | Tried | Postponed) -> None:
-        self._blame.docket.close(job)
+        self._blame.trials.close(job)
+        if isinstance(job, Tune) and isinstance(report, Tuned | Failed) and slot.shape == job.shape:
+            slot.shape = None
         if isinstance(job, Control):
             slot.needs_control = False
             if isinstance(report, Tried):
@@ -217,19 +224,15 @@ class Coordinator:
         elif isinstance(report, Tried):
             assert isinstance(job, Trial)
             self._blame.on_trial_survived(slot, job, report)
-            self._backlog.reopen(self._bans.banned, [job.shape])
+            self._backlog.reopen(self._sent.kernels, [job.shape])
         elif isinstance(report, Tuned):
-            if slot.shape == report.shape:
-                slot.shape = None
             self._backlog.record(report)
             # Its winner may have been quarantined while the result was on its way.
-            self._backlog.reopen(self._bans.banned, [report.shape])
+            self._backlog.reopen(self._sent.kernels, [report.shape])
         elif isinstance(report, Failed):
-            if slot.shape == report.shape:
-                slot.shape = None
-            self._backlog.fail(report.shape, report.reason, slot.banned_during_job)
-            if slot.banned_during_job:
-                self._backlog.reopen(self._bans.banned, [report.shape])
+            self._backlog.fail(report, slot.quarantined_during_job)
+            if slot.quarantined_during_job:
+                self._backlog.reopen(self._sent.kernels, [report.shape])
         else:
             self._backlog.charge_retry(job.shape, f"out of memory: {report.reason}")
             if slot.shape == job.shape:
@@ -238,11 +241,11 @@ class Coordinator:
 
     def _on_death(self, slot: Slot, death: Death) -> None:
         job, was_ready = slot.job, slot.is_ready
-        self._vacate(slot)
+        self._forget_worker(slot)
         slot.needs_control |= was_ready
         if isinstance(job, Tune) and death.cause is Cause.OUTSIDE:
             slot.charged = job.shape
-        if not self._blame.docket.next_for(None):
+        if not self._blame.trials.next_for(None):
             self._incident_node = slot.device.node
         self._blame.on_death(slot, job, death)
         # Every reset takes the idle workers with it, which says nothing about their GPUs.
@@ -257,7 +260,7 @@ class Coordinator:
     def _on_left(self, slot: Slot, left: Left) -> None:
         """No verdict: with the node went all evidence, for or against."""
         job, shape = slot.job, slot.shape
-        self._vacate(slot)
+        self._forget_worker(slot)
         slot.shape, self._absent[slot.device] = None, slot
         if slot.charged:  # a pre-emption often kills the worker first
             self._backlog.refund([slot.charged])
@@ -266,12 +269,12 @@ class Coordinator:
             may_run_again = self._backlog.charge_loss(job.shape, left.reason)
             # A quarantined kernel's rerun only labels it, which is not worth a second node.
             if isinstance(job, Trial) and (job.is_rerun or not may_run_again):
-                self._blame.docket.close(job)
+                self._blame.trials.close(job)
         if shape and shape in self._backlog:
             self._backlog.checkpoint(shape)
             self._backlog.put_back(shape, first=True)
 
-    def _vacate(self, slot: Slot) -> None:
+    def _forget_worker(self, slot: Slot) -> None:
         slot.job, slot.is_ready = None, False
         self._idle.pop(slot, None)
         self._orders = [each for each in self._orders if each[0] != slot.device]

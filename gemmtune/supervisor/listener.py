@@ -1,11 +1,11 @@
 """How a run tells its user what is happening."""
 
-from typing import Protocol
-
-from gemmtune.outcomes import Failed, Tuned
+from gemmtune.journal.records import Failed, Tuned
 
 
-class Listener(Protocol):
+class Listener:
+    """This one ignores everything."""
+
     def notice(self, text: str) -> None: ...
 
     def begun(self, total: int, remaining: int) -> None: ...

@@ -1,34 +1,35 @@
 """One tuning run, from the lock to the last row."""
 
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from gemmtune.errors import GemmtuneError
+from gemmtune.exports.publisher import Publisher
+from gemmtune.fleet.local import LocalFleet
+from gemmtune.fleet.protocol import Fleet
+from gemmtune.fleet.ray.connection import connected
+from gemmtune.formats.export import ExportOptions
+from gemmtune.ipc.messages import Settings
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lock import timestamp
+from gemmtune.journal.records import Started, Stopped
 from gemmtune.journal.state import State
 from gemmtune.journal.store import Journal, open_journal
-from gemmtune.outcomes import Started, Stopped
-from gemmtune.supervisor.cluster.connection import connected
 from gemmtune.supervisor.coordinator import Coordinator
-from gemmtune.supervisor.fleet import Fleet
-from gemmtune.supervisor.interrupts import catching_interrupts
+from gemmtune.supervisor.faults.known_faults import KnownFaults
 from gemmtune.supervisor.listener import Listener
-from gemmtune.supervisor.machine import Machine
-from gemmtune.supervisor.plan import Plan
-from gemmtune.supervisor.publisher import Publisher
-from gemmtune.supervisor.recollection import Recollection
-from gemmtune.worker.messages import Settings
+from gemmtune.supervisor.scheduling.plan import Plan
 
 
 @dataclass(frozen=True)
 class Request:
     plan: Plan
-    output: Path
+    exports: ExportOptions
     settings: Settings
     max_workers: int | None = None
     replace_foreign_rows: bool = False
@@ -49,19 +50,19 @@ OpenFleet = Callable[[Request, Journal, Listener], AbstractContextManager[Fleet]
 def _open_fleet(request: Request, journal: Journal, listener: Listener) -> Iterator[Fleet]:
     settings, logs, state = request.settings, journal.files.logs, journal.state
     if request.ray_address is None:
-        with closing(Machine(settings, request.max_workers, logs, listener)) as machine:
+        with closing(LocalFleet(settings, request.max_workers, logs, listener.notice)) as machine:
             yield machine
         return
-    with connected(request.ray_address, settings, logs, listener) as settings:
-        from gemmtune.supervisor.cluster.cluster import Cluster  # imports Ray
+    with connected(request.ray_address, settings, logs, listener.notice) as settings:
+        from gemmtune.fleet.ray.cluster import Cluster  # imports Ray
 
-        identity = state.identity if state.holds_findings else None
-        with closing(Cluster(settings, request.max_workers, identity, listener)) as cluster:
+        identity = state.identity if state.has_results else None
+        with closing(Cluster(settings, request.max_workers, identity, listener.notice)) as cluster:
             yield cluster
 
 
 def run(request: Request, listener: Listener, open_fleet: OpenFleet = _open_fleet) -> Ending:
-    files = RunFiles.of(request.output)
+    files = RunFiles.of(request.exports.output)
     with catching_interrupts() as interrupts, open_journal(files) as journal:
         state, started_before = journal.state, journal.state.started
         if state.damaged_lines:
@@ -69,14 +70,13 @@ def run(request: Request, listener: Listener, open_fleet: OpenFleet = _open_flee
             listener.notice(
                 f"{files.journal}: passing over damaged line {lines}; the rest is kept."
             )
-        publisher = Publisher(
-            files.output, state, request.plan.shapes, request.replace_foreign_rows
-        )
+        options = replace(request.exports, output=files.output)
+        publisher = Publisher(options, state, request.plan.shapes, request.replace_foreign_rows)
         try:
-            with open_fleet(request, journal, listener) as fleet:
+            with open_fleet(request, journal, listener) as fleet, suppress(InterruptedError):
                 _supervise(request, journal, fleet, publisher, listener, lambda: bool(interrupts))
         except GemmtuneError:
-            if state.holds_findings:
+            if state.has_results:
                 with suppress(GemmtuneError):
                     publisher.publish()
             raise
@@ -98,27 +98,45 @@ def _supervise(
 ) -> None:
     plan = request.plan
     out_of_time_at = time.monotonic() + (math.inf if plan.budget_s is None else plan.budget_s)
-    if (muster := fleet.muster(interrupted)) is None:
-        return
-    identity, devices = muster.identity, muster.devices
+    started = fleet.start_workers(interrupted)
+    identity, devices = started.identity, started.devices
     journal.adopt(identity)
     shapes = publisher.shapes_to_tune(identity)
     calls = tuple(plan.calls.get(shape, 0) for shape in shapes) if plan.calls else ()
     skipped = len(plan.shapes) - len(shapes)
-    journal.append(Started(timestamp(), tuple(shapes), skipped, muster.boot_id, calls))
+    journal.append(Started(timestamp(), tuple(shapes), skipped, started.boot_id, calls))
     listener.notice(
-        f"{'Checking' if plan.claims else 'Tuning'} with {identity.backend} "
+        f"{'Checking' if plan.rows_to_verify else 'Tuning'} with {identity.backend} "
         f"{identity.library_version} on {len(devices)} x {identity.model} ({identity.gfx})."
     )
-    recollection = Recollection(journal, identity, listener)
+    known_faults = KnownFaults(journal, identity, listener)
+    known_faults.load()
     coordinator = Coordinator(fleet, devices, journal, replace(plan, shapes=shapes), listener)
-    coordinator.handle(muster.events)
+    coordinator.begin()
+    coordinator.handle(started.events)
     while not coordinator.is_done and not interrupted():
         if time.monotonic() > out_of_time_at and coordinator.is_covered:
             listener.notice("The time is up. The same command goes on from here.")
             break
-        recollection.update()
+        known_faults.update()
         publisher.publish_if_due()
         coordinator.handle(fleet.events())
-    recollection.update()
+    known_faults.update()
     coordinator.checkpoint()
+
+
+@contextmanager
+def catching_interrupts() -> Iterator[list[int]]:
+    """Yields a list that gains each signal's number, so that a run stops between two steps."""
+    caught: list[int] = []
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not is_under_nohup:
+                previous[number] = signal.signal(number, lambda signum, _: caught.append(signum))
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from gemmtune.gemm import Device, Shape
-from gemmtune.outcomes import Quarantined
-from gemmtune.worker.messages import Job
+from gemmtune.ipc.messages import Job
+from gemmtune.journal.records import Quarantined
 
 
 @dataclass(eq=False)
@@ -13,7 +13,7 @@ class Slot:
     is_ready: bool = False  # it has a worker that has opened the device
     is_retired: bool = False
     job: Job | None = None
-    banned_during_job: frozenset[str] = frozenset()  # kernel ids, even if only for a moment
+    quarantined_during_job: frozenset[str] = frozenset()  # kernel ids, even if only for a moment
     shape: Shape | None = None  # stays after a fault, so that its times remain comparable
     charged: Shape | None = None  # for the last worker, which was killed from outside
     needs_control: bool = False

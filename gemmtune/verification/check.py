@@ -4,23 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.gemm import Device, Identity, Shape, kernel_id
+from gemmtune.fleet.processes.pool import scratch_folder, visible_devices
+from gemmtune.formats.aiter.rows import HEADER, format_row, join_cells, key_of
+from gemmtune.formats.export import ExportOptions
+from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
+from gemmtune.gemm import Device, kernel_id
+from gemmtune.ipc.messages import Devices, RowToVerify, Settings
 from gemmtune.journal.state import State
-from gemmtune.supervisor.errand import scratch_folder, survey
 from gemmtune.supervisor.listener import Listener
-from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Request, run
+from gemmtune.supervisor.scheduling.plan import Plan
 from gemmtune.verification.rows import ListedRow
-from gemmtune.verification.triage import Judged, Standing, triage
-from gemmtune.worker.messages import Claim, Devices, Settings
+from gemmtune.verification.triage import Judged, RowStatus, triage
 
 _GPU_LIBTYPES = ("hipblaslt", "cublaslt")
 
 
 class InterruptedRunError(Exception):
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(signal_number)
-        self.signal_number = signal_number
+    """Its argument is the signal's number."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,8 @@ class Verification:
     rows: list[Judged]
     state: State  # empty if no row was for this GPU
 
-    @property
-    def identity(self) -> Identity | None:
-        return self.state.identity
-
-    def having(self, standing: Standing) -> list[Judged]:
-        return [judged for judged in self.rows if judged.standing is standing]
+    def having(self, status: RowStatus) -> list[Judged]:
+        return [judged for judged in self.rows if judged.status is status]
 
 
 def verify(
@@ -46,26 +43,30 @@ def verify(
     listener: Listener,
 ) -> Verification:
     with scratch_folder() as folder:
-        found = survey(settings, folder / "logs")
+        found = visible_devices(settings, folder / "logs")
         _note_assumptions(rows, found, settings, listener)
         device = found.devices[0]
         judged = list(triage(rows, found.backend, device))
-        claimed = {_shape(each): each.row for each in judged if each.standing is None}
+        to_verify = {j.row.shape: j.row for j in judged if j.row.shape and j.status is None}
         settings = replace(settings, backend=found.backend)
 
-        def hold(repair: bool) -> State:
-            claims = {shape: Claim(row.index, row.kernel, repair) for shape, row in claimed.items()}
-            plan = Plan(list(claims), audit=settings.audit, claims=claims)
-            ending = run(Request(plan, folder / "tuned.csv", settings, max_workers), listener)
+        def run_once(repair: bool) -> State:
+            rows_to_verify = {
+                shape: RowToVerify(row.index, row.kernel, repair)
+                for shape, row in to_verify.items()
+            }
+            plan = Plan(list(rows_to_verify), rows_to_verify=rows_to_verify)
+            output = ExportOptions(folder / "tuned.csv")
+            ending = run(Request(plan, output, settings, max_workers), listener)
             if ending.interrupt:
                 raise InterruptedRunError(ending.interrupt)
             return ending.state
 
         # A repair tells only what it found, so a first pass learns what was wrong.
-        checked = state = hold(repair=False) if claimed else State()
-        if repair and not all(map(checked.row, claimed)):
-            state = hold(repair=True)
-    judged = [each if each.standing else _judge(each, checked, state) for each in judged]
+        checked = state = run_once(repair=False) if to_verify else State()
+        if repair and not all(map(checked.row, to_verify)):
+            state = run_once(repair=True)
+    judged = [each if each.status else _judge(each, checked, state) for each in judged]
     return Verification(found.backend, device, judged, state)
 
 
@@ -93,19 +94,38 @@ def _note_assumptions(
         )
 
 
-def _shape(judged: Judged) -> Shape:
-    assert isinstance(judged.row.shape, Shape)
-    return judged.row.shape
-
-
 def _judge(judged: Judged, checked: State, final: State) -> Judged:
-    shape = _shape(judged)
-    upheld, result = checked.row(shape), final.row(shape)
-    if upheld and result and upheld.solution == result.solution:
-        return replace(judged, standing=Standing.GOOD, result=result)
-    reason = checked.failures.get(shape, "its kernel failed while other rows were being mended")
-    kernel = upheld and kernel_id(upheld.solution.kernel)
-    fault = next((e for e in final.quarantine.values() if e.id == kernel or e.id in reason), None)
-    if fault:
-        reason = f"{fault.reason}; {reason}"
-    return replace(judged, standing=Standing.BAD, reason=reason, result=result, fault=fault)
+    shape = judged.row.shape
+    assert shape
+    verified, result = checked.row(shape), final.row(shape)
+    if verified and result and verified.solution == result.solution:
+        return replace(judged, status=RowStatus.GOOD, result=result)
+    failure = checked.failures.get(shape)
+    reason = failure.reason if failure else "its kernel failed while other rows were being mended"
+    kernel = kernel_id(verified.solution.kernel) if verified else failure and failure.quarantined
+    if fault := final.quarantine.get(kernel or ""):
+        reason = f"{fault.cause}; {reason}"
+    return replace(judged, status=RowStatus.BAD, reason=reason, result=result, fault=fault)
+
+
+def mended_text(verification: Verification) -> str:
+    """For --fix: the rows in their old order. A bad one that nothing replaces is dropped."""
+    lines, identity = [HEADER], verification.state.identity
+    for judged in verification.rows:
+        if (result := judged.result) and identity:
+            lines.append(
+                format_row(key_of(identity, result.shape), identity.backend, result.winner)
+            )
+        elif judged.status is RowStatus.NOT_CHECKED and not judged.repeats_key:
+            lines.append(join_cells(judged.row.cells.values()))
+    return "\n".join([*lines, ""])
+
+
+def remedy(judged: Judged) -> str:
+    """What that file holds in place of a bad row."""
+    if judged.result is None:
+        return "removed"
+    solution = judged.result.solution
+    listed = judged.row.kernel
+    has_that_name = listed == solution.name or is_same_kernel(listed, solution.kernel)
+    return "found by name" if has_that_name else "tuned again"

@@ -1,32 +1,42 @@
-"""Reads a tuned CSV of any of aiter's generations as rows of today's."""
+"""The rows of anybody's tuned CSV, as rows of today's."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from gemmtune.errors import InputError
+from gemmtune.formats.aiter.rows import COLUMNS
+from gemmtune.formats.aiter.shape_columns import call_of, column_positions
+from gemmtune.formats.aiter.tuned_csv import (
+    EXPECTED,
+    Columns,
+    CsvRow,
+    columns_of,
+    require_columns,
+    tuned_rows,
+)
+from gemmtune.formats.call import UntunableError
+from gemmtune.formats.read_options import ReadOptions
+from gemmtune.formats.text.cells import parse_cell, parse_dimension
+from gemmtune.formats.text.decoding import decode_lines, read_bytes
+from gemmtune.formats.text.errors import InputErrors, quoted
+from gemmtune.formats.text.table import Section, parse_table
 from gemmtune.gemm import Scale, Shape
-from gemmtune.inputs.aiter_columns import call_of, column_positions
-from gemmtune.inputs.cells import parse_cell, parse_dimension, parse_integer
-from gemmtune.inputs.options import ReadOptions
-from gemmtune.inputs.problems import Problems, quoted
-from gemmtune.inputs.table import Row, Section, column_id, parse_table
-from gemmtune.inputs.text import decode_lines, read_bytes
-from gemmtune.outputs.aiter_rows import COLUMNS
 
-_COLUMN_OF_ID = {column_id(column): column for column in COLUMNS} | {"soltimes": "us"}
-_FIGURES = ("us", "err_ratio", "tflops", "bw")
-_ABSENT = {"splitK": "0", "kernelName": ""} | dict.fromkeys(_FIGURES, "0.0")
+_ABSENT = {"splitK": "0", "kernelName": ""} | dict.fromkeys(
+    ("us", "err_ratio", "tflops", "bw"), "0.0"
+)
 _NO_NAME = ("", "nan", "null", "none", "0")  # what pandas and aiter write for a gap
-_EXPECTED = "expected aiter's tuned CSV, with the columns M,N,K,dtype,libtype,solidx"
 
 
 @dataclass(frozen=True)
 class ListedRow:
     line: int
     cells: Mapping[str, str]  # today's columns; gfx and cu_num are empty where the file has none
-    shape: Shape | str  # or why gemmtune cannot run it
+    shape: Shape | None
+    why_no_shape: str
     may_be_overridden: bool  # until aiter wrote splitK, the last row with a key won
 
     @property
@@ -39,36 +49,26 @@ class ListedRow:
         return "" if name.lower() in _NO_NAME else name
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     rows: list[ListedRow]
     notices: list[str]
 
 
 def read_listing(path: Path, scale: Scale) -> Listing:
-    table = parse_table(decode_lines(path, read_bytes(path)))
-    if not table.sections:
-        first = min(table.remarks + table.headless, key=lambda row: row.line, default=None)
-        found = f"{first.line}: found {quoted(first.text)}" if first else " is empty"
-        raise InputError(f"{path}:{found}; {_EXPECTED}")
-    problems, rows, notices = Problems(), [], []
-    for row in table.headless:
-        problems.add_at(path, row.line, f"{quoted(row.text)} is above the header; move it below")
-    for section in table.sections:
+    table, errors, rows = parse_table(decode_lines(path, read_bytes(path))), InputErrors(), []
+    table.require_header(path, EXPECTED)
+    for row in tuned_rows(path, table, _check_columns, errors):
         try:
-            reader = _SectionReader(section, ReadOptions(scale))
+            rows.append(_listed(row, ReadOptions(scale)))
         except ValueError as error:
-            problems.add_at(path, section.header.line, str(error))
-            continue
-        if reader.unknown:
-            names = ", ".join(map(quoted, reader.unknown))
-            notices.append(f"{path}: aiter has no column {names}; --fix leaves it out.")
-        for row in section.rows:
-            try:
-                rows.append(reader.read(row))
-            except ValueError as error:
-                problems.add_at(path, row.line, str(error))
-    problems.raise_if_any()
+            errors.add_at(path, row.line, str(error))
+    errors.raise_if_any()
+    notices = []
+    for section in table.sections:
+        if unknown := [quoted(name) for name in columns_of(section) if name not in ("", *COLUMNS)]:
+            notices.append(
+                f"{path}: aiter has no column {', '.join(unknown)}; --fix leaves it out."
+            )
     if table.remarks or len(table.sections) > 1 or not _is_plain(table.sections[0]):
         notices.append(
             f"{path}: aiter needs one header, bare commas and no comments, and would refuse or "
@@ -77,44 +77,38 @@ def read_listing(path: Path, scale: Scale) -> Listing:
     return Listing(rows, notices)
 
 
+def _check_columns(columns: Columns) -> None:
+    require_columns(("dtype", "libtype", "solidx"), columns)
+    _shape_positions(tuple(filter(None, columns)))
+
+
+_shape_positions = cache(column_positions)
+
+
+def _listed(row: CsvRow, options: ReadOptions) -> ListedRow:
+    call = call_of(list(row.cells.values()), _shape_positions(tuple(row.cells)), options)
+    cells = _ABSENT | {"bias": "False", "bpreshuffle": "False"} | row.cells
+    for column, parse in (
+        ("libtype", _parse_word),
+        ("gfx", _parse_word),
+        ("cu_num", parse_dimension),
+    ):
+        if column in cells:
+            cells[column] = str(parse_cell(column, cells[column], parse))
+    cells |= {"dtype": f"torch.{call.a_type}", "outdtype": f"torch.{call.out_type}"}
+    cells["scaleAB"] = str(call.scale is not Scale.NONE)
+    ordered, is_old = (
+        {column: cells.get(column, "") for column in COLUMNS},
+        "splitK" not in row.cells,
+    )
+    try:
+        return ListedRow(row.line, ordered, call.shape(), "", is_old)
+    except UntunableError as error:
+        return ListedRow(row.line, ordered, None, str(error), is_old)
+
+
 def _is_plain(section: Section) -> bool:
     return section.delimiter == "," and not any(", " in row.text[:40] for row in section.rows)
-
-
-class _SectionReader:
-    def __init__(self, section: Section, options: ReadOptions) -> None:
-        self._section, self._options = section, options
-        names = section.header.cells
-        self._positions = _positions(names)
-        self._shape_positions = column_positions(names)
-        known = self._positions.values()
-        self.unknown = [name for at, name in enumerate(names) if name and at not in known]
-
-    def read(self, row: Row) -> ListedRow:
-        written = self._section.cells_of(row)
-        call = call_of(written, self._shape_positions, self._options)
-        cells = {column: written[at] for column, at in self._positions.items()}
-        for column in ("libtype", "gfx"):
-            if column in cells:
-                cells[column] = parse_cell(column, cells[column], _parse_word)
-        cells["solidx"] = str(parse_cell("solidx", cells["solidx"], parse_integer))
-        if "cu_num" in cells:
-            cells["cu_num"] = str(parse_cell("cu_num", cells["cu_num"], parse_dimension))
-        if self._section.delimiter == ";":  # which implies decimal commas
-            cells |= {name: cells[name].replace(",", ".") for name in _FIGURES if name in cells}
-        spelt = {
-            "M": call.m,
-            "N": call.n,
-            "K": call.k,
-            "bias": call.bias_type is not None,
-            "dtype": f"torch.{call.a_type}",
-            "outdtype": f"torch.{call.out_type}",
-            "scaleAB": call.scale is not Scale.NONE,
-            "bpreshuffle": call.preshuffled,
-        }
-        cells = _ABSENT | cells | {column: str(value) for column, value in spelt.items()}
-        ordered = {column: cells.get(column, "") for column in COLUMNS}
-        return ListedRow(row.line, ordered, call.shape_or_reason(), "splitK" not in self._positions)
 
 
 def _parse_word(cell: str) -> str:
@@ -122,14 +116,3 @@ def _parse_word(cell: str) -> str:
     if not re.fullmatch(r"[\w:+-]+", cell, re.ASCII):
         raise ValueError("expected one plain word, like hipblaslt or gfx942")
     return cell.lower()
-
-
-def _positions(names: Sequence[str]) -> dict[str, int]:
-    positions: dict[str, int] = {}
-    for position, name in enumerate(names):
-        column = _COLUMN_OF_ID.get(column_id(name))
-        if column and positions.setdefault(column, position) != position:
-            raise ValueError(f"the header has the column {column} twice; remove one")
-    if missing := [name for name in ("dtype", "libtype", "solidx") if name not in positions]:
-        raise ValueError(f"there is no column {' or '.join(missing)}; {_EXPECTED}")
-    return positions

@@ -4,16 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from gemmtune.formats.aiter.rows import Key, implied_gfx
 from gemmtune.gemm import Device
-from gemmtune.outcomes import Quarantined, Tuned
-from gemmtune.outputs.aiter_rows import Key
+from gemmtune.journal.records import Quarantined, Tuned
 from gemmtune.verification.rows import ListedRow
 
-# How aiter fills in a missing gfx. For any other count it takes the GPU that it runs on.
-_GFX_OF_CU_NUM = {"256": "gfx950", "80": "gfx942", "304": "gfx942"}
 
-
-class Standing(Enum):
+class RowStatus(Enum):
     GOOD = "good"
     BAD = "bad"
     NOT_CHECKED = "not checked"
@@ -22,7 +19,7 @@ class Standing(Enum):
 @dataclass(frozen=True)
 class Judged:
     row: ListedRow
-    standing: Standing | None  # None while a worker has yet to say
+    status: RowStatus | None  # None while a worker has yet to say
     reason: str = ""
     result: Tuned | None = None  # of a good row, or what replaces a bad one
     fault: Quarantined | None = None
@@ -35,12 +32,12 @@ def triage(rows: Iterable[ListedRow], backend: str, device: Device) -> Iterator[
     for row in placed:
         if (last := lasts[_key(row)]) is row:
             reason = _why_not_checked(row, backend, device)
-            yield Judged(row, Standing.NOT_CHECKED if reason else None, reason)
+            yield Judged(row, RowStatus.NOT_CHECKED if reason else None, reason)
         elif last.cells == row.cells or row.may_be_overridden:
-            yield Judged(row, Standing.NOT_CHECKED, "a later row has its key", repeats_key=True)
+            yield Judged(row, RowStatus.NOT_CHECKED, "a later row has its key", repeats_key=True)
         else:
             reason = f"it has the key of line {last.line}, and aiter refuses such a file"
-            yield Judged(row, Standing.BAD, reason, repeats_key=True)
+            yield Judged(row, RowStatus.BAD, reason, repeats_key=True)
 
 
 def _key(row: ListedRow) -> tuple[str, ...]:
@@ -49,7 +46,7 @@ def _key(row: ListedRow) -> tuple[str, ...]:
 
 def _with_gpu(row: ListedRow, device: Device) -> ListedRow:
     cu_num = row.cells["cu_num"] or str(device.cu_num)
-    implied = device.gfx if cu_num == str(device.cu_num) else _GFX_OF_CU_NUM.get(cu_num, device.gfx)
+    implied = device.gfx if cu_num == str(device.cu_num) else implied_gfx(int(cu_num), device.gfx)
     return replace(row, cells={**row.cells, "gfx": row.cells["gfx"] or implied, "cu_num": cu_num})
 
 
@@ -61,4 +58,4 @@ def _why_not_checked(row: ListedRow, backend: str, device: Device) -> str:
         return f"for {cells['gfx']} with {cells['cu_num']} CUs"
     if row.index < 0:
         return "a negative solidx, which asks for the library's default"
-    return row.shape if isinstance(row.shape, str) else ""
+    return row.why_no_shape

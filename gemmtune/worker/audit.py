@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from gemmtune.backends.protocol import OutOfMemoryError
+from gemmtune.formats.aiter.padding import routed_samples
 from gemmtune.gemm import Placement
-from gemmtune.routing import routed_samples
 from gemmtune.search.race import confirm
-from gemmtune.worker.rig import Rig
+from gemmtune.worker.launcher import Launcher
 
 REPEATS = 3
 _MAPPED = (Placement.PAGE_END, Placement.PAGE_START, Placement.ACROSS_LINE, Placement.ABOVE_LINE)
@@ -16,8 +16,8 @@ _NOTABLY_SLOWER = 1.05
 class Audit:
     """Each method returns the first flaw that it finds. A fault ends the worker as ever."""
 
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
         self._left_out: dict[str, None] = {}
 
     @property
@@ -25,45 +25,47 @@ class Audit:
         return "; ".join(self._left_out) or None
 
     def placement_flaw(self, index: int) -> str | None:
-        for placement in _MAPPED if self._can_map(self._rig) else ():
-            if flaw := self._rig.flaw(index, placement):
+        for placement in _MAPPED if self._can_map(self._launcher) else ():
+            if flaw := self._launcher.flaw(index, placement):
                 return flaw
-        return self._rig.flaw(index, Placement.PLAIN, REPEATS)
+        return self._launcher.flaw(index, Placement.PLAIN, REPEATS)
 
     def routed_flaw(self, index: int) -> str | None:
-        for rig in self._routed_rigs():
+        for launcher in self._routed_launchers():
             # An edge tile that reads too far shows at an odd size, against an unmapped page.
-            placement = Placement.PAGE_END if self._can_map(rig) else Placement.PLAIN
-            if flaw := rig.flaw(index, placement):
+            placement = Placement.PAGE_END if self._can_map(launcher) else Placement.PLAIN
+            if flaw := launcher.flaw(index, placement):
                 return flaw
         return None
 
     def slower_at(self, index: int, typical_us: float) -> dict[int, float]:
         """The routed sizes at which the library's default beats the solution, and by how much."""
         ratios = {}
-        for rig in self._routed_rigs():
-            default = next(iter(rig.problem.suggested), index)
+        for launcher in self._routed_launchers():
+            default = next(iter(launcher.gemm.suggested), index)
             times = (
-                confirm(rig, index, default, typical_us, briefly=True) if default != index else None
+                confirm(launcher, index, default, typical_us, briefly=True)
+                if default != index
+                else None
             )
             if (
                 times
                 and times.default_time_us
                 and times.time_us > times.default_time_us * _NOTABLY_SLOWER
             ):
-                ratios[rig.shape.m] = round(times.time_us / times.default_time_us, 3)
+                ratios[launcher.shape.m] = round(times.time_us / times.default_time_us, 3)
         return ratios
 
-    def _routed_rigs(self) -> Iterator[Rig]:
-        for m in routed_samples(self._rig.shape):
+    def _routed_launchers(self) -> Iterator[Launcher]:
+        for m in routed_samples(self._launcher.shape):
             try:
-                rig = self._rig.at(m)
+                launcher = self._launcher.at(m)
             except OutOfMemoryError:
                 self._left_out[f"M={m}, for want of memory"] = None
             else:
-                yield rig
+                yield launcher
 
-    def _can_map(self, rig: Rig) -> bool:
-        if reason := rig.problem.why_no_mapping():
+    def _can_map(self, launcher: Launcher) -> bool:
+        if reason := launcher.gemm.why_no_mapping():
             self._left_out[f"unmapped pages and 4 GiB lines, because {reason}"] = None
         return reason is None

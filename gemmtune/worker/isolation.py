@@ -4,31 +4,14 @@ import ctypes
 import os
 import resource
 import signal
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from gemmtune.backends.masks import MASK_VARIABLES, single_device_mask
 from gemmtune.gemm import Device
+from gemmtune.machine.checks import distorting_variables
 
 _PR_SET_PDEATHSIG = 1
-
-# These would change the default, the reference or the timing, or hide a fault's message.
-_DISTORTING_PREFIXES = (
-    "PYTORCH_TUNABLEOP_",
-    "HIPBLASLT_TUNING_",
-    "HIPBLASLT_ALLOW_TF32",
-    "HIPBLASLT_OVERRIDE_COMPUTE_TYPE",
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
-    "NVIDIA_TF32_OVERRIDE",
-    "TENSILE_SOLUTION_INDEX",
-    "HIP_LAUNCH_BLOCKING",
-    "CUDA_LAUNCH_BLOCKING",
-    "AMD_SERIALIZE_",
-    "AMD_LOG_LEVEL_FILE",
-    "HSA_ENABLE_VM_FAULT_MESSAGE",
-    "HIP_ENABLE_DEFERRED_LOADING",  # 0 starts the runtime on import, before the mask is set
-)
 
 
 def isolate(supervisor_pid: int, log: Path, core_dumps: bool) -> None:
@@ -52,10 +35,6 @@ def isolate(supervisor_pid: int, log: Path, core_dumps: bool) -> None:
         # The kernel ignores the limit when dumps are piped to a collector, but heeds this.
         with suppress(OSError):
             Path("/proc/self/coredump_filter").write_text("0")
-
-
-def distorting_variables(environ: Iterable[str]) -> list[str]:
-    return sorted(name for name in environ if name.startswith(_DISTORTING_PREFIXES))
 
 
 def mask_to(backend: str, device: Device) -> None:

@@ -4,16 +4,16 @@ from functools import cache
 
 import torch
 
-from gemmtune.outcomes import TorchBuild
-from gemmtune.worker.flight import LOAD_DEADLINE_S, Phase
-from gemmtune.worker.rig import Rig
+from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
+from gemmtune.journal.records import Phase, TorchBuild
+from gemmtune.worker.launcher import Launcher
 
 
-def torch_build(rig: Rig) -> TorchBuild | None:
+def torch_build(launcher: Launcher) -> TorchBuild | None:
     """None unless torch works on this GPU, with the library that is being tuned."""
-    if rig.station.backend.torch_device == "cpu" or rig.ledger.torch_on_host:
+    if launcher.worker.backend.torch_device == "cpu" or launcher.job_state.torch_on_host:
         return None
-    rig.station.flight.enter(Phase.REFERENCE, LOAD_DEADLINE_S)
+    launcher.worker.in_flight.enter(Phase.REFERENCE, LOAD_DEADLINE_S)
     return _ask_torch()
 
 

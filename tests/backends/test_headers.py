@@ -4,15 +4,11 @@ import ctypes
 import re
 from ctypes import c_float, c_int, c_size_t, c_void_p
 
-from gemmtune.backends import (
-    binding,
-    cublaslt,
-    cublaslt_space,
-    hipblaslt,
-    hipblaslt_ext,
-    mapping,
-    runtime,
-)
+from gemmtune.backends.cublaslt import binding as cublaslt
+from gemmtune.backends.cublaslt import solutions as cublaslt_solutions
+from gemmtune.backends.gpu import binding, mapping, runtime
+from gemmtune.backends.hipblaslt import binding as hipblaslt
+from gemmtune.backends.hipblaslt import extension
 from tests.backends.headers import (
     compile_object,
     constants,
@@ -23,12 +19,12 @@ from tests.backends.headers import (
 )
 from tests.support import needs
 
-EXTENSION = {name: types for name, (_, types) in hipblaslt_ext.FUNCTIONS.items()}
+EXTENSION = {name: types for name, (_, types) in extension.FUNCTIONS.items()}
 AMD_DECLARATIONS = [
     *constants(hipblaslt.CONSTANTS.by_c_name),
-    *constants({"hipblaslt_ext::GemmType::HIPBLASLT_GEMM": hipblaslt_ext.PLAIN_GEMM}),
-    *constants({"sizeof(std::string)": ctypes.sizeof(hipblaslt_ext.StdString)}),
-    *constants({"sizeof(std::vector<int>)": ctypes.sizeof(hipblaslt_ext.StdVector)}),
+    *constants({"hipblaslt_ext::GemmType::HIPBLASLT_GEMM": extension.PLAIN_GEMM}),
+    *constants({"sizeof(std::string)": ctypes.sizeof(extension.StdString)}),
+    *constants({"sizeof(std::vector<int>)": ctypes.sizeof(extension.StdVector)}),
     *signatures("hip", runtime.SIGNATURES),
     *signatures("hip", mapping.SIGNATURES),
     *constants(
@@ -46,8 +42,8 @@ AMD_DECLARATIONS = [
     *signatures("", hipblaslt.SIGNATURES),
     *signatures("hipblaslt_ext::", EXTENSION),
     *structure("hipDeviceProp_tR0600", hipblaslt.DeviceProperties),
-    *structure("hipblasLtMatmulAlgo_t", hipblaslt_ext.MatmulAlgo),
-    *structure("hipblasLtMatmulHeuristicResult_t", hipblaslt_ext.HeuristicResult),
+    *structure("hipblasLtMatmulAlgo_t", extension.MatmulAlgo),
+    *structure("hipblasLtMatmulHeuristicResult_t", extension.HeuristicResult),
     *references(f"hipblaslt_ext::{name}" for name in EXTENSION),
 ]
 NVIDIA_DECLARATIONS = [
@@ -65,9 +61,9 @@ NVIDIA_DECLARATIONS = [
     *structure("CUmemAllocationProp", mapping.AllocationProperties),
     *structure("CUmemAccessDesc", mapping.AccessDescription),
     *signatures("cublasLt", binding.SIGNATURES),
-    *signatures("cublasLt", cublaslt_space.SIGNATURES),
-    *structure("cublasLtMatmulAlgo_t", cublaslt_space.MatmulAlgo),
-    *structure("cublasLtMatmulHeuristicResult_t", cublaslt_space.HeuristicResult),
+    *signatures("cublasLt", cublaslt_solutions.SIGNATURES),
+    *structure("cublasLtMatmulAlgo_t", cublaslt_solutions.MatmulAlgo),
+    *structure("cublasLtMatmulHeuristicResult_t", cublaslt_solutions.HeuristicResult),
 ]
 
 
@@ -81,7 +77,7 @@ def compile_for_amd(path, lines):
 def test_hip_and_hipblaslt_are_declared_as_in_their_headers(tmp_path):
     compiled = compile_for_amd(tmp_path / "amd.o", AMD_DECLARATIONS)
     assert compiled.returncode == 0, compiled.stderr
-    assert set(map(hipblaslt_ext.mangled_name, EXTENSION)) <= undefined_symbols(tmp_path / "amd.o")
+    assert set(map(extension.mangled_name, EXTENSION)) <= undefined_symbols(tmp_path / "amd.o")
 
 
 def test_cuda_and_cublaslt_are_declared_as_in_their_headers(tmp_path):
@@ -93,7 +89,7 @@ def test_cuda_and_cublaslt_are_declared_as_in_their_headers(tmp_path):
 
 def test_each_kind_of_wrong_declaration_fails(tmp_path):
     class SwappedAlgo(ctypes.Structure):
-        _fields_ = hipblaslt_ext.MatmulAlgo._fields_[::-1]
+        _fields_ = extension.MatmulAlgo._fields_[::-1]
 
     wrong_signatures = {
         "Free": (c_int,),

@@ -1,4 +1,4 @@
-from gemmtune.outcomes import Effort
+from gemmtune.journal.records import Effort
 from tests.support import shape
 
 
@@ -12,5 +12,5 @@ def test_a_short_budget_covers_every_shape_and_a_later_run_improves_them(project
 
     assert len(quick) == 3 and "quick search only" in hurried.stdout
     for row in quick:
-        assert (row.effort, full[row.shape].effort) == (Effort.QUICK, Effort.FULL)
-        assert row.solutions_timed < full[row.shape].solutions_timed
+        assert (row.search.effort, full[row.shape].search.effort) == (Effort.QUICK, Effort.FULL)
+        assert row.search.solutions_timed < full[row.shape].search.solutions_timed

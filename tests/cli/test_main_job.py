@@ -11,9 +11,10 @@ from contextlib import suppress
 
 import pytest
 
+from gemmtune.formats.read_options import ReadOptions
+from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Scale
-from gemmtune.inputs.workload import ReadOptions, read_workload
-from tests.outputs.aiter_loader import load_as_aiter_does
+from tests.formats.aiter.aiter_loader import load_as_aiter_does
 from tests.support import REPOSITORY, shape
 
 ROUTER_SHAPES = REPOSITORY / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
@@ -48,7 +49,7 @@ def test_exhaustive_run_times_every_solution_and_picks_the_fastest(clean):
     model = clean.run.model_times_us()
     for each, result in clean.results.items():
         times_us = model[each.m, each.n, each.k]
-        assert result.solutions_timed == result.solutions >= len(times_us) > 1
+        assert result.search.solutions_timed == result.search.solutions >= len(times_us) > 1
         assert times_us[result.solution.kernel] < 1.03 * min(times_us.values())
         assert result.time_us <= result.default_time_us
 
@@ -64,7 +65,9 @@ def test_neighbours_spare_most_looks_and_lose_no_winner(project, gpus):
 
     for best in project.state().rows():
         assert searched[best.shape].time_us < 1.02 * best.time_us
-    shares = [searched[each].solutions_timed / searched[each].solutions for each in shapes]
+    shares = [
+        searched[each].search.solutions_timed / searched[each].search.solutions for each in shapes
+    ]
     assert shares[0] == 1 and max(shares[1:-1]) < 0.5
 
 
@@ -114,7 +117,8 @@ def test_each_type_gets_a_row_or_a_reason_and_nobody_is_blamed(project, gpus):
     state = project.state()
     assert set(state.results) == set(supported) and len(project.rows()) == len(supported)
     for each, reason in reasons.items():
-        assert reason in state.failures[each] and f"{each}: {state.failures[each]}" in run.stdout
+        found = state.failures[each].reason
+        assert reason in found and f"{each}: {found}" in run.stdout
     assert not state.quarantine and not state.rejected and len(run.events("start")) == 1
 
 

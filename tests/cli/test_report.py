@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from gemmtune.cli.main import main
 from gemmtune.gemm import Solution
-from gemmtune.outcomes import Failed
+from gemmtune.journal.records import Failed, SearchSummary
+from tests.exports.journals import tuned, write_journal
 from tests.journal.records import BAD_GPU, quarantined
-from tests.outputs.journals import tuned, write_journal
 from tests.support import needs, shape
 
 MARKUP = '<img src=x onerror="alert(1)"> & $title'
@@ -48,9 +48,9 @@ def test_a_browser_draws_it_sorts_it_and_shows_markup_as_text(project):
     odd = Solution(3, MARKUP, MARKUP)
     write_journal(
         project,
-        tuned(shape(9), 1, default=5, time_us=4.0, duration_s=1.5),
-        tuned(shape(10), 1, default=5, time_us=0.5, duration_s=2.0),
-        replace(tuned(shape(2, 256), 1, duration_s=7.0), device=BAD_GPU),
+        tuned(shape(9), 1, default=5, time_us=4.0, search=SearchSummary(duration_s=1.5)),
+        tuned(shape(10), 1, default=5, time_us=0.5, search=SearchSummary(duration_s=2.0)),
+        replace(tuned(shape(2, 256), 1, search=SearchSummary(duration_s=7.0)), device=BAD_GPU),
         Failed(shape(3), MARKUP),
         replace(quarantined(odd), message="Memory access fault on address 0x7f0300000000"),
     )

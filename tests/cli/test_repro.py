@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from gemmtune.cli.main import main
+from gemmtune.formats.hipblaslt.bench_command import bench_command
+from gemmtune.formats.hipblaslt.log_line import parse_command
 from gemmtune.gemm import DType, Layout, Scale
-from gemmtune.inputs.hipblaslt_line import parse_command
-from gemmtune.journal import memory
-from gemmtune.outputs.bench_command import bench_command
-from gemmtune.sharing import anonymous
+from gemmtune.journal import known_faults
+from gemmtune.report.shareable import anonymous
 from tests.journal.records import FAULTY, IDENTITY, quarantined
 from tests.support import shape
 
@@ -18,7 +18,7 @@ def test_default_that_overreads_is_caught_explained_reproduced_and_remembered(
     project, gpus, clean, tmp_path
 ):
     each = min(clean.results, key=lambda each: each.flops)
-    default = clean.results[each].default
+    default = clean.results[each].default.solution
     machine = {"on": gpus(1, overread=default.kernel), "env": {"XDG_STATE_HOME": str(tmp_path)}}
     project.write_shapes(each)
 
@@ -46,7 +46,7 @@ def test_default_that_overreads_is_caught_explained_reproduced_and_remembered(
 
 def test_another_build_is_refused(capsys):
     entry = quarantined(FAULTY)
-    memory.remember(replace(IDENTITY, backend="cpu", gfx="cpu"), [entry])
+    known_faults.remember(replace(IDENTITY, backend="cpu", gfx="cpu"), [entry])
 
     assert main(["repro", "no-such-id"]) == main(["repro", entry.id]) == 2
 
@@ -65,7 +65,7 @@ def test_another_build_is_refused(capsys):
 )
 def test_bench_command_reads_back_as_the_librarys_own_log_would(each):
     logged = parse_command(bench_command(each, 7))
-    assert logged.call.shape_or_reason() == each and not logged.unknown_fields
+    assert logged.call.shape() == each and not logged.unknown_fields
 
 
 def test_shared_text_names_no_host_and_no_home(monkeypatch):

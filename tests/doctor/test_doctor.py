@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from gemmtune.doctor.examination import device_findings, gpu_findings, library_findings
-from gemmtune.host.finding import Severity
-from gemmtune.supervisor.verdict import Death
-from gemmtune.worker.messages import Cause, Devices, Probed, Settings
+from gemmtune.doctor.gpu_checks import device_findings, gpu_findings, library_findings
+from gemmtune.ipc.messages import Death, Devices, Probed, Settings
+from gemmtune.journal.records import Cause
+from gemmtune.machine.checks import Severity
 from tests.journal.records import BAD_GPU, GPU
 
 SOUND = Probed("/a.so", "1.0.0", "build", "2.9", "/a.so", ("/hip.so",), 70, "graphs", None, None)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gemmtune.gemm import DType, Placement, Scale
-from gemmtune.outcomes import Recurrence, Rejected, Tuned
+from gemmtune.journal.records import Phase, Recurrence, Rejected, TimingMethod, Tuned
 from tests.gpu import needs
 from tests.support import shape, wait_until
 
@@ -20,7 +20,9 @@ QUICKLY = (*ON_GPU, "--budget", "1s")
 
 @pytest.fixture(scope="session")
 def faulty_library(tmp_path_factory):
-    find = "import torch, gemmtune.backends.native as n; print(n.loaded_paths('libcublasLt')[0])"
+    find = (
+        "import torch, gemmtune.backends.gpu.native as n; print(n.loaded_paths('libcublasLt')[0])"
+    )
     real = Path(subprocess.check_output([sys.executable, "-c", find], text=True).strip())
     library = tmp_path_factory.mktemp("faulty") / "libfaulty_cublaslt.so"
     linker = f"--no-as-needed,-L{real.parent},-l:{real.name},-rpath,{real.parent}"
@@ -54,7 +56,7 @@ def test_real_fault_is_survived_and_blamed_on_its_kernel(
     _, victim = tune_with_fault(project, faulty_library, fault, 2, *options)
 
     (entry,) = project.state().quarantine.values()
-    assert (entry.solution.kernel, entry.reason) == (victim, reason) and words in entry.message
+    assert (entry.solution.kernel, str(entry.cause)) == (victim, reason) and words in entry.message
     assert entry.recurrence is Recurrence.REPRODUCED
     assert len(project.rows()) == 1 and victim not in project.kernels_in_rows()
 
@@ -73,7 +75,7 @@ def test_kernel_that_passes_timing_is_caught_by_the_audit(
 ):
     _, victim = tune_with_fault(project, faulty_library, fault, 0, "--no-audit")
     (unaudited,) = project.state().rows()
-    assert unaudited.default.kernel == victim and unaudited.default_time_us
+    assert unaudited.default.solution.kernel == victim and unaudited.default_time_us
     assert not project.state().quarantine
 
     project.files.journal.unlink()
@@ -81,8 +83,8 @@ def test_kernel_that_passes_timing_is_caught_by_the_audit(
     run, _ = tune_with_fault(project, faulty_library, fault, 0)
 
     (entry,) = project.state().quarantine.values()
-    assert (entry.solution.kernel, entry.phase) == (victim, "audit")
-    assert entry.scene.placement is placement
+    assert (entry.solution.kernel, entry.phase) == (victim, Phase.AUDIT)
+    assert entry.setup.placement is placement
     assert "DEFAULT" in run.stdout and victim not in project.kernels_in_rows()
 
 
@@ -102,7 +104,10 @@ def test_dense_bias_and_fp8_shapes_pass_the_audit_and_nobody_is_accused(project)
 
     rows = project.state().rows()
     assert {row.shape for row in rows} == set(shapes)
-    assert all(row.audit_left_out is None and row.timing_method == "graphs" for row in rows)
+    assert all(
+        row.audit.left_out is None and row.search.timing_method is TimingMethod.GRAPHS
+        for row in rows
+    )
     assert not project.state().quarantine and not project.journal(Rejected)
 
 

@@ -1,13 +1,18 @@
 """One record of every kind. version_1.journal.jsonl holds these, as that format wrote them."""
 
 from gemmtune.gemm import Device, DType, Identity, Layout, Scale, Solution, kernel_id
-from gemmtune.outcomes import (
+from gemmtune.journal.records import (
+    Cause,
+    Default,
     Failed,
+    Phase,
+    Pick,
     Quarantined,
     Rejected,
     Released,
     Retired,
     Screened,
+    SearchSummary,
     Started,
     Tuned,
 )
@@ -21,7 +26,9 @@ TIME = "2026-01-01T00:00:00Z"
 
 
 def quarantined(solution, device=GPU):
-    return Quarantined(TUNED, device, solution, "memory fault", "launch", "SIGABRT", "µ", TIME)
+    return Quarantined(
+        TUNED, device, solution, Cause.MEMORY_FAULT, Phase.LAUNCH, "SIGABRT", "µ", TIME
+    )
 
 
 RECORDS = [
@@ -31,7 +38,13 @@ RECORDS = [
     Retired(BAD_GPU, "ECC error"),
     Released(kernel_id(ACCUSED.kernel), "its accuser was retired"),
     Rejected(TUNED, GPU, WRONG, "wrong"),
-    Tuned(TUNED, GPU, GOOD, 4.5, WRONG, default_flaw="wrong", leaders=(0,)),
+    Tuned(
+        TUNED,
+        GPU,
+        Pick(GOOD, 4.5),
+        Default(WRONG, flaw="wrong"),
+        search=SearchSummary(leaders=(0,)),
+    ),
     Failed(FAILED, "no solution"),
     quarantined(FAULTY),
 ]

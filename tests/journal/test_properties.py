@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from gemmtune.gemm import Solution, kernel_id
 from gemmtune.journal.lines import decode, encode
+from gemmtune.journal.records import Failed, Pick, Quarantined, Released, Screened, Tuned
 from gemmtune.journal.state import State
-from gemmtune.outcomes import Failed, Quarantined, Released, Screened, Tuned
 from tests.journal.records import GPU, RECORDS, TUNED, quarantined
 
 SOLUTIONS = st.builds(Solution, st.integers(-(2**31), 2**63 - 1), st.text(), st.text())
@@ -14,7 +14,7 @@ TIMES = st.floats(0, 1e12)
 ANY_RECORD = st.one_of(
     st.builds(Failed, st.just(TUNED), st.text()),
     st.builds(Screened, st.just(TUNED), st.just(GPU), st.dictionaries(st.integers(0, 99), TIMES)),
-    st.builds(Tuned, st.just(TUNED), st.just(GPU), SOLUTIONS, TIMES),
+    st.builds(Tuned, st.just(TUNED), st.just(GPU), st.builds(Pick, SOLUTIONS, TIMES)),
     st.builds(lambda s, text: replace(quarantined(s), message=text), SOLUTIONS, st.text()),
 )
 
@@ -33,7 +33,7 @@ def test_damage_never_turns_a_record_into_another(record, start, length, junk):
 
 WINNER = Solution(9, "s9", "k9")
 ABOUT_WINNER = [
-    Tuned(TUNED, GPU, WINNER, 1.0),
+    Tuned(TUNED, GPU, Pick(WINNER, 1.0)),
     quarantined(WINNER),
     Released(kernel_id(WINNER.kernel), "released"),
 ]

@@ -4,12 +4,14 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from gemmtune.errors import StorageError
 from gemmtune.gemm import kernel_id
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lines import FORMAT_VERSION, Header, decode, encode
+from gemmtune.journal.lines import FORMAT_VERSION, decode, encode
+from gemmtune.journal.records import Header
 from gemmtune.journal.state import State
 from gemmtune.journal.store import open_journal, read_state
 from tests.journal.records import FAULTY, GOOD, IDENTITY, RECORDS, TUNED, quarantined
@@ -47,7 +49,7 @@ def state_of(records):
 
 
 def findings(state):
-    return replace(state, revision=0, bars=0, damaged_lines=[])
+    return replace(state, revision=0, withdrawals=0, damaged_lines=[])
 
 
 def intact_line(kind, data):
@@ -101,6 +103,7 @@ def test_one_line_overwritten_with_zeros_is_reported_and_never_a_quarantine_lost
 
 
 SHAPE_OF_A_NEW_TYPE = {"m": 1, "n": 1, "k": 1, "dtype": "float4", "out_dtype": "float4"}
+SHAPE_WITH_A_NEW_FIELD = msgspec.to_builtins(TUNED) | {"activation": "gelu"}
 
 
 @pytest.mark.parametrize(
@@ -108,6 +111,8 @@ SHAPE_OF_A_NEW_TYPE = {"m": 1, "n": 1, "k": 1, "dtype": "float4", "out_dtype": "
     [
         intact_line("header", {"format_version": FORMAT_VERSION + 1}),
         intact_line("prophecy", {}),
+        intact_line("taken", {"shape": SHAPE_WITH_A_NEW_FIELD}),
+        intact_line("started", {"time": "", "shapes": [SHAPE_WITH_A_NEW_FIELD]}),
         intact_line("failed", {"shape": SHAPE_OF_A_NEW_TYPE, "reason": ""}),
     ],
 )

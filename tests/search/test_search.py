@@ -9,7 +9,7 @@ import pytest
 from bench import recorded
 from bench.replay import RECORDED, ReplayMeter, in_order, methods
 from bench.workloads import subset
-from gemmtune.outcomes import Effort
+from gemmtune.journal.records import Effort
 from gemmtune.search.explore import Hints, explore
 from gemmtune.search.neighbours import Neighbours, anchors
 from gemmtune.search.race import confirm

@@ -5,12 +5,12 @@ import random
 import pytest
 
 from bench.replay import ReplayMeter
-from gemmtune.outcomes import Effort
+from gemmtune.journal.records import Effort
 from gemmtune.search.explore import Hints, explore, survey
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.screen import Screen
 from gemmtune.search.survey import Survey, floors_us
-from gemmtune.supervisor.plan import Plan
+from gemmtune.supervisor.scheduling.plan import Plan
 from tests.support import shape
 
 TIMES_US = {index: 100.0 + index for index in range(1000)}

@@ -5,13 +5,11 @@ from contextlib import nullcontext
 from unittest.mock import Mock
 
 from gemmtune.gemm import Device, Identity, Solution, kernel_id
+from gemmtune.ipc.messages import Death, Quarantine, Ready, Tried, Tune
+from gemmtune.journal.records import Failed, Phase, Pick, SearchSummary, Tuned
 from gemmtune.journal.state import State
-from gemmtune.outcomes import Failed, Tuned
 from gemmtune.supervisor.coordinator import Coordinator
-from gemmtune.supervisor.plan import Plan
-from gemmtune.supervisor.verdict import Death
-from gemmtune.worker.flight import Phase
-from gemmtune.worker.messages import Bans, Ready, Tried, Tune
+from gemmtune.supervisor.scheduling.plan import Plan
 
 IDENTITY = Identity("hipblaslt", "model", "gfx942", 304, "1.0.0", "build")
 MAX_ROUNDS = 5000
@@ -44,20 +42,22 @@ class Scripted:
         self.devices = [Device(n, f"bus {n}", "model", "gfx942", 304) for n in range(gpus)]
         self.solutions = [Solution(n, f"solution{n}", f"kernel{n}") for n in range(solutions)]
         self.starts, self.jobs = Counter(), []
-        self._bans, self._due = {}, {}
+        self._quarantines, self._due = {}, {}
 
     def start(self, device, delay_s=0):
-        assert device not in self._bans, "two workers on one GPU"
+        assert device not in self._quarantines, "two workers on one GPU"
         self.starts[device.number] += 1
-        self._bans[device], self._due[device] = Bans(), None
+        self._quarantines[device], self._due[device] = Quarantine(), None
 
     def send(self, device, order):
-        if not isinstance(order, Bans):
-            assert device in self._bans and device not in self._due, "its worker is dead or busy"
+        if not isinstance(order, Quarantine):
+            assert device in self._quarantines and device not in self._due, (
+                "its worker is dead or busy"
+            )
             self._due[device] = order
             self.jobs.append(order)
-        elif device in self._bans:
-            self._bans[device] = order
+        elif device in self._quarantines:
+            self._quarantines[device] = order
 
     def run(self, mishap, who_answers=list, max_rounds=MAX_ROUNDS):
         for device in self.devices:
@@ -65,6 +65,7 @@ class Scripted:
         coordinator = Coordinator(
             self, self.devices, self.journal, Plan(self.shapes, audit=False), Mock()
         )
+        coordinator.begin()
         for _ in range(max_rounds):
             if coordinator.is_done:
                 return self
@@ -81,15 +82,20 @@ class Scripted:
         else:
             answer = self._tune(device, job, mishap)
         if isinstance(answer, Death):
-            del self._bans[device]
+            del self._quarantines[device]
         return answer
 
     def _tune(self, device, job, mishap):
-        avoided = []
+        skipped = []
         for solution in self.solutions:
-            if (kernel := kernel_id(solution.kernel)) in self._bans[device].banned:
-                avoided.append(kernel)
+            if (kernel := kernel_id(solution.kernel)) in self._quarantines[device].kernels:
+                skipped.append(kernel)
             elif solution.index not in job.rejected:
-                result = Tuned(job.shape, device, solution, 1.0, avoided=tuple(avoided))
+                result = Tuned(
+                    job.shape,
+                    device,
+                    Pick(solution, 1.0),
+                    search=SearchSummary(quarantined=tuple(skipped)),
+                )
                 return mishap(device, job, solution) or result
         return Failed(job.shape, "no correct solution")

@@ -10,8 +10,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gemmtune.outcomes import Screened, Started, Tuned
-from tests.outputs.aiter_loader import load_as_aiter_does
+from gemmtune.journal.records import Screened, Started, Tuned
+from tests.formats.aiter.aiter_loader import load_as_aiter_does
 from tests.support import shape, wait_until
 
 

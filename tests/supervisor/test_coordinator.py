@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.supervisor.plan import Plan
-from gemmtune.supervisor.verdict import Death
-from gemmtune.worker.messages import Cause, Control, Postponed, Trial, Tried, Tune
+from gemmtune.ipc.messages import Control, Death, Postponed, Trial, Tried, Tune
+from gemmtune.journal.records import Cause
+from gemmtune.supervisor.scheduling.plan import Plan
 from tests.supervisor.scripted import Scripted, death_in
 from tests.support import shape
 
@@ -45,7 +45,7 @@ def test_setbacks_that_are_nobodys_fault_get_three_retries(cause):
         )
     )
     assert sum(tunes(job, FIRST) for job in script.jobs) == 4
-    assert "3 retries" in script.state.failures[FIRST]
+    assert "3 retries" in script.state.failures[FIRST].reason
     assert winners(script) == dict.fromkeys(SHAPES[1:], 0) and not script.state.quarantine
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from gemmtune.gemm import Shape
-from gemmtune.outcomes import Tuned
+from gemmtune.journal.records import Tuned
 from tests.support.processes import Gpus, Run
 from tests.support.project import Project, shape
 
@@ -31,7 +31,7 @@ class Clean:
             result, times_us = self.results[each], model[each.m, each.n, each.k]
             kernel = result.solution.kernel
             runner_up_us = min(us for other, us in times_us.items() if other != kernel)
-            if kernel != result.default.kernel and times_us[kernel] * 1.02 < runner_up_us:
+            if kernel != result.default.solution.kernel and times_us[kernel] * 1.02 < runner_up_us:
                 winners.setdefault(kernel, each)
         assert len(winners) >= count, "SHAPES must be more varied"
         return dict(list(winners.items())[:count])

@@ -3,10 +3,10 @@
 import pytest
 
 from gemmtune.cli.main import main
+from gemmtune.formats.aiter.rows import HEADER
 from gemmtune.gemm import Device, Scale
-from gemmtune.outputs.aiter_rows import HEADER
 from gemmtune.verification.rows import read_listing
-from gemmtune.verification.triage import Standing, triage
+from gemmtune.verification.triage import RowStatus, triage
 from tests.support import shape
 
 GPU = Device(0, "0000:03:00.0", "model", "gfx942", 304)
@@ -39,7 +39,7 @@ def judge(tmp_path, text):
 @pytest.mark.parametrize("header", GENERATIONS)
 def test_every_generation_reads_as_todays_row_for_this_gpu(tmp_path, header):
     (judged,) = judge(tmp_path, text_of(header, {}))
-    assert judged.standing is None and judged.row.shape == shape(16)
+    assert judged.status is None and judged.row.shape == shape(16)
     assert judged.row.cells == CELLS | {"kernelName": "k" * ("kernelName" in header)}
 
 
@@ -62,20 +62,20 @@ def test_resaved_file_reads_the_same_and_gets_a_warning(tmp_path):
 )
 def test_row_that_this_gpu_cannot_judge_is_not_checked(tmp_path, header, change, reason):
     (judged,) = judge(tmp_path, text_of(header, change))
-    assert judged.standing is Standing.NOT_CHECKED and reason in judged.reason
+    assert judged.status is RowStatus.NOT_CHECKED and reason in judged.reason
 
 
 @pytest.mark.parametrize(
-    ("header", "change", "standing"),
+    ("header", "change", "status"),
     [
-        (HEADER, {"libtype": "asm"}, Standing.BAD),
-        (HEADER, {}, Standing.NOT_CHECKED),
-        (GENERATIONS[2], {"solidx": "8"}, Standing.NOT_CHECKED),
+        (HEADER, {"libtype": "asm"}, RowStatus.BAD),
+        (HEADER, {}, RowStatus.NOT_CHECKED),
+        (GENERATIONS[2], {"solidx": "8"}, RowStatus.NOT_CHECKED),
     ],
 )
-def test_repeated_key_is_bad_where_aiter_refuses_it(tmp_path, header, change, standing):
-    assert [each.standing for each in judge(tmp_path, text_of(header, change, {}))] == [
-        standing,
+def test_repeated_key_is_bad_where_aiter_refuses_it(tmp_path, header, change, status):
+    assert [each.status for each in judge(tmp_path, text_of(header, change, {}))] == [
+        status,
         None,
     ]
 

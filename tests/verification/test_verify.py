@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from gemmtune.formats.aiter.rows import COLUMNS, HEADER
 from gemmtune.gemm import kernel_id
-from gemmtune.outputs.aiter_rows import COLUMNS, HEADER
 from tests.support import needs, shape
 from tests.verification.test_rows import GENERATIONS, text_of
 
@@ -21,7 +21,9 @@ def shape_key(row):
 def slow_row(clean, rows, spared):
     """One with another row's solution, which by the stand-in's model is far behind the default."""
     model = clean.run.model_times_us()
-    defaults = {(s.m, s.n, s.k): result.default.kernel for s, result in clean.results.items()}
+    defaults = {
+        (s.m, s.n, s.k): result.default.solution.kernel for s, result in clean.results.items()
+    }
 
     def slowness(pair):
         times_us = model[key := shape_key(pair[0])]
@@ -84,7 +86,10 @@ def test_upgrade_fails_the_file_and_fix_finds_its_kernel_in_the_new_build(projec
     old, new = gpus(1, arch="gfx1201"), gpus(1, "--suite", "experimental", arch="gfx1201")
     project.write_shapes(shape(8))
     project.tune(on=old)
-    built_for, default = project.state().identity, project.state().results[shape(8)].default
+    built_for, default = (
+        project.state().identity,
+        project.state().results[shape(8)].default.solution,
+    )
     # The default, since the stand-in times a kernel by its name and any other may now be slow.
     row = project.rows()[0] | {"solidx": str(default.index), "kernelName": default.kernel}
     source, target = project.folder / "old.csv", project.folder / "mended.csv"

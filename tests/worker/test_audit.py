@@ -4,9 +4,9 @@ import pickle
 import re
 import sys
 
-from gemmtune.explanation import explain
+from gemmtune.fault_address import explain
 from gemmtune.gemm import Placement
-from gemmtune.worker.messages import Cause
+from gemmtune.journal.records import Cause
 
 PAST_THE_END = r"\d+ bytes past the end of "
 MEMORY_FAULTS = {  # kind: where it shows, and how its address is explained
@@ -37,15 +37,15 @@ def test_audit_catches_what_a_benchmark_cannot(project, gpus):
     }
     path = project.folder / "cases.pickle"
     path.write_bytes(pickle.dumps(list(cases.values())))
-    project.spawn(sys.executable, "-m", "tests.worker.examine_cases", path, on=gpus()).finish(0)
+    project.spawn(sys.executable, "-m", "tests.worker.audit_cases", path, on=gpus()).finish(0)
     found = dict(zip(cases, pickle.loads(path.read_bytes()).values(), strict=True))
 
     assert found["sound"]["is_safe"] and found["sound"]["left_out"] is None
     for kind, (placement, explanation) in MEMORY_FAULTS.items():
         fault = found[kind]
         assert fault["cause"] is Cause.MEMORY_FAULT and fault["is_blamed"], kind
-        assert fault["scene"].placement is placement, kind
-        assert re.search(explanation, explain(fault["message"], fault["scene"])), kind
+        assert fault["setup"].placement is placement, kind
+        assert re.search(explanation, explain(fault["message"], fault["setup"])), kind
     assert " at M=33 " in found["odd"]["rejection"]
     assert found["slow"]["slower_at"][33] > 3 * found["sound"]["slower_at"].get(33, 0.5)
 

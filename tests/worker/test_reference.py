@@ -21,11 +21,11 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-def product_in_fp32(operands, terms=slice(None)):
-    """Summed 16 terms at a time and in order, as a matrix unit does."""
+def product_in_fp32(operands, options=slice(None)):
+    """Summed 16 options at a time and in order, as a matrix unit does."""
     problem = operands.shape
-    left = view_activations(operands.b, problem).float()[..., terms]
-    right = view_weights(operands.a, problem).float()[..., terms]
+    left = view_activations(operands.b, problem).float()[..., options]
+    right = view_weights(operands.a, problem).float()[..., options]
     result = sum(a @ b.mT for a, b in zip(left.split(16, 2), right.split(16, 2), strict=True))
     if problem.scale is not Scale.NONE:
         result = result * operands.scale_a * operands.scale_b[:, None]

@@ -1,0 +1,72 @@
+"""Replaces a file so that a reader, even after a power cut, finds the old or the new one whole."""
+
+import contextlib
+import errno
+import os
+import stat
+from pathlib import Path
+
+from gemmtune.errors import StorageError
+
+
+def replace_file(path: Path, text: str, is_locked: bool = True) -> None:
+    """Under a lock on `path` the temporary file's name is fixed; else each process has its own."""
+    try:
+        # Renaming over a symbolic link would cut it and leave its target stale.
+        _replace(
+            Path(os.path.realpath(path)), text.encode(), "" if is_locked else f".{os.getpid()}"
+        )
+    except OSError as error:
+        raise StorageError(f"{path}: cannot be written: {error.strerror or error}") from error
+
+
+def _replace(target: Path, content: bytes, owner: str) -> None:
+    permissions = _permissions_of(target)
+    # One fixed name leaves no growing litter after kill -9, and aiter's *.csv globs miss it.
+    temporary = target.with_name(f".{target.name}{owner}.tmp")
+    try:
+        temporary.unlink(missing_ok=True)  # a leftover would pass on its own permissions
+        with temporary.open("xb") as file:
+            if permissions is not None:
+                os.fchmod(file.fileno(), permissions)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        raise
+    _sync_folder(target.parent)
+
+
+def _permissions_of(target: Path) -> int | None:
+    try:
+        mode = target.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(mode):
+        # Run as root, the rename would happily replace a device or a pipe.
+        raise OSError("it is not a regular file")
+    return stat.S_IMODE(mode)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network and FUSE file systems cannot sync a folder; the rename has still happened.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def is_replaceable(path: Path, mark: str) -> bool:
+    """It is absent, empty, or an earlier file of ours, with the mark near its start."""
+    if not path.is_file():
+        return not path.exists()
+    with path.open("rb") as file:
+        head = file.read(1024)
+    return not head or mark.encode() in head

@@ -1,0 +1,1 @@
+"""cuBLASLt's names, constants, structures and solutions."""

@@ -1,0 +1,1 @@
+"""The engine that hipBLASLt and cuBLASLt share: placement, launching, timing and canaries."""

@@ -1,0 +1,88 @@
+"""All the plain device memory of a worker."""
+
+from itertools import accumulate
+
+from gemmtune.backends.gpu.placement import (
+    GUARD_BYTES,
+    MIB,
+    ROTATION_BYTES,
+    SLACK_BYTES,
+    WORKSPACE_BYTES,
+    Region,
+    Site,
+    aligned,
+    operand_sizes,
+)
+from gemmtune.backends.gpu.runtime import Stream
+from gemmtune.backends.operands import random_block
+from gemmtune.backends.protocol import OutOfMemoryError
+from gemmtune.gemm import Buffer, DType, Shape
+
+
+class Arena:
+    """It is kept from shape to shape, and only grows.
+
+    Timed launches take their inputs from a ring of random numbers, which serves every shape of
+    one type without being filled again.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self.workspace, self.inputs, self.outputs, self._check = (Region(stream) for _ in range(4))
+        self._filled_with: DType | None = None
+
+    def place(self, shape: Shape) -> dict[str, Site]:
+        """Makes room for the shape, and returns the plain sites of its checked operands."""
+        a, b, d = (aligned(matrix.size_bytes) for matrix in (shape.a, shape.b, shape.d))
+        sizes = operand_sizes(shape)
+        pieces = [aligned(size) + 2 * GUARD_BYTES for size in sizes.values()]
+        sets = 1 if a + b >= ROTATION_BYTES else -(-ROTATION_BYTES // (a + b + d)) + 1
+        self._provide(
+            {
+                self.workspace: WORKSPACE_BYTES,
+                self.inputs: sets * (a + b),
+                self.outputs: sets * d,
+                self._check: sum(pieces),
+            }
+        )
+        self._fill_inputs(shape.dtype)
+        starts = accumulate(pieces, initial=self._check.address + GUARD_BYTES)
+        return {
+            name: Site(Buffer(name, start, size))
+            for (name, size), start in zip(sizes.items(), starts, strict=False)
+        }
+
+    def _provide(self, needs: dict[Region, int]) -> None:
+        # Round up, so that similar shapes do not each allocate and fill again.
+        needs = {region: -(-size // (64 * MIB)) * 64 * MIB for region, size in needs.items()}
+        growth_bytes = sum(max(0, size - region.size_bytes) for region, size in needs.items())
+        if growth_bytes == 0:
+            return
+        free_bytes = self._stream.free_bytes() - 2 * SLACK_BYTES * len(needs)
+        usable_bytes = free_bytes + sum(region.size_bytes for region in needs)
+        if sum(needs.values()) > usable_bytes:
+            raise OutOfMemoryError(
+                f"needs {sum(needs.values()) // MIB} MiB of GPU memory, "
+                f"and {max(0, usable_bytes) // MIB} MiB are free"
+            )
+        if growth_bytes > free_bytes:
+            for region in needs:
+                region.release()
+        if needs[self.inputs] > self.inputs.size_bytes:
+            self._filled_with = None
+        for region, size_bytes in needs.items():
+            region.grow_to(size_bytes)
+
+    def _fill_inputs(self, dtype: DType) -> None:
+        if self._filled_with is dtype:
+            return
+        block = random_block(dtype, seed=0)
+        start, size_bytes = self.inputs.address, self.inputs.size_bytes
+        filled_bytes = block.numel() * dtype.size_bytes
+        self._stream.copy(start, block.data_ptr(), filled_bytes)
+        while filled_bytes < size_bytes:
+            step_bytes = min(filled_bytes, size_bytes - filled_bytes)
+            self._stream.copy(start + filled_bytes, start, step_bytes)
+            filled_bytes += step_bytes
+        self._stream.synchronize()
+        self._filled_with = dtype

@@ -1,0 +1,107 @@
+"""Describes a shape to the library exactly as aiter's hipb_mm does."""
+
+import ctypes
+from collections.abc import Mapping
+from contextlib import ExitStack
+from ctypes import byref, c_float, c_int, c_int32, c_int64, c_uint64, c_void_p
+from typing import Any
+
+from gemmtune.backends.gpu.binding import Algo, Binding
+from gemmtune.backends.gpu.placement import WORKSPACE_BYTES
+from gemmtune.backends.protocol import UnsupportedShapeError
+from gemmtune.gemm import DType, Matrix, Scale, Shape
+
+ALPHA, BETA = c_float(1), c_float(0)
+_POINTER_ATTRIBUTES = {
+    "scale A": "MATMUL_DESC_A_SCALE_POINTER",
+    "scale B": "MATMUL_DESC_B_SCALE_POINTER",
+    "bias": "MATMUL_DESC_BIAS_POINTER",
+}
+
+
+class Descriptors:
+    """C is D, the compute type is fp32, and the bias type is left to the library."""
+
+    def __init__(self, binding: Binding, shape: Shape, addresses: Mapping[str, int]) -> None:
+        self.shape = shape
+        self._binding = binding
+        self._constants = binding.constants
+        with ExitStack() as self._cleanup:
+            self.matmul = self._describe_matmul()
+            self.point_at(addresses)
+            self.a, self.b, self.d = map(self._describe_matrix, (shape.a, shape.b, shape.d))
+            if shape.preshuffled:
+                # aiter chooses by the presence of a scale, not by the type.
+                order = "ORDER_COL16_4R8" if shape.scale is Scale.NONE else "ORDER_COL16_4R16"
+                self._set("MatrixLayout", self.a, "MATRIX_LAYOUT_ORDER", self._enum(order))
+            self._preference = self._create("MatmulPreference")
+            limit = c_uint64(WORKSPACE_BYTES)
+            self._set(
+                "MatmulPreference", self._preference, "MATMUL_PREF_MAX_WORKSPACE_BYTES", limit
+            )
+            self._cleanup = self._cleanup.pop_all()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def point_at(self, addresses: Mapping[str, int]) -> None:
+        """The bias and the scales are part of the description, not arguments of a launch."""
+        for name, attribute in _POINTER_ATTRIBUTES.items():
+            if name in addresses:
+                self._set("MatmulDesc", self.matmul, attribute, c_void_p(addresses[name]))
+
+    @property
+    def operations(self) -> tuple[int, int]:
+        first, second = self.shape.layout.value
+        return self._constants[f"OP_{first}"], self._constants[f"OP_{second}"]
+
+    def heuristic(self, count: int) -> list[Algo]:
+        """The library's ranking, as far as it goes."""
+        results, found = (self._binding.result_type * count)(), c_int()
+        status = self._binding.call.MatmulAlgoGetHeuristic(
+            *(self._binding.handle, self.matmul, self.a, self.b, self.d, self.d),
+            *(self._preference, count, results, byref(found)),
+        )
+        return [] if status else [result.algo for result in results[: found.value]]
+
+    def _describe_matmul(self) -> c_void_p:
+        scale_type = self._binding.data_type(DType.FP32)
+        matmul = self._create("MatmulDesc", self._constants["COMPUTE_32F"], scale_type)
+        operation_a, operation_b = self.operations
+        attributes: dict[str, Any] = {
+            "TRANSA": c_int32(operation_a),
+            "TRANSB": c_int32(operation_b),
+        }
+        if self.shape.scale is Scale.ROW:
+            mode = self._enum("MATMUL_MATRIX_SCALE_OUTER_VEC_32F")
+            attributes["A_SCALE_MODE"] = attributes["B_SCALE_MODE"] = mode
+        if self.shape.bias:
+            attributes["EPILOGUE"] = self._enum("EPILOGUE_BIAS")
+        for name, value in attributes.items():
+            self._set("MatmulDesc", matmul, f"MATMUL_DESC_{name}", value)
+        return matmul
+
+    def _describe_matrix(self, matrix: Matrix) -> c_void_p:
+        data_type = self._binding.data_type(matrix.dtype)
+        layout = self._create("MatrixLayout", data_type, matrix.rows, matrix.columns, matrix.ld)
+        if matrix.batch > 1:
+            self._set("MatrixLayout", layout, "MATRIX_LAYOUT_BATCH_COUNT", c_int32(matrix.batch))
+            stride = c_int64(matrix.batch_stride)
+            self._set("MatrixLayout", layout, "MATRIX_LAYOUT_STRIDED_BATCH_OFFSET", stride)
+        return layout
+
+    def _enum(self, name: str) -> c_int32:
+        return c_int32(self._constants[name])
+
+    def _create(self, kind: str, *arguments: int) -> c_void_p:
+        descriptor = c_void_p()
+        if status := getattr(self._binding.call, f"{kind}Create")(byref(descriptor), *arguments):
+            raise UnsupportedShapeError(f"the library refuses its {kind} (status {status})")
+        self._cleanup.callback(getattr(self._binding.call, f"{kind}Destroy"), descriptor)
+        return descriptor
+
+    def _set(self, kind: str, descriptor: c_void_p, attribute: str, value: Any) -> None:
+        setter = getattr(self._binding.call, f"{kind}SetAttribute")
+        number = self._constants[attribute]
+        if status := setter(descriptor, number, byref(value), ctypes.sizeof(value)):
+            raise UnsupportedShapeError(f"the library refuses {attribute} (status {status})")

@@ -1,0 +1,217 @@
+"""The one GPU backend, beneath which hipBLASLt and cuBLASLt are interchangeable."""
+
+from collections.abc import Callable, Mapping
+from ctypes import byref
+
+import torch
+
+from gemmtune.backends.gpu import canaries
+from gemmtune.backends.gpu.arena import Arena
+from gemmtune.backends.gpu.binding import Algo, Binding
+from gemmtune.backends.gpu.descriptors import ALPHA, BETA, Descriptors
+from gemmtune.backends.gpu.mapping import MappingError, Windows
+from gemmtune.backends.gpu.placement import WORKSPACE_BYTES, Site, aligned, operand_sizes
+from gemmtune.backends.gpu.runtime import Stream
+from gemmtune.backends.gpu.timer import Timer
+from gemmtune.backends.operands import Operands, preshuffle
+from gemmtune.backends.protocol import (
+    OutOfMemoryError,
+    Output,
+    RefusedLaunchError,
+    UnsupportedShapeError,
+)
+from gemmtune.gemm import Buffer, Family, Layout, Placement, Shape, Solution
+from gemmtune.journal.records import TimingMethod
+
+
+class GpuBackend:
+    why_no_audit: str | None = None
+
+    def __init__(self, binding: Binding, torch_device: str) -> None:
+        self.binding = binding
+        self.torch_device = torch_device
+        self.stream = Stream(binding.runtime)
+        binding.create_handle()
+        self.library_version, self.library_fingerprint = binding.identify_build()
+        self.timer = Timer(self.stream)
+        self.arena = Arena(self.stream)
+        self.windows = Windows(binding.mapping_calls, self.stream)
+        self.arranged_for: object = None  # the problems of one backend share its memory
+
+    @property
+    def timing_method(self) -> TimingMethod:
+        return TimingMethod.GRAPHS if self.timer.uses_graphs else TimingMethod.PLAIN_BATCHES
+
+    def open(self, shape: Shape) -> "GpuGemm":
+        if reason := self.binding.missing_feature(shape) or _why_malformed(shape):
+            raise UnsupportedShapeError(reason)
+        try:
+            return GpuGemm(self, shape)
+        except OutOfMemoryError:
+            self.windows.release()
+            if self.torch_device != "cpu":
+                torch.cuda.empty_cache()
+            return GpuGemm(self, shape)
+
+
+def _why_malformed(shape: Shape) -> str | None:
+    if shape.bias and shape.out_dtype.is_fp8:
+        return "aiter gives a bias the output's type, and the library takes no fp8 bias"
+    if shape.preshuffled and (shape.n % 16 or shape.k % 32):
+        return "preshuffled weights need N to be a multiple of 16 and K of 32"
+    if shape.preshuffled and (shape.layout is not Layout.TN or shape.lda or shape.batch > 1):
+        return "preshuffled weights must be one packed matrix in the TN layout"
+    return None
+
+
+class GpuGemm:
+    def __init__(self, backend: GpuBackend, shape: Shape) -> None:
+        self._backend = backend
+        self._stream, self._timer = backend.stream, backend.timer
+        self._shape = shape
+        backend.arranged_for = None
+        self._sites = backend.arena.place(shape)
+        self._descriptors = Descriptors(backend.binding, shape, self._addresses())
+        self._solutions = backend.binding.enumerate(self._descriptors)
+        self.suggested = self._solutions.suggested
+        self._prepared: dict[int, tuple[Algo, int] | None] = {}
+        self._launched: set[int] = set()
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._buffers: tuple[Buffer, ...] = ()
+        self._checked_roundings = 1
+        self._slot_bytes = [aligned(matrix.size_bytes) for matrix in (shape.a, shape.b, shape.d)]
+
+    @property
+    def space(self) -> Mapping[int, Family]:
+        return self._solutions.space
+
+    def settle(self) -> None:
+        self._stream.forget_error()
+
+    def close(self) -> None:
+        self._descriptors.close()
+        self._tensors = {}
+
+    def solution(self, index: int) -> Solution | None:
+        return self._solutions.describe(index)
+
+    def workspace_bytes(self, index: int) -> int | None:
+        if index not in self._prepared:
+            self._prepared[index] = self._solutions.prepare(index)
+        prepared = self._prepared[index]
+        return None if prepared is None else prepared[1]
+
+    def load(self, operands: Operands) -> None:
+        weights = preshuffle(operands.a, self._shape) if self._shape.preshuffled else operands.a
+        if weights.is_cuda:
+            torch.cuda.synchronize()  # torch works on another stream
+        named = {"A": weights, "B": operands.b, "bias": operands.bias}
+        named |= {"scale A": operands.scale_a, "scale B": operands.scale_b}
+        self._tensors = {name: tensor for name, tensor in named.items() if tensor is not None}
+
+    def why_no_mapping(self) -> str | None:
+        sizes = operand_sizes(self._shape) | {"workspace": WORKSPACE_BYTES}
+        try:
+            self._backend.windows.sites(sizes, Placement.PAGE_END)
+        except MappingError as error:
+            return str(error)
+        return None
+
+    def arrange(self, placement: Placement, index: int) -> tuple[Buffer, ...]:
+        backend, arena = self._backend, self._backend.arena
+        if placement is Placement.ROTATING and backend.arranged_for is self:
+            return self._buffers
+        backend.arranged_for = self if placement is Placement.ROTATING else None
+        if placement in (Placement.ROTATING, Placement.PLAIN):
+            self._sites = arena.place(self._shape)
+        else:
+            sizes = operand_sizes(self._shape)
+            if workspace_bytes := self.workspace_bytes(index):
+                sizes["workspace"] = aligned(workspace_bytes)
+            self._sites = backend.windows.sites(sizes, placement)
+        buffers = {"workspace": Buffer("workspace", arena.workspace.address, WORKSPACE_BYTES)}
+        buffers |= {name: site.buffer for name, site in self._sites.items()}
+        self._workspace = buffers["workspace"]
+        if placement is Placement.ROTATING:
+            buffers["A"] = Buffer(
+                "the ring of inputs", arena.inputs.address, arena.inputs.size_bytes
+            )
+            buffers["D"] = Buffer(
+                "the ring of outputs", arena.outputs.address, arena.outputs.size_bytes
+            )
+            del buffers["B"], self._sites["A"], self._sites["B"], self._sites["D"]
+            # After a check's copies, graphs ran a tenth slower on Hopper until a plain launch.
+            self._launched.clear()
+        for name, site in self._sites.items():
+            self._copy_in(name, site)
+        self._stream.synchronize()
+        self._descriptors.point_at(self._addresses())
+        self._buffers = tuple(buffers.values())
+        return self._buffers
+
+    def start_glance(self, index: int) -> None:
+        self._timer.start_glance(self.rotating_launcher(index))
+        self._launched.add(index)
+
+    def start_timing(self, index: int, launches: int) -> None:
+        launch = self.rotating_launcher(index)
+        if index not in self._launched:
+            launch()  # a first launch fails under capture
+            self._launched.add(index)
+        self._timer.start_batch(launch, launches)
+
+    def finish_timing(self) -> float:
+        return self._timer.finish()
+
+    def start_check(self, index: int, launches: int) -> None:
+        launch, addresses = self._launcher(index), self._addresses()
+        # A server's workspace holds whatever the last GEMM left there.
+        if workspace_bytes := self.workspace_bytes(index):
+            self._stream.fill(self._workspace.address, 0xFF, workspace_bytes)
+        for _ in range(launches):
+            canaries.fill(self._stream, self._shape, self._sites["D"])
+            launch(addresses["A"], addresses["B"], addresses["D"])
+        self._checked_roundings = self._solutions.roundings(index)
+
+    def finish_check(self) -> Output:
+        self._stream.synchronize()
+        torch_device = str(self._tensors["B"].device)
+        values, stray_write = canaries.read_back(
+            self._stream, self._shape, self._sites, torch_device
+        )
+        return Output(values, stray_write, self._checked_roundings)
+
+    def _addresses(self) -> dict[str, int]:
+        return {name: site.buffer.address for name, site in self._sites.items()}
+
+    def _copy_in(self, name: str, site: Site) -> None:
+        canaries.surround(self._stream, self._shape, site)
+        if (tensor := self._tensors.get(name)) is not None:
+            self._stream.copy(site.buffer.address, tensor.data_ptr(), site.buffer.size_bytes)
+
+    def rotating_launcher(self, index: int) -> Callable[[], None]:
+        launch, arena = self._launcher(index), self._backend.arena
+        a_bytes, b_bytes, d_bytes = self._slot_bytes
+
+        def launch_on_next_operands() -> None:
+            a = arena.inputs.take(a_bytes + b_bytes)
+            launch(a, a + a_bytes, arena.outputs.take(d_bytes))
+
+        return launch_on_next_operands
+
+    def _launcher(self, index: int) -> Callable[[int, int, int], None]:
+        # hipblasLtMatmul launches whatever it is given, so the check is ours to make.
+        self.workspace_bytes(index)
+        if (prepared := self._prepared[index]) is None:
+            raise RefusedLaunchError("it fails the library's support check")
+        binding, described, workspace = self._backend.binding, self._descriptors, self._workspace
+        matmul, start = binding.call.Matmul, (binding.handle, described.matmul, byref(ALPHA))
+        beta = byref(BETA)
+        end = (byref(prepared[0]), workspace.address, workspace.size_bytes, self._stream.handle)
+
+        def launch(a: int, b: int, d: int) -> None:
+            operands = (a, described.a, b, described.b, beta, d, described.d, d, described.d)
+            if status := matmul(*start, *operands, *end):
+                raise RefusedLaunchError(f"the launch returned status {status}")
+
+        return launch

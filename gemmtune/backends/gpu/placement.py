@@ -1,0 +1,90 @@
+"""Decides where operands lie in device memory."""
+
+from dataclasses import dataclass
+
+from gemmtune.backends.gpu.runtime import Stream
+from gemmtune.gemm import Buffer, Scale, Shape
+
+MIB = 1 << 20
+WORKSPACE_BYTES = 256 * MIB  # what aiter gives the library
+ROTATION_BYTES = 512 * MIB  # twice MI300's last cache, which HIP does not report
+GUARD_BYTES = 64 << 10
+ADDRESS_LINE_BYTES = 4 << 30
+
+SLACK_BYTES = 2 * MIB
+_ALIGNMENT_BYTES = 512  # as in torch's allocator
+_PLACEMENT_TRIES = 3
+
+
+def aligned(size_bytes: int) -> int:
+    return -(-size_bytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+
+
+def touches_address_line(address: int, size_bytes: int) -> bool:
+    return (address - 1) // ADDRESS_LINE_BYTES != (address + size_bytes) // ADDRESS_LINE_BYTES
+
+
+class Region:
+    """A plain allocation with slack at both ends, clear of the 4 GiB address lines if possible.
+
+    Some kernels seem to do 32-bit address arithmetic, and fault only at such a line.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._allocation = 0
+        self._cursor = 0
+        self.size_bytes = 0
+
+    @property
+    def address(self) -> int:
+        return self._allocation + SLACK_BYTES
+
+    def grow_to(self, size_bytes: int) -> None:
+        if size_bytes <= self.size_bytes:
+            return
+        self.release()
+        total_bytes = size_bytes + 2 * SLACK_BYTES
+        # Holding on to a badly placed allocation makes the next one lie elsewhere.
+        tries = [self._stream.allocate(total_bytes)]
+        while (
+            touches_address_line(tries[-1], total_bytes)
+            and len(tries) < _PLACEMENT_TRIES
+            and total_bytes < min(ADDRESS_LINE_BYTES, self._stream.free_bytes() // 2)
+        ):
+            tries.append(self._stream.allocate(total_bytes))
+        self._allocation, self.size_bytes = tries.pop(), size_bytes
+        for address in tries:
+            self._stream.free(address)
+
+    def release(self) -> None:
+        if self._allocation:
+            self._stream.free(self._allocation)
+        self._allocation = self.size_bytes = self._cursor = 0
+
+    def take(self, size_bytes: int) -> int:
+        """The next piece of the region, used as a ring."""
+        if self._cursor + size_bytes > self.size_bytes:
+            self._cursor = 0
+        address = self.address + self._cursor
+        self._cursor += size_bytes
+        return address
+
+
+@dataclass(frozen=True)
+class Site:
+    """An operand's place, and how many bytes on each side may be used as a canary."""
+
+    buffer: Buffer
+    before_bytes: int = GUARD_BYTES
+    after_bytes: int = GUARD_BYTES
+
+
+def operand_sizes(shape: Shape) -> dict[str, int]:
+    sizes = {"A": shape.a.size_bytes, "B": shape.b.size_bytes, "D": shape.d.size_bytes}
+    if shape.bias:
+        sizes["bias"] = shape.n * shape.out_dtype.size_bytes
+    if shape.scale is not Scale.NONE:
+        per_row = shape.scale is Scale.ROW
+        sizes["scale A"], sizes["scale B"] = (4 * shape.n, 4 * shape.m) if per_row else (4, 4)
+    return sizes

@@ -1,0 +1,101 @@
+"""Times launches on the device, with the host's gaps kept out."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from ctypes import c_void_p
+from functools import partial
+
+from gemmtune.backends.gpu.runtime import Stream
+from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
+
+_MIN_LEAD_IN_BYTES, _MAX_LEAD_IN_BYTES = 1 << 20, 16 << 20  # about 20 to 600 us over PCIe
+_GROWTH, _DECAY = 1.5, 0.99
+_LOADING_US = 200  # a launch that keeps the host longer than this is loading code
+
+Work = Callable[[], None]
+
+
+class Timer:
+    """A batch is a graph that runs once, so its operands rotate like those of plain launches.
+
+    Events stay outside the graph, as HIP demands. Before the first one comes a lead-in, a copy
+    to the host, which keeps the stream waiting while the work is submitted and disturbs no cache.
+    It grows whenever the device is seen to get to the first event too early.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._start, self._stop = stream.create_event(), stream.create_event()
+        self._source, self._scratch = stream.allocate(_MAX_LEAD_IN_BYTES), stream.allocate(256)
+        self._pinned = stream.allocate_pinned(_MAX_LEAD_IN_BYTES)
+        self._lead_in_bytes: dict[object, float] = defaultdict(lambda: 2 * _MIN_LEAD_IN_BYTES)
+        self._graph: c_void_p | None = None
+        self._launches = 1
+        self._delay_us = 0.0
+        self._is_void = False
+        self._graphs_work: bool | None = None
+
+    @property
+    def uses_graphs(self) -> bool:
+        return self._graphs_work is not False
+
+    def start_glance(self, launch: Work) -> None:
+        # Where the host is late twice, taking off all its time leaves a lower bound.
+        self._launches, self._delay_us = 1, self._submit(launch, kind="glance")
+
+    def start_batch(self, launch: Work, launches: int) -> None:
+        def launch_all() -> None:
+            for _ in range(launches):
+                launch()
+
+        self._graph = self._capture(launch_all) if self.uses_graphs else None
+        work = partial(self._stream.launch_graph, self._graph) if self._graph else launch_all
+        self._submit(work, kind=(bool(self._graph), launches.bit_length()))
+        self._launches, self._delay_us = launches, 0.0
+
+    def finish(self) -> float:
+        """Not positive if the sample should be taken again."""
+        self._stream.synchronize()
+        elapsed_us = self._stream.elapsed_us(self._start, self._stop) - self._delay_us
+        if self._graph:
+            self._stream.destroy_graph(self._graph)
+            self._graph = None
+        # A gap of some microseconds does not matter to a long interval.
+        if self._is_void and elapsed_us < 20 * _LOADING_US:
+            return 0.0
+        return elapsed_us / self._launches
+
+    def _submit(self, work: Work, kind: object) -> float:
+        """Returns 0 if the lead-in lasted, and else the microseconds that the host took."""
+        stream, size_bytes = self._stream, self._lead_in_bytes[kind]
+        stream.copy(self._pinned, self._source, int(size_bytes) >> 12 << 12)
+        stream.fill(self._scratch, 0, 4)  # back from the copy engine before the clock starts
+        began = time.perf_counter()
+        stream.record(self._start)
+        work()
+        stream.record(self._stop)
+        host_us = (time.perf_counter() - began) * 1e6
+        is_late = stream.has_reached(self._start)
+        # Never two in a row, or a host that is always late would get no time at all.
+        self._is_void = is_late and not self._is_void
+        if not is_late:
+            self._lead_in_bytes[kind] = max(_MIN_LEAD_IN_BYTES, size_bytes * _DECAY)
+            return 0.0
+        if kind != "glance" or host_us < _LOADING_US:
+            self._lead_in_bytes[kind] = min(_MAX_LEAD_IN_BYTES, size_bytes * _GROWTH)
+        return host_us
+
+    def _capture(self, work: Work) -> c_void_p | None:
+        """The first capture tests the method: if it fails, this process times plain batches."""
+        try:
+            graph = self._stream.capture(work)
+        except (DeviceError, RefusedLaunchError) as error:
+            self._stream.renew()
+            self._stream.forget_error()
+            if self._graphs_work:
+                raise RefusedLaunchError(f"cannot be captured in a graph: {error}") from error
+            self._graphs_work = False
+            return None
+        self._graphs_work = True
+        return graph

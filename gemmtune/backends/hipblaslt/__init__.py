@@ -1,0 +1,1 @@
+"""hipBLASLt's names, constants, structures and solutions."""

@@ -1,0 +1,233 @@
+"""The hipBLASLt binding, for ROCm 6.2 to 7.x."""
+
+import ctypes
+import os
+import re
+from collections.abc import Iterable, Mapping
+from ctypes import byref, c_char, c_int, c_void_p
+from functools import cached_property
+from pathlib import Path
+
+from gemmtune.backends.gpu import mapping
+from gemmtune.backends.gpu.binding import Algo, Binding, Solutions
+from gemmtune.backends.gpu.descriptors import ALPHA, BETA, Descriptors
+from gemmtune.backends.gpu.native import (
+    Constants,
+    Functions,
+    Signatures,
+    bind,
+    fingerprint,
+    load_library,
+)
+from gemmtune.backends.gpu.placement import WORKSPACE_BYTES
+from gemmtune.backends.gpu.runtime import Runtime
+from gemmtune.backends.hipblaslt.extension import Extension, HeuristicResult
+from gemmtune.errors import UnusableDeviceError
+from gemmtune.gemm import Device, DType, Family, Scale, Shape, Solution
+
+CONSTANTS = Constants(
+    hipErrorMemoryAllocation=2,
+    hipErrorNotReady=600,
+    hipMemcpyDefault=4,
+    hipStreamNonBlocking=1,
+    hipStreamCaptureModeThreadLocal=1,
+    hipEventDisableSystemFence=0x20000000,
+    HIP_R_32F=0,
+    HIP_R_16F=2,
+    HIP_R_16BF=14,
+    HIP_R_8F_E4M3=28,
+    HIP_R_8F_E4M3_FNUZ=1000,
+    HIPBLAS_OP_N=111,
+    HIPBLAS_OP_T=112,
+    HIPBLAS_COMPUTE_32F=2,
+    HIPBLASLT_EPILOGUE_BIAS=4,
+    HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT=0,
+    HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET=1,
+    HIPBLASLT_MATRIX_LAYOUT_ORDER=3,
+    HIPBLASLT_ORDER_COL16_4R16=100,
+    HIPBLASLT_ORDER_COL16_4R8=101,
+    HIPBLASLT_MATMUL_DESC_TRANSA=0,
+    HIPBLASLT_MATMUL_DESC_TRANSB=1,
+    HIPBLASLT_MATMUL_DESC_EPILOGUE=2,
+    HIPBLASLT_MATMUL_DESC_BIAS_POINTER=3,
+    HIPBLASLT_MATMUL_DESC_A_SCALE_POINTER=5,
+    HIPBLASLT_MATMUL_DESC_B_SCALE_POINTER=6,
+    HIPBLASLT_MATMUL_DESC_A_SCALE_MODE=31,
+    HIPBLASLT_MATMUL_DESC_B_SCALE_MODE=32,
+    HIPBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F=3,
+    HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES=1,
+)
+
+SIGNATURES: Signatures = {
+    "hipGetDevicePropertiesR0600": (c_int, c_void_p, c_int),
+    "hipblasLtGetVersion": (c_int, c_void_p, c_void_p),
+    "hipblasLtGetGitRevision": (c_int, c_void_p, c_void_p),
+}
+
+_Catalog = dict[int, tuple[Solution, Algo]]
+_SUGGESTIONS = 8
+_COUNTS_WORKGROUP_PROCESSORS = re.compile(r"gfx(10..|11..|120.)")
+
+
+class DeviceProperties(ctypes.Structure):
+    """hipDeviceProp_t, revision R0600."""
+
+    _fields_ = (
+        ("name", c_char * 256),
+        ("_before_count", c_char * 132),
+        ("multiProcessorCount", c_int),
+        ("_before_arch", c_char * 768),
+        ("gcnArchName", c_char * 256),
+        ("_rest", ctypes.c_uint64 * 7),
+    )
+
+
+def missing_feature(shape: Shape, version: int) -> str | None:
+    """`version` is hipblasLtGetVersion's. The limits are those of aiter's hipb_mm."""
+    this_build = f"this is {format_version(version)}"
+    if DType.FP8 in (shape.dtype, shape.out_dtype) and version < 1000:
+        return f"float8_e4m3fn needs hipBLASLt 0.10 (ROCm 6.3) or newer; {this_build}"
+    if shape.preshuffled and version < 1500:
+        return f"preshuffled weights need hipBLASLt 0.15 or newer; {this_build}"
+    if shape.scale is Scale.ROW:
+        if version < 100000:
+            return f"row-wise scales need hipBLASLt 1.0 (ROCm 7.0) or newer; {this_build}"
+        if not shape.dtype.is_fp8 or shape.out_dtype is not DType.BF16:
+            return "row-wise scales need fp8 inputs and a bfloat16 output"
+        if shape.n % 16 or shape.k % 16:
+            return "row-wise scales need N and K to be multiples of 16"
+    return None
+
+
+def format_version(version: int) -> str:
+    return f"{version // 100000}.{version // 100 % 1000}.{version % 100}"
+
+
+class Hipblaslt(Binding):
+    constants = CONSTANTS
+    result_type = HeuristicResult
+
+    def __init__(self, override: Path | None) -> None:
+        names = [f"libhipblaslt.so{suffix}" for suffix in (".1", ".0", "")]
+        rocm = os.environ.get("ROCM_PATH", "/opt/rocm")
+        fallbacks = names + [f"{rocm}/lib/{name}" for name in names]
+        library, self._path = load_library("libhipblaslt", fallbacks, override)
+        # Looking HIP up through this handle finds the very runtime that hipBLASLt uses.
+        super().__init__(library, "hipblasLt", Runtime(library, "hip", CONSTANTS))
+        self._own = {name: bind(library, name, types) for name, types in SIGNATURES.items()}
+        self._library = library
+        self._extension = Extension(library, self.handle)
+        self._catalogs: dict[tuple[int, ...], _Catalog] = {}
+
+    def device(self, number: int) -> Device:
+        properties = DeviceProperties()
+        self.runtime.check(self._own["hipGetDevicePropertiesR0600"](byref(properties), number))
+        gfx = properties.gcnArchName.decode().split(":")[0]
+        cu_num = properties.multiProcessorCount
+        # aiter keys on rocminfo's compute units. On RDNA, HIP counts pairs of them.
+        pairs_enabled = os.environ.get("GPU_ENABLE_WGP_MODE", "1") not in ("0", "false")
+        if _COUNTS_WORKGROUP_PROCESSORS.fullmatch(gfx) and pairs_enabled:
+            cu_num *= 2
+        model = properties.name.decode(errors="replace")
+        return Device(number, self.runtime.pci_address(number), model, gfx, cu_num)
+
+    def mapping_calls(self) -> Functions:
+        return Functions(self._library, "hip", mapping.SIGNATURES)
+
+    def identify_build(self) -> tuple[str, str]:
+        gfx = self.device(0).gfx
+        folder = Path(
+            os.environ.get("HIPBLASLT_TENSILE_LIBPATH") or self._path.parent / "hipblaslt"
+        )
+        tables = sorted(folder.rglob(f"TensileLibrary*{gfx}*.dat*"), key=lambda path: path.name)
+        version = format_version(self._version())
+        # Tables may lie where we do not look, so the library has the last word.
+        if not tables and not self._has_any_kernel():
+            raise UnusableDeviceError(
+                f"hipBLASLt {version} ({self._path}) has no kernels for {gfx} in {folder}. "
+                f"Use a ROCm or PyTorch build that supports {gfx}, name its library with "
+                "--library, or point HIPBLASLT_TENSILE_LIBPATH at its kernels."
+            )
+        revision = ctypes.create_string_buffer(256)
+        self._own["hipblasLtGetGitRevision"](self.handle, revision)
+        full_version = f"{version}-{revision.value.decode()}" if revision.value else version
+        return full_version, fingerprint([self._path, *tables])
+
+    def missing_feature(self, shape: Shape) -> str | None:
+        return missing_feature(shape, self._version())
+
+    def enumerate(self, descriptors: Descriptors) -> Solutions:
+        shape = descriptors.shape
+        types = self.data_type(shape.dtype), self.data_type(shape.out_dtype)
+        gemm_type = (*descriptors.operations, *types)
+        if gemm_type not in self._catalogs:
+            described = (
+                (self._extension.describe(algo), algo) for algo in self._all_algos(*gemm_type)
+            )
+            self._catalogs[gemm_type] = {entry[0].index: entry for entry in described}
+        return _HipblasltSolutions(self._extension, descriptors, self._catalogs[gemm_type])
+
+    def _version(self) -> int:
+        version = c_int()
+        self._own["hipblasLtGetVersion"](self.handle, byref(version))
+        return version.value
+
+    def _all_algos(self, op_a: int, op_b: int, in_type: int, out_type: int) -> list[Algo]:
+        types = (in_type, in_type, out_type, out_type)
+        return self._extension.all_algos(op_a, op_b, *types, CONSTANTS["COMPUTE_32F"])
+
+    def _has_any_kernel(self) -> bool:
+        half = self.data_type(DType.FP16)
+        return bool(self._all_algos(CONSTANTS["OP_T"], CONSTANTS["OP_N"], half, half))
+
+
+class _HipblasltSolutions(Solutions):
+    def __init__(self, extension: Extension, descriptors: Descriptors, catalog: _Catalog) -> None:
+        self._extension, self._descriptors, self._catalog = extension, descriptors, catalog
+        self._workspaces: dict[int, int | None] = {}
+        ranked = {
+            each.index: each
+            for each in map(extension.describe, descriptors.heuristic(_SUGGESTIONS))
+        }
+        for index, solution in ranked.items():
+            if index not in catalog and (algo := extension.algo_from_index(index)):
+                catalog[index] = solution, algo
+        self.suggested = self._distinct(index for index in ranked if index in catalog)
+
+    @cached_property
+    def space(self) -> Mapping[int, Family]:
+        # Kernels with one tile differ too much to speak for each other, so each is its own family.
+        return {
+            index: (index,) for index in self._distinct([*self.suggested, *sorted(self._catalog)])
+        }
+
+    def describe(self, index: int) -> Solution | None:
+        return self._catalog[index][0] if index in self._catalog else None
+
+    def prepare(self, index: int) -> tuple[Algo, int] | None:
+        workspace_bytes = self._workspace_bytes(index) if index in self._catalog else None
+        if workspace_bytes is None:
+            return None
+        # aiter launches what the index gives it, untouched by the support check.
+        algo = self._extension.algo_from_index(index)
+        return None if algo is None else (algo, workspace_bytes)
+
+    def _distinct(self, indices: Iterable[int]) -> list[int]:
+        """Equal solution names mean identical launches. Equal kernel names do not."""
+        by_name: dict[str, int] = {}
+        for index in indices:
+            name = self._catalog[index][0].name
+            if name not in by_name and self._workspace_bytes(index) is not None:
+                by_name[name] = index
+        return list(by_name.values())
+
+    def _workspace_bytes(self, index: int) -> int | None:
+        if index not in self._workspaces:
+            described = self._descriptors
+            needed = self._extension.workspace_if_supported(
+                self._catalog[index][1],
+                *(described.matmul, byref(ALPHA), described.a, described.b),
+                *(byref(BETA), described.d, described.d),
+            )
+            self._workspaces[index] = None if needed is None or needed > WORKSPACE_BYTES else needed
+        return self._workspaces[index]

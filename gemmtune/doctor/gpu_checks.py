@@ -1,0 +1,117 @@
+"""Sends a child to each GPU, and turns what comes back into findings."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from gemmtune.backends.masks import describe_masks
+from gemmtune.doctor.probe import probe
+from gemmtune.fleet.processes.child import Child
+from gemmtune.gemm import Device
+from gemmtune.ipc.messages import Death, Devices, Open, Probed, Settings
+from gemmtune.journal.records import Cause
+from gemmtune.machine.checks import Finding, machine_findings, ok, problem, warning
+from gemmtune.worker.main import Role
+
+_TICK_S, _CLOSING_S = 0.05, 5.0
+
+
+def examine(found: Devices, settings: Settings, logs: Path) -> Iterator[Finding]:
+    yield from device_findings(found, settings)
+    devices = found.devices[:1] if found.backend == "cpu" else found.devices
+    yield from list(machine_findings(found.backend, devices)) or [ok("host", "nothing is amiss")]
+    answers = visit(probe, found.backend, devices, settings, logs)
+    if probed := next((each for each in answers.values() if isinstance(each, Probed)), None):
+        yield from library_findings(found.backend, probed)
+    for device, answer in answers.items():
+        yield from gpu_findings(device, answer)
+
+
+def visit(
+    role: Role, backend: str, devices: Sequence[Device], settings: Settings, logs: Path
+) -> dict[Device, Probed | Death]:
+    """All at once, each in a child of its own."""
+    answers: dict[Device, Probed | Death] = {}
+    with ExitStack() as stack:
+        children = {}
+        for device in devices:
+            children[device] = child = Child(role, settings, logs / f"probe-{device.number}.log")
+            stack.callback(child.close, _CLOSING_S)
+            stack.callback(child.kill, Death(Cause.OUTSIDE))
+            child.send(Open(backend, device, threads=1))
+        while waiting := [device for device in devices if device not in answers]:
+            time.sleep(_TICK_S)
+            for device in waiting:
+                has_ended = children[device].has_ended()
+                if isinstance(report := next(children[device].reports(), None), Probed):
+                    answers[device] = report
+                elif has_ended:
+                    answers[device] = children[device].death()
+    return {device: answers[device] for device in devices}
+
+
+def device_findings(found: Devices, settings: Settings) -> Iterator[Finding]:
+    if found.backend == "cpu":
+        text = f"tuning would use {len(found.devices)} CPU cores, and no server matches such rows"
+        advice = "In a container, pass it --device /dev/kfd --device /dev/dri."
+        is_wanted = settings.backend == "cpu"
+        yield ok("devices", text) if is_wanted else warning("devices", f"no GPU: {text}", advice)
+        return
+    for device in found.devices:
+        yield ok("devices", f"{device}: {device.model}, {device.gfx}, {device.cu_num} CUs")
+    yield ok("masks", describe_masks(os.environ) or "none, so every GPU is visible")
+    if len({(device.model, device.gfx, device.cu_num) for device in found.devices}) > 1:
+        mask = "ROCR_VISIBLE_DEVICES" if found.backend == "hipblaslt" else "CUDA_VISIBLE_DEVICES"
+        advice = f"Choose those of one kind with {mask}, and give each kind its own output."
+        yield problem("devices", "the GPUs differ, and one run takes one kind", advice)
+
+
+def library_findings(backend: str, probed: Probed) -> Iterator[Finding]:
+    build = f"{probed.library_version} (build {probed.library_fingerprint})"
+    yield ok("library", f"{backend} {build} from {probed.library}")
+    torch = f"torch {probed.torch_version}"
+    if probed.torch_library == probed.library:
+        yield ok("torch", f"{torch} loads the same library")
+    else:
+        yield warning(
+            "torch",
+            f"{torch} loads {probed.torch_library or f'no {backend}'}, and an index holds for one "
+            "build only",
+            "Tune in the server's own environment, or name the server's library with --library.",
+        )
+    if len(probed.hip_runtimes) > 1:
+        yield warning(
+            "library",
+            f"two HIP runtimes are loaded: {' and '.join(probed.hip_runtimes)}",
+            "Take the system's ROCm out of LD_LIBRARY_PATH and LD_PRELOAD, or drop --library.",
+        )
+
+
+def gpu_findings(device: Device, answer: Probed | Death) -> Iterator[Finding]:
+    if isinstance(answer, Death) and answer.cause is Cause.UNUSABLE:
+        yield problem("library", f"{device}: {answer.message}", "Tuning would stop here too.")
+    elif isinstance(answer, Death) and answer.cause is Cause.OUT_OF_MEMORY:
+        yield problem("GEMM", f"{device}: {answer}", "Stop what else is using this GPU.")
+    elif isinstance(answer, Death) or answer.flaw:
+        yield problem(
+            "GEMM",
+            f"{device}: a tiny GEMM failed: {answer if isinstance(answer, Death) else answer.flaw}",
+            "If other GPUs pass, mask this one and read `dmesg`. If none does, try another "
+            "driver or library build.",
+        )
+    else:
+        yield ok(
+            "GEMM",
+            f"{device}: a tiny GEMM is right, has {answer.solutions} solutions, and is timed with "
+            f"{answer.timing_method}",
+        )
+        if answer.why_no_mapping is None:
+            yield ok("mapping", f"{device}: memory can be mapped for the audit")
+        elif device.gfx != "cpu":
+            yield warning(
+                "mapping",
+                f"{device}: {answer.why_no_mapping}, so the audit cannot try unmapped pages",
+                "Free GPU memory or use a newer driver, then run `gemmtune verify` on the output.",
+            )

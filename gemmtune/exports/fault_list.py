@@ -1,0 +1,41 @@
+"""The file that carries known faults to other machines."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from gemmtune.errors import InputError
+from gemmtune.formats.text.decoding import decode_lines, read_bytes
+from gemmtune.gemm import Identity
+from gemmtune.journal.known_faults import build_of
+from gemmtune.journal.lines import FORMAT_VERSION, NewerFormatError, decode, encode
+from gemmtune.journal.records import Header, Quarantined
+
+
+def export_text(by_build: Mapping[Identity, Mapping[str, Quarantined]]) -> str:
+    lines: list[bytes] = []
+    for identity, entries in by_build.items():
+        lines.append(encode(Header(FORMAT_VERSION, build_of(identity))))
+        lines += map(encode, entries.values())
+    return b"".join(lines).decode()
+
+
+def read_export(path: Path) -> dict[Identity, dict[str, Quarantined]]:
+    by_build: dict[Identity, dict[str, Quarantined]] = {}
+    entries, version = None, FORMAT_VERSION
+    for number, line in enumerate(decode_lines(path, read_bytes(path)), 1):
+        try:
+            record = decode(line.encode(), version)
+        except NewerFormatError:
+            raise InputError(
+                f"{path}:{number}: written by a newer gemmtune; upgrade to import it"
+            ) from None
+        if isinstance(record, Header):
+            entries, version = by_build.setdefault(record.identity, {}), record.format_version
+        elif isinstance(record, Quarantined) and entries is not None:
+            entries[record.id] = record
+        elif line.strip():
+            raise InputError(
+                f"{path}:{number}: expected an intact line from `gemmtune quarantine --export`. "
+                "Lines have checksums, so copy the file without editing or reformatting it."
+            )
+    return by_build

@@ -1,0 +1,59 @@
+"""Puts an export on the disk, without destroying what somebody else put there."""
+
+import re
+from collections.abc import Hashable
+from pathlib import Path
+
+from gemmtune.atomic_file import replace_file
+from gemmtune.errors import InputError
+from gemmtune.formats.export import Export, Format
+from gemmtune.formats.text.decoding import read_bytes
+from gemmtune.journal.state import State
+
+USUAL_DEVICES = 8  # the server's node may have more GPUs than the run used
+
+
+def paths_of(kind: Format, path: Path, state: State, devices: int | None = None) -> list[Path]:
+    """The files that a consumer opens when it is given `path`, earlier copies included."""
+    if not kind.is_per_device:
+        return [path]
+    before, after = path.name.split("%d", 1) if "%d" in path.name else (path.stem, path.suffix)
+    if not after or "%d" in str(path.parent):
+        raise InputError(
+            f"{path}: torch inserts the device's number at the first %d, or else at the last dot "
+            "of the whole path; name a file like results.csv"
+        )
+    used = (row.device.number + 1 for row in state.results.values())
+    numbers = set(range(devices or max([USUAL_DEVICES, *used])))
+    copy = re.compile(f"{re.escape(before)}(0|[1-9][0-9]?){re.escape(after)}")
+    for sibling in path.parent.iterdir() if path.parent.is_dir() else ():
+        if found := copy.fullmatch(sibling.name):
+            numbers.add(int(found[1]))
+    return [path.with_name(f"{before}{number}{after}") for number in sorted(numbers)]
+
+
+def keys_at(kind: Format, path: Path) -> set[Hashable] | None:
+    """None if something of another format is there."""
+    if not path.is_file():
+        return None if path.exists() else set()
+    lines = [line for line in read_bytes(path).decode(errors="replace").splitlines() if line]
+    return kind.keys_in(lines) if lines else set()
+
+
+def what_would_be_lost(kind: Format, export: Export, path: Path) -> str | None:
+    keys = keys_at(kind, path)
+    if keys is None:
+        return f"{path} exists and is no {kind.name} export"
+    if foreign := keys.difference(export.own_keys):
+        return f"{path} has entries for shapes that this run does not know ({len(foreign)})"
+    return None
+
+
+def is_current(export: Export, path: Path) -> bool:
+    return path.is_file() and read_bytes(path) == export.text.encode()
+
+
+def deliver(export: Export, path: Path, is_locked: bool) -> None:
+    if not is_current(export, path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, export.text, is_locked)

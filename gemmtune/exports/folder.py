@@ -1,0 +1,90 @@
+"""The folder of exports beside a run's CSV, which follows the journal."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemmtune.errors import GemmtuneError
+from gemmtune.exports.files import deliver, is_current, keys_at, paths_of
+from gemmtune.formats import vllm_legacy
+from gemmtune.formats.aiter import export as aiter
+from gemmtune.formats.export import Export, ExportOptions, Format
+from gemmtune.formats.hipblaslt import override
+from gemmtune.formats.tunableop import export as tunableop
+from gemmtune.journal.state import State
+
+FORMATS: dict[str, Format] = {
+    module.FORMAT.name: module.FORMAT for module in (aiter, tunableop, override, vllm_legacy)
+}
+
+
+@dataclass(frozen=True)
+class PlannedExport:
+    """One format's place in the folder, and what belongs there."""
+
+    kind: Format
+    path: Path  # as the consumer is told it
+    files: list[Path]
+    export: Export | None
+    why_none: str = ""
+
+    def obstacle(self) -> str | None:
+        """Why the files are not what they should be."""
+        if self.export is None:
+            return self.why_none
+        for path in () if self.export.is_the_output else self.files:
+            if not is_current(self.export, path):
+                if keys_at(self.kind, path) is None:
+                    return f"{path} is no such export, and was left alone; move it away"
+                return f"{path} could not be written; `gemmtune export` will say why"
+        return None
+
+
+def exports_folder(output: Path) -> Path:
+    """Not loose files, which aiter's globs would take for tables if OUT lay among its own."""
+    return Path(f"{output}.exports")
+
+
+def plan_exports(state: State, options: ExportOptions) -> list[PlannedExport]:
+    found = []
+    for kind in FORMATS.values():
+        path, files = exports_folder(options.output) / kind.file_name, []
+        try:
+            files = paths_of(kind, path, state)
+            export = kind.render(state, options)
+            path = options.output if export.is_the_output else path
+            found.append(PlannedExport(kind, path, files, export))
+        except (GemmtuneError, OSError) as error:
+            found.append(PlannedExport(kind, path, files, None, str(error)))
+    return found
+
+
+def write_exports(exports: list[PlannedExport]) -> list[str]:
+    """Needs the run's lock. Returns its errors, since they must cost no other file its update."""
+    errors = []
+    for planned in exports:
+        export = None if planned.export and planned.export.is_the_output else planned.export
+        for path in planned.files:
+            try:
+                if (
+                    not (export and is_current(export, path))
+                    and keys_at(planned.kind, path) is not None
+                ):
+                    _replace_or_remove(export, path)
+            except (GemmtuneError, OSError) as error:
+                errors.append(str(error))
+    return errors
+
+
+def _replace_or_remove(export: Export | None, path: Path) -> None:
+    """An old file may name a kernel that has faulted since, so none is better."""
+    if export is None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        return
+    try:
+        deliver(export, path, is_locked=True)
+    except (GemmtuneError, OSError):
+        with suppress(OSError):
+            path.unlink()
+        raise

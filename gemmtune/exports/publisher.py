@@ -1,0 +1,137 @@
+"""Keeps the tuned CSV, and the exports beside it, in step with the journal."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from gemmtune.exports.folder import exports_folder, plan_exports, write_exports
+from gemmtune.exports.output_csv import TunedCsv
+from gemmtune.formats.aiter.rows import TORCH_NAMES, Key
+from gemmtune.formats.entries import usable_picks
+from gemmtune.formats.export import ExportOptions
+from gemmtune.gemm import Identity, Scale, Shape, Solution, kernel_id
+from gemmtune.journal.records import Pick
+from gemmtune.journal.state import State
+from gemmtune.journal.store import gc_paused
+
+_MIN_INTERVAL_S = 1.0
+# The whole file is written each time, so at a fixed interval a run's cost would be quadratic.
+_INTERVAL_S_A_ROW = 0.005
+_MAX_SHARE_OF_TIME = 0.01
+_DTYPES = {name: dtype for dtype, name in TORCH_NAMES.items()}
+
+
+class Publisher:
+    def __init__(
+        self, options: ExportOptions, state: State, shapes: Sequence[Shape], replace_all: bool
+    ) -> None:
+        self._options, self._state, self._shapes = options, state, shapes
+        self._asked = set(shapes)
+        self._replaceable = shapes if replace_all else ()
+        with gc_paused():
+            expected = (state.identity, self._rows()) if state.identity else None
+            self._csv = TunedCsv(options.output, self._is_ours, expected)
+        self._published: tuple[int, int] | None = None
+        self._due = 0.0
+        self._withdrawals_seen: int | None = None
+        self._in_csv = PublishedSolutions({})
+        self._in_exports: PublishedSolutions | None = (
+            None  # unknown, while they are an earlier run's
+        )
+        self.rows_written = 0
+
+    def shapes_to_tune(self, identity: Identity) -> list[Shape]:
+        if self._replaceable:
+            return list(self._shapes)
+        return self._csv.without_foreign_row(identity, self._shapes)
+
+    def publish_if_due(self) -> None:
+        """Rows may wait a moment to be added, but not to be withdrawn."""
+        state = self._state
+        may_be_stale, self._withdrawals_seen = (
+            state.withdrawals != self._withdrawals_seen,
+            state.withdrawals,
+        )
+        if may_be_stale and self._may_export_unusable_solution():
+            self.publish()  # an earlier run's exports must not wait for an end that may not come
+        elif (may_be_stale and self._in_csv.has_unusable(state)) or time.monotonic() >= self._due:
+            self._publish_csv()
+
+    def publish(self) -> None:
+        try:
+            self._publish_csv()
+        finally:
+            if self._state.identity:
+                self._publish_exports()
+
+    def _may_export_unusable_solution(self) -> bool:
+        if self._in_exports is None:
+            return exports_folder(self._options.output).exists()
+        return self._in_exports.has_unusable(self._state)
+
+    @gc_paused()
+    def _publish_exports(self) -> None:
+        state = self._state
+        found = plan_exports(state, self._options)
+        write_exports(found)  # the summary reports its failures
+        exports = (planned.export for planned in found if planned.export)
+        self._in_exports = PublishedSolutions(
+            {
+                row.shape: [pick.solution for pick in usable_picks(state, row)]
+                for row in state.rows()
+            },
+            (kernel for export in exports for kernel in export.others_kernels),
+        )
+
+    @gc_paused()
+    def _publish_csv(self) -> None:
+        state, began = self._state, time.monotonic()
+        current = state.revision, len(state.quarantine)
+        if state.identity is None or current == self._published:
+            return
+        rows = self._rows()
+        self.rows_written = self._csv.write(state.identity, rows, self._replaceable)
+        self._in_csv = PublishedSolutions({shape: (pick.solution,) for shape, pick in rows})
+        self._published, ended = current, time.monotonic()
+        self._due = ended + max(
+            _MIN_INTERVAL_S, len(rows) * _INTERVAL_S_A_ROW, (ended - began) / _MAX_SHARE_OF_TIME
+        )
+
+    def _rows(self) -> list[tuple[Shape, Pick]]:
+        # Both scale modes share one key. The one that was asked for goes last, and wins.
+        rows = ((row.shape, row.winner) for row in self._state.rows())
+        return sorted(
+            rows, key=lambda row: row[0].scale is not Scale.NONE and row[0] in self._asked
+        )
+
+    def _is_ours(self, key: Key, index: int) -> bool:
+        identity = self._state.identity
+        if identity is None or (key.gfx, key.cu_num) != (identity.gfx, identity.cu_num):
+            return False
+        for scale in (Scale.TENSOR, Scale.ROW) if key.scaled else (Scale.NONE,):
+            try:
+                dtypes = _DTYPES[key.dtype], _DTYPES[key.out_dtype]
+                shape = Shape(key.m, key.n, key.k, *dtypes, key.bias, scale, key.preshuffled)
+            except (KeyError, ValueError):
+                return False
+            if index in self._state.winners.get(shape, ()):
+                return True
+        return False
+
+
+class PublishedSolutions:
+    """The solutions in a file when it was written. Only the loss of one is urgent."""
+
+    def __init__(
+        self, solutions: Mapping[Shape, Sequence[Solution]], other_kernels: Iterable[str] = ()
+    ) -> None:
+        self._solutions = solutions
+        names = {solution.kernel for each in solutions.values() for solution in each}
+        self._kernels = set(map(kernel_id, names.union(other_kernels)))
+
+    def has_unusable(self, state: State) -> bool:
+        """Any of them."""
+        return not self._kernels.isdisjoint(state.quarantine) or any(
+            solution.index in rejected
+            for shape, rejected in state.rejected.items()
+            for solution in self._solutions.get(shape, ())
+        )

@@ -1,0 +1,55 @@
+"""Says where a fault's address lay, from the runtime's message and the setup of the launch."""
+
+import re
+
+from gemmtune.gemm import Buffer, LaunchSetup
+
+ADDRESS = re.compile(r"(?:on address|faulting addr:) (0x[0-9a-fA-F]+|\(nil\))")
+_NODE = re.compile(r"node-(\d+)")
+_LINE_BYTES = 4 << 30
+_NEAR_LINE_BYTES = 128 << 10
+_NEAR_BUFFER_BYTES = 64 << 20
+
+
+def fault_address(message: str) -> int | None:
+    found = ADDRESS.search(message)
+    return None if found is None else 0 if found[1] == "(nil)" else int(found[1], 16)
+
+
+def topology_node(message: str) -> int | None:
+    """ROCr's number for the GPU. It counts CPUs too, and containers renumber it."""
+    found = _NODE.search(message)
+    return int(found[1]) if found else None
+
+
+def explain(message: str, setup: LaunchSetup | None) -> str | None:
+    """ROCr rounds an address down to its page, so distances may be up to 4 KiB too small."""
+    address = fault_address(message)
+    if address is None:
+        return None
+    if address == 0:
+        return "the address is null"
+    facts = []
+    nearest = min(setup.buffers if setup else (), key=lambda b: _distance(address, b), default=None)
+    above_line_bytes = address % _LINE_BYTES
+    is_at_line = above_line_bytes < _NEAR_LINE_BYTES
+    if nearest and (_distance(address, nearest) < _NEAR_BUFFER_BYTES or not is_at_line):
+        facts.append(_relative_to(address, nearest))
+    if is_at_line:
+        facts.append(
+            f"{above_line_bytes} bytes above a 4 GiB line, which suggests 32-bit address arithmetic"
+        )
+    return f"{address:#x} lies " + (", and ".join(facts) or "in no known buffer")
+
+
+def _distance(address: int, buffer: Buffer) -> int:
+    return max(0, buffer.address - address, address - (buffer.address + buffer.size_bytes - 1))
+
+
+def _relative_to(address: int, buffer: Buffer) -> str:
+    offset_bytes = address - buffer.address
+    if offset_bytes < 0:
+        return f"{-offset_bytes} bytes before the start of {buffer.name}"
+    if offset_bytes >= buffer.size_bytes:
+        return f"{offset_bytes - buffer.size_bytes} bytes past the end of {buffer.name}"
+    return f"inside {buffer.name}, {offset_bytes} bytes from its start"

@@ -1,0 +1,1 @@
+"""Starts and feeds workers, on this machine or on Ray, and tells how they ended."""

@@ -1,0 +1,66 @@
+"""The fleet of a run on this machine alone."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from gemmtune.errors import UnusableDeviceError
+from gemmtune.fleet.processes.pool import Pool
+from gemmtune.fleet.protocol import Event, FleetStart, Notice
+from gemmtune.gemm import Device
+from gemmtune.ipc.messages import Death, Devices, Ready, Settings
+from gemmtune.journal.records import Cause
+from gemmtune.machine.checks import machine_findings
+from gemmtune.machine.proc import boot_id
+
+
+class LocalFleet(Pool):
+    def __init__(
+        self, settings: Settings, max_workers: int | None, logs: Path, notice: Notice
+    ) -> None:
+        super().__init__(settings, logs)
+        self._max_workers, self._log_folder, self._notice = max_workers, logs, notice
+
+    def start_workers(self, interrupted: Callable[[], bool]) -> FleetStart:
+        """Holds events back until one worker is ready. If none gets there, that is one error."""
+        found = self.list_devices(interrupted)
+        devices = self._choose(found)
+        for finding in machine_findings(found.backend, devices):
+            self._notice(str(finding))
+        self.worker_count = len(devices)
+        for device in devices:
+            self.start(device)
+        events: list[Event] = []
+        while not interrupted():
+            events += self.events()
+            for _, event in events:
+                if isinstance(event, Ready):
+                    return FleetStart(event.identity, devices, events, boot_id())
+            deaths = [event for _, event in events if isinstance(event, Death)]
+            if len(deaths) == len(devices):
+                if deaths[0].cause is Cause.UNUSABLE:
+                    raise UnusableDeviceError(deaths[0].message)
+                raise UnusableDeviceError(
+                    f"no worker could open its GPU ({deaths[0]}); see {self._log_folder}"
+                )
+        raise InterruptedError
+
+    def _choose(self, found: Devices) -> list[Device]:
+        if found.backend == "cpu" and self._settings.backend == "auto":
+            self._notice("No GPU found, so tuning on the CPU.")
+        kind = "core" if found.backend == "cpu" else "GPU"
+        if (wanted := self._max_workers) and wanted > len(found.devices):
+            self._notice(
+                f"--mp {wanted} is more than there are {kind}s; using all {len(found.devices)}."
+            )
+        devices = list(found.devices[:wanted])
+        refuse_mixed_models(found.backend, devices)
+        return devices
+
+
+def refuse_mixed_models(backend: str, devices: list[Device]) -> None:
+    if len({(device.model, device.gfx, device.cu_num) for device in devices}) > 1:
+        models = "; ".join(f"{d}: {d.model}, {d.gfx}, {d.cu_num} CUs" for d in devices)
+        mask = "ROCR_VISIBLE_DEVICES" if backend == "hipblaslt" else "CUDA_VISIBLE_DEVICES"
+        raise UnusableDeviceError(
+            f"the GPUs differ ({models}). Choose those of one kind with {mask}."
+        )

@@ -1,0 +1,1 @@
+"""Child processes on one machine."""

@@ -1,0 +1,200 @@
+"""One child process: its pipes, its log, its deadline and its end."""
+
+import pickle
+import queue
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from os import getpid
+from pathlib import Path
+from typing import Any
+
+import multiprocess
+import multiprocess.process
+import multiprocess.resource_tracker
+
+from gemmtune.errors import StorageError
+from gemmtune.fleet.processes.evidence import cause_of_exit, find_fault, signal_name
+from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, SIZE_BYTES, InFlight
+from gemmtune.ipc.messages import Death, ExitReport, Order, Report, Settings
+from gemmtune.journal.records import Cause, Phase
+from gemmtune.machine.proc import process_status
+from gemmtune.worker.main import Role, run_child
+
+REAP_DEADLINE_S = 30.0
+# After a fault line the runtime normally aborts by itself, and its signal is evidence too.
+_ABORT_GRACE_S, _DUMP_GRACE_S = 1.0, 120.0
+_STOPPED_DEADLINE_S = 10.0
+_LONGEST_TICK_S = 1.0  # a longer one means that the supervisor itself was stopped
+_LOG_CHUNK_BYTES = 4 << 20
+_LOG_TAIL_CHARACTERS = 4096
+
+_CONTEXT = multiprocess.get_context("spawn")
+
+
+class Child:
+    def __init__(self, role: Role, settings: Settings, log: Path) -> None:
+        self.log = log
+        try:
+            log.parent.mkdir(exist_ok=True)
+            log.write_bytes(b"")
+        except OSError as error:
+            raise StorageError(f"{log}: {error.strerror}") from None
+        self._log_offset, self._log_tail = 0, ""
+        self._grace_s = _DUMP_GRACE_S if settings.core_dumps else _ABORT_GRACE_S
+
+        memory = _CONTEXT.RawArray("B", SIZE_BYTES)
+        self._in_flight = InFlight(memory)
+        self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
+        their_orders, orders = _CONTEXT.Pipe(duplex=False)
+        self._reports, their_reports = _CONTEXT.Pipe(duplex=False)
+        arguments = (role, their_orders, their_reports, memory, settings, log, getpid())
+        self._process = _CONTEXT.Process(target=run_child, args=arguments, daemon=True)
+        self._start_deaf_to_interrupts()
+        their_orders.close()
+        their_reports.close()
+
+        # A worker that hangs or is stopped must not block the supervisor's writes.
+        self._outbox: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        threading.Thread(target=_deliver, args=(self._outbox, orders), daemon=True).start()
+
+        self._exit_report: ExitReport | None = None
+        self._fault: Death | None = None
+        self._killed_for: Death | None = None
+        self._killed_at = self._ending_since = float("inf")
+        self._step, self._ticked_at = 0, time.monotonic()
+        self._running_s = self._stopped_s = 0.0
+
+    @property
+    def waitables(self) -> list[Any]:
+        return [self._process.sentinel] + ([] if self._reports.closed else [self._reports])
+
+    @property
+    def is_loading(self) -> bool:
+        return self._in_flight.position().phase is Phase.LOAD and self._process.exitcode is None
+
+    def send(self, order: Order) -> None:
+        self._outbox.put(order)
+
+    def reports(self) -> Iterator[Report]:
+        while not self._reports.closed and self._reports.poll():
+            try:
+                report = pickle.loads(self._reports.recv_bytes())
+            except (EOFError, OSError):
+                self._reports.close()
+                self._ending_since = min(self._ending_since, time.monotonic())
+                return
+            if isinstance(report, ExitReport):
+                self._exit_report = report
+            else:
+                yield report
+
+    def has_ended(self) -> bool:
+        """Enforces the deadlines. Once true, take the last reports and then ask for the death."""
+        if self._process.exitcode is not None:
+            return True
+        now = time.monotonic()
+        if self._killed_for is None:
+            self._read_log()
+            if now - self._ending_since > self._grace_s:
+                self.kill(Death(Cause.EXIT))
+            else:
+                self._watch_deadline(now)
+        return now - self._killed_at > REAP_DEADLINE_S
+
+    def kill(self, reason: Death) -> None:
+        self._killed_for, self._killed_at = reason, time.monotonic()
+        self._process.kill()
+
+    def death(self) -> Death:
+        self._read_log()
+        exit_code, position = self._process.exitcode, self._in_flight.position()
+        evidence = self._weigh_evidence(exit_code)
+        return Death(
+            evidence.cause,
+            evidence.message,
+            signal_name(exit_code),
+            position.phase,
+            position.solution,
+            progressed=position.launches_finished > 0,
+            predecessors=self._exit_report.predecessors if self._exit_report else (),
+            unreaped=exit_code is None,
+            setup=position.setup,
+        )
+
+    def close(self, wait_s: float = 0) -> None:
+        self._outbox.put(None)
+        self._reports.close()
+        self._process.join(wait_s)
+        if self._process.exitcode is None:
+            # Stuck in the driver. Left in this set, it would block the interpreter's exit.
+            multiprocess.process._children.discard(self._process)
+        else:
+            self._process.close()
+        with suppress(OSError):
+            if self.log.stat().st_size == 0:
+                self.log.unlink()
+
+    def _start_deaf_to_interrupts(self) -> None:
+        """Until it has its own session, Ctrl-C would reach the child and print a traceback."""
+        multiprocess.resource_tracker.ensure_running()  # which unblocks signals when it starts
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def _weigh_evidence(self, exit_code: int | None) -> Death:
+        if self._fault:
+            return self._fault
+        if report := self._exit_report:
+            stated = Death(report.cause or Cause.EXIT, report.text)
+            return stated if report.cause else find_fault(report.text) or stated
+        if self._killed_for and exit_code in (None, -signal.SIGKILL):
+            return self._killed_for
+        assert exit_code is not None
+        # What follows "Fatal Python error" is our own stack, not the runtime's words.
+        said = self._log_tail.partition("Fatal Python error")[0].strip().splitlines()[-1:]
+        ending = signal_name(exit_code) or f"exit status {exit_code}"
+        said = [line for line in said if not line.startswith("worker ")]
+        return Death(cause_of_exit(exit_code), "; ".join([ending, *said]))
+
+    def _watch_deadline(self, now: float) -> None:
+        tick_s, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK_S), now
+        step, deadline_s = self._in_flight.step_and_deadline()
+        if step != self._step:
+            self._step, self._running_s, self._stopped_s = step, 0.0, 0.0
+        elif self._is_stopped():
+            self._stopped_s += tick_s
+            if self._stopped_s > min(deadline_s, _STOPPED_DEADLINE_S):
+                self.kill(Death(Cause.OUTSIDE, "the worker was stopped"))
+        else:
+            self._running_s += tick_s
+            if self._running_s > deadline_s:
+                self.kill(Death(Cause.DEADLINE, f"no answer within {deadline_s:.3g} s"))
+
+    def _is_stopped(self) -> bool:
+        status = process_status(self._process.pid)
+        return status is not None and status.is_stopped
+
+    def _read_log(self) -> None:
+        with suppress(OSError):
+            size_bytes = self.log.stat().st_size
+            if size_bytes <= self._log_offset:
+                return
+            with self.log.open("rb") as file:
+                file.seek(max(self._log_offset, size_bytes - _LOG_CHUNK_BYTES))
+                text = self._log_tail + file.read(_LOG_CHUNK_BYTES).decode(errors="replace")
+                self._log_offset = file.tell()
+            self._log_tail = text[-_LOG_TAIL_CHARACTERS:]
+            if fault := find_fault(text):
+                self._fault = fault
+                self._ending_since = min(self._ending_since, time.monotonic())
+
+
+def _deliver(outbox: "queue.SimpleQueue[Order | None]", orders: Any) -> None:
+    with orders, suppress(OSError):
+        while (order := outbox.get()) is not None:
+            orders.send_bytes(pickle.dumps(order))

@@ -1,0 +1,135 @@
+"""The worker processes of this machine: at most one for each device, and some spares."""
+
+import itertools
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from multiprocess.connection import wait
+
+from gemmtune.errors import GemmtuneError, UnusableDeviceError
+from gemmtune.fleet.processes.child import Child
+from gemmtune.fleet.processes.simultaneous_deaths import SimultaneousDeaths
+from gemmtune.fleet.processes.spares import Allowance, Spares, allowance
+from gemmtune.gemm import Device
+from gemmtune.ipc.messages import Death, Devices, Open, Order, Ready, Report, Settings
+from gemmtune.journal.records import Cause
+from gemmtune.machine.proc import free_memory_bytes
+from gemmtune.worker.main import Role, list_devices, work
+
+WorkerEvent = tuple[Device, Report | Death]
+_TICK_S = 0.05
+_CLOSING_S = 5.0
+
+
+class Pool:
+    def __init__(self, settings: Settings, logs: Path) -> None:
+        self._settings = settings
+        run_name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        self._logs = (logs / f"{run_name}-{number}.log" for number in itertools.count())
+        self._backend = settings.backend
+        self._children: dict[Device, Child] = {}
+        self._spares = Spares(self._spawn)
+        self._cores, self._free_bytes = len(os.sched_getaffinity(0)), free_memory_bytes()
+        self._devices: set[Device] = set()
+        self._opening: set[Device] = set()  # their workers are not ready yet
+        self._lister: Child | None = None
+        self._starts: dict[Device, float] = {}
+        self._deaths = SimultaneousDeaths()
+        self.worker_count = 1
+        self.keeps_spare = True
+
+    @property
+    def allowance(self) -> Allowance:
+        if self._backend == "cpu" or not self._devices:
+            return Allowance()  # an import beside a CPU worker would disturb its timings
+        return allowance(len(self._devices), self.worker_count, self._cores, self._free_bytes)
+
+    def list_devices(self, interrupted: Callable[[], bool] = lambda: False) -> Devices:
+        """Asks a short-lived child for the devices, while the first worker imports torch."""
+        self._lister = lister = self._spawn(list_devices)
+        self._spares.add()
+        while not interrupted():
+            wait(lister.waitables, _TICK_S)
+            has_ended = lister.has_ended()
+            for report in lister.reports():
+                assert isinstance(report, Devices)
+                self._backend = report.backend
+                return report
+            if has_ended:
+                death = lister.death()
+                if death.cause is Cause.UNUSABLE:
+                    raise UnusableDeviceError(death.message)
+                raise UnusableDeviceError(f"listing the devices failed ({death}); see {lister.log}")
+        raise InterruptedError
+
+    def start(self, device: Device, delay_s: float = 0) -> None:
+        assert device not in self._children
+        self._devices.add(device)
+        self._starts[device] = time.monotonic() + delay_s
+
+    def send(self, device: Device, order: Order) -> None:
+        if child := self._children.get(device):
+            child.send(order)
+
+    def events(self, *alarms: int) -> list[WorkerEvent]:
+        """Waits briefly for some, or until one of the `alarms`, file descriptors, can be read."""
+        self._start_those_due()
+        if self.keeps_spare and self._children:
+            self._spares.replenish(self.allowance, bool(self._opening))
+        waitables = (each for child in self._children.values() for each in child.waitables)
+        wait([*waitables, *alarms], _TICK_S)
+        events: list[WorkerEvent] = []
+        for device, child in list(self._children.items()):
+            has_ended = child.has_ended()
+            events += ((device, report) for report in child.reports())
+            if has_ended:
+                self._deaths.note(device, self._children.pop(device).death())
+                self._opening.discard(device)
+                child.close()
+        self._opening -= {device for device, report in events if isinstance(report, Ready)}
+        return [*events, *self._deaths.due()]
+
+    def close(self) -> None:
+        children = [*self._children.values(), *self._spares.take_all()]
+        children += [self._lister] if self._lister else []
+        for child in children:
+            child.kill(Death(Cause.OUTSIDE))
+        give_up_at = time.monotonic() + _CLOSING_S
+        for child in children:
+            child.close(max(0, give_up_at - time.monotonic()))
+        self._children, self._lister = {}, None
+
+    def _spawn(self, role: Role = work) -> Child:
+        return Child(role, self._settings, next(self._logs))
+
+    def _start_those_due(self) -> None:
+        for device in [each for each, due in self._starts.items() if due <= time.monotonic()]:
+            del self._starts[device]
+            self._children[device] = child = self._spares.take()
+            self._opening.add(device)
+            threads = max(1, self._cores // self.worker_count)
+            child.send(Open(self._backend, device, threads))
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """It outlives the block only if an error sends the user to a log in it."""
+    folder, is_cited = Path(tempfile.mkdtemp(prefix="gemmtune-")).resolve(), False
+    try:
+        yield folder
+    except GemmtuneError as error:
+        is_cited = str(folder) in str(error)
+        raise
+    finally:
+        if not is_cited:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def visible_devices(settings: Settings, logs: Path) -> Devices:
+    with closing(Pool(settings, logs)) as pool:
+        return pool.list_devices()

@@ -1,0 +1,5 @@
+"""A run's workers on a Ray cluster. Only `connection` may be imported where Ray is missing.
+
+coordinator ◀─▶ cluster ─▶ actor ══ Ray ══▶ host (an actor for each GPU) ─▶ pool ─▶ worker
+                   └─▶ free_devices ◀── Ray's list of nodes
+"""

@@ -1,0 +1,1 @@
+"""Other programs' files: reading them, writing them, and those programs' rules."""

@@ -1,0 +1,1 @@
+"""aiter's CSV files, its look-up and its shipped tables."""

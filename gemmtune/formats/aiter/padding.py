@@ -1,0 +1,37 @@
+"""aiter's padding rule: which row serves a token count that has no row of its own."""
+
+from collections.abc import Container
+
+from gemmtune.formats.aiter.rows import has_key
+from gemmtune.gemm import Shape
+
+_CAPPED_M, _CAPPED_ABOVE_N = 8192, 4096
+
+
+def lookup_order(m: int, n: int) -> tuple[int, int, int]:
+    """The values of M that aiter tries, in order."""
+    step = 16 if m <= 256 else 32 if m <= 1024 else 64 if m <= 4096 else 128
+    is_capped = m > _CAPPED_M and n > _CAPPED_ABOVE_N
+    return m, -(-m // step) * step, _CAPPED_M if is_capped else 1 << (m - 1).bit_length()
+
+
+def serving_row(m: int, n: int, rows: Container[int]) -> int | None:
+    return next((row for row in lookup_order(m, n) if row in rows), None)
+
+
+def routed_samples(shape: Shape) -> list[int]:
+    """The smallest, an odd and the largest other M that this shape's row can come to serve.
+
+    Other rows are ignored, since they may fail or be deleted. Where there is no largest, twice
+    the row's M stands for it.
+    """
+    if not has_key(shape):
+        return []
+    row = shape.m
+    starts = (1, row // 2 + 1, *(row - step + 1 for step in (128, 64, 32, 16)))
+    routed = [m for m in starts if 0 < m < row and row in lookup_order(m, shape.n)]
+    if not routed:
+        return []
+    smallest = min(routed)
+    largest = 2 * row if row in lookup_order(2 * row, shape.n) else row - 1
+    return sorted({smallest, min((smallest + row) // 2 | 1, row - 1), largest})

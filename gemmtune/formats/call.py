@@ -1,0 +1,106 @@
+"""A GEMM as a source describes it, which may be more than a Shape can say."""
+
+from dataclasses import dataclass
+
+from gemmtune.gemm import DType, Layout, Scale, Shape
+
+_DTYPES = {dtype.value: dtype for dtype in DType}
+
+
+class UntunableError(Exception):
+    """The call is sound, but no Shape describes it."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """m, n and k are aiter's, as in Shape. Types go by their names in torch."""
+
+    m: int
+    n: int
+    k: int
+    a_type: str
+    b_type: str
+    out_type: str
+    bias_type: str | None = None
+    scale: Scale = Scale.NONE
+    preshuffled: bool = False
+    layout: Layout = Layout.TN
+    lds: tuple[int, ...] | None = None  # of A, B and D; None if packed
+    batch: int = 1
+    strides: tuple[int, ...] | None = None  # None if the source does not give them
+    extras: tuple[str, ...] = ()  # features that only its format has, and that we lack
+
+    @property
+    def _extents(self) -> tuple[tuple[int, int], ...]:
+        """The rows and columns of A, B and D as they are stored."""
+        first, second = self.layout.value
+        a = (self.k, self.n) if first == "T" else (self.n, self.k)
+        b = (self.m, self.k) if second == "T" else (self.k, self.m)
+        return a, b, (self.n, self.m)
+
+    @property
+    def usable_lds(self) -> tuple[int, ...]:
+        """Nothing steps over a lone column, so torch records any ld for it, often 1."""
+        if self.lds is None:
+            return tuple(rows for rows, _ in self._extents)
+        return tuple(
+            max(ld, rows) if columns == 1 else ld
+            for ld, (rows, columns) in zip(self.lds, self._extents, strict=True)
+        )
+
+    def shape(self) -> Shape:
+        lds = self.usable_lds
+        if obstacles := [*self._type_obstacles(), *self.extras, *self._memory_obstacles(lds)]:
+            raise UntunableError("gemmtune does not tune " + " or ".join(obstacles))
+        return Shape(
+            *(self.m, self.n, self.k, _DTYPES[self.a_type], _DTYPES[self.out_type]),
+            bias=self.bias_type is not None,
+            scale=self.scale,
+            preshuffled=self.preshuffled,
+            layout=self.layout,
+            lda=lds[0],
+            ldb=lds[1],
+            ldd=lds[2],
+            batch=self.batch,
+        )
+
+    def _type_obstacles(self) -> list[str]:
+        types = dict.fromkeys((self.a_type, self.b_type, self.out_type))
+        found = [name for name in types if name not in _DTYPES]
+        if self.a_type != self.b_type:
+            found.append("inputs of two types")
+        if self.bias_type not in (None, self.out_type):
+            found.append(f"a {self.bias_type} bias on a {self.out_type} output")
+        return found
+
+    def _memory_obstacles(self, lds: tuple[int, ...]) -> list[str]:
+        if min(self.m, self.n, self.k, self.batch) == 0:
+            return ["an empty product"]
+        matrices = list(zip(lds, self._extents, strict=True))
+        if any(ld < rows for ld, (rows, _) in matrices):
+            return ["a leading dimension below the number of rows"]
+        if self.batch > 1 and self.strides not in (
+            None,
+            tuple(ld * columns for ld, (_, columns) in matrices),
+        ):
+            return ["batch strides other than leading dimension x columns"]
+        return []
+
+    def __str__(self) -> str:
+        inputs = "*".join(dict.fromkeys((self.b_type, self.a_type)))
+        is_packed = self.usable_lds == tuple(rows for rows, _ in self._extents)
+        optional = {
+            "bias": self.bias_type,
+            f"{self.scale.value}-scaled": self.scale is not Scale.NONE,
+            "preshuffled": self.preshuffled,
+            self.layout.value: self.layout is not Layout.TN,
+            f"ld={_joined(self.usable_lds)}": not is_packed,
+            f"batch={self.batch}": self.batch != 1,
+            f"strides={_joined(self.strides or ())}": self.batch > 1 and self.strides,
+        }
+        words = [word for word, applies in optional.items() if applies]
+        return " ".join([f"M={self.m} N={self.n} K={self.k} {inputs}->{self.out_type}", *words])
+
+
+def _joined(numbers: tuple[int, ...]) -> str:
+    return ",".join(map(str, numbers))

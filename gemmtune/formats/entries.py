@@ -1,0 +1,97 @@
+"""Chooses one solution for each key of a format, although several shapes may share a key."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from gemmtune.formats.export import Export
+from gemmtune.gemm import Shape
+from gemmtune.journal.records import TORCH_WORKSPACE_LIMITS_BYTES, Pick, TorchBuild, Tuned
+from gemmtune.journal.state import State
+
+
+@dataclass(frozen=True)
+class Entry:
+    shapes: list[Shape]
+    pick: Pick
+
+
+@dataclass(frozen=True)
+class Entries:
+    by_key: dict[str, Entry]
+    left_out: dict[Shape, str]
+    own_keys: Collection[str]
+
+    def export(self, lines: list[str], *notes: str) -> Export:
+        held = {shape for entry in self.by_key.values() for shape in entry.shapes}
+        return Export("\n".join([*lines, ""]), held, self.left_out, self.own_keys, notes)
+
+
+class _NoEntryError(Exception):
+    pass
+
+
+def choose_entries(
+    state: State,
+    why_not_held: Callable[[Shape], str | None],
+    key_of: Callable[[Shape], str],
+    limit_bytes: float = math.inf,
+    lowest_index: int = 0,
+) -> Entries:
+    """A shape with no row still counts: the server runs it, and its key would serve it."""
+    sharing, left_out = defaultdict(list), {}
+    asked = state.started.shapes if state.started else ()
+    for shape in dict.fromkeys([*state.results, *asked, *state.rejected]):
+        if reason := why_not_held(shape):
+            left_out[shape] = reason
+        else:
+            sharing[key_of(shape)].append(shape)
+    by_key = {}
+    for key, shapes in sharing.items():
+        try:
+            pick = _common_pick(state, shapes, limit_bytes)
+            if pick.solution.index < lowest_index:
+                raise _NoEntryError(f"its reader drops solution {pick.solution.index}")
+            by_key[key] = Entry(shapes, pick)
+        except _NoEntryError as error:
+            left_out.update(dict.fromkeys(shapes, str(error)))
+    return Entries(by_key, {s: why for s, why in left_out.items() if state.row(s)}, set(sharing))
+
+
+def _common_pick(state: State, shapes: list[Shape], limit_bytes: float) -> Pick:
+    by_shape = []
+    for shape in shapes:
+        row = state.row(shape)
+        if row is None:
+            raise _NoEntryError(f"it shares its key with {shape}, which has no row")
+        if len(shapes) > 1 and not row.audit.wanted:
+            raise _NoEntryError(f"several shapes share its key, and {shape} was not audited")
+        picks = [pick for pick in usable_picks(state, row) if pick.workspace_bytes < limit_bytes]
+        if not picks:
+            limit = f"{limit_bytes / 2**20:g} MiB"
+            raise _NoEntryError(f"no safe solution for {shape} needs less workspace than {limit}")
+        if len(shapes) == 1:
+            return picks[0]  # in the tuner's order, in which a tie has been settled already
+        by_shape.append({pick.solution.index: pick for pick in reversed(picks)})
+    common = [index for index in by_shape[0] if all(index in each for each in by_shape)]
+    if not common:
+        names = "; ".join(map(str, shapes))
+        raise _NoEntryError(
+            f"no one solution was audited for all the shapes that share its key: {names}"
+        )
+    return by_shape[0][min(common, key=lambda index: sum(each[index].time_us for each in by_shape))]
+
+
+def usable_picks(state: State, row: Tuned) -> list[Pick]:
+    """The winner, the picks for a small workspace and the default, as far as they are safe."""
+    picks, default = [row.winner, *row.small_workspace], row.default
+    if default and default.time_us and not default.flaw and default.workspace_bytes is not None:
+        picks.append(Pick(default.solution, default.time_us, default.workspace_bytes))
+    return [pick for pick in picks if state.allows(row.shape, pick.solution)]
+
+
+def torch_workspace_bytes(build: TorchBuild | None) -> int:
+    """A solution must need less than this. An unknown torch is taken for a recent one."""
+    recent_bytes, older_bytes = TORCH_WORKSPACE_LIMITS_BYTES
+    return older_bytes if build and build.release < (2, 6) else recent_bytes

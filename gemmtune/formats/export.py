@@ -1,0 +1,55 @@
+"""What the formats that hand results to a server have in common."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemmtune.errors import InputError
+from gemmtune.gemm import Identity, Shape
+from gemmtune.journal.state import State
+
+MIN_IMPROVEMENT_PCT = 3.0
+
+
+class NotApplicableError(InputError):
+    """The journal cannot give this format at all. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """What an export depends on, besides the journal."""
+
+    output: Path  # the run's tuned CSV
+    min_improvement_pct: float = MIN_IMPROVEMENT_PCT
+
+
+@dataclass(frozen=True)
+class Export:
+    text: str
+    held: Collection[Shape]
+    left_out: Mapping[Shape, str]  # tuned shapes, with the reason
+    own_keys: Collection[Hashable]  # all that this journal could write, now or earlier
+    notes: Sequence[str] = ()
+    is_the_output: bool = False  # the tuned CSV has the same rows
+    others_kernels: Collection[str] = ()  # by name, in rows that are not from this journal
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    audience: str
+    file_name: str
+    render: Callable[[State, ExportOptions], Export]
+    keys_in: Callable[[list[str]], set[Hashable] | None]  # None if the lines are something else
+    variables: Callable[[Path], dict[str, str]]
+    proof: str  # how to see that it took effect
+    is_per_device: bool = False
+
+
+def identity_of(state: State, only_hipblaslt: bool = True) -> Identity:
+    if (identity := state.identity) is None:
+        raise NotApplicableError("nothing has been tuned yet")
+    if only_hipblaslt and identity.backend != "hipblaslt":
+        text = f"it names hipBLASLt's solutions, and this run tuned {identity.backend}"
+        raise NotApplicableError(text)
+    return identity

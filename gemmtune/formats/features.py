@@ -1,0 +1,26 @@
+"""What a shape asks of a file format. A format lists what it can hold, and leaves out the rest."""
+
+from collections.abc import Container
+from dataclasses import MISSING, fields
+
+from gemmtune.gemm import DType, Shape
+
+Feature = str | DType  # an element type, or the name of an optional field of Shape
+
+PADDING = ("lda", "ldb", "ldd")
+_DEFAULTS = {each.name: each.default for each in fields(Shape) if each.default is not MISSING}
+_WORDS: dict[Feature, str] = dict.fromkeys(PADDING, "padded leading dimensions")
+_WORDS |= {"preshuffled": "preshuffled weights", "batch": "a batch"}
+
+
+def lacking(shape: Shape, held: Container[object]) -> list[Feature]:
+    used: list[Feature] = [
+        name for name, plain in _DEFAULTS.items() if getattr(shape, name) != plain
+    ]
+    return [feature for feature in (*used, shape.dtype, shape.out_dtype) if feature not in held]
+
+
+def describe_features(shape: Shape, features: list[Feature]) -> list[str]:
+    words = _WORDS | {"layout": f"the {shape.layout.value} layout"}
+    names = (each.value if isinstance(each, DType) else words.get(each, each) for each in features)
+    return list(dict.fromkeys(names))

@@ -1,0 +1,1 @@
+"""hipBLASLt's log, override file and kernel names."""

@@ -1,0 +1,127 @@
+"""Finds and counts hipBLASLt's calls among a server's other output, a block at a time.
+
+A server repeats the same few lines millions of times, so each distinct one is parsed once.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from pathlib import Path
+
+from gemmtune.formats.hipblaslt.log_line import parse_command, parse_yaml
+from gemmtune.formats.shape_collector import ShapeCollector
+
+MAX_CHARACTERS_BEFORE_A_CALL = 2**30
+
+_PROGRAM = "hipblaslt-bench"
+# Two patterns, because one that starts with fixed text is found many times faster.
+_COMMAND = re.compile(_PROGRAM + r"(?:\x1b\[[0-9;]*m)*[ \t]+-[^\n]*")
+_YAML = re.compile(r"""function["']?: *["']?matmul\b[^\r\n{}]{0,65536}\}?""")
+_END_OF_COMMAND = re.compile(r'[\r"\\]')
+_MAX_REMEMBERED_LINES = 500_000
+_MAX_UNKNOWN_FIELDS = 10
+
+_Tally = list[tuple[int, int]]  # an item's number, and how many calls the line stands for
+
+
+def recognises(start: str) -> bool:
+    """A comment in a shape list may quote a command, and does not make it a log."""
+    for match in _matches(start):
+        line_start = start.rfind("\n", 0, match.start()) + 1
+        if not start.startswith(("# ", "//"), line_start):
+            return True
+    return False
+
+
+def read(path: Path, blocks: Iterable[str], collector: ShapeCollector) -> bool:
+    """Whether there was any call, whole or damaged."""
+    log = _Log(path, collector)
+    characters = 0
+    for block in blocks:
+        log.scan(block)
+        characters += len(block)
+        if characters > MAX_CHARACTERS_BEFORE_A_CALL and not log.has_calls:
+            break
+    log.finish()
+    return log.has_calls
+
+
+def _matches(block: str) -> Iterator[re.Match[str]]:
+    summaries = _YAML.finditer(block) if "matmul" in block else ()
+    yield from sorted([*_COMMAND.finditer(block), *summaries], key=re.Match.start)
+
+
+def _commands(line: str) -> list[str]:
+    """Processes that share a stream can put two calls on one line."""
+    return [_END_OF_COMMAND.split(text, maxsplit=1)[0] for text in line.split(_PROGRAM)[1:]]
+
+
+class _Log:
+    def __init__(self, path: Path, collector: ShapeCollector) -> None:
+        self.has_calls = False
+        self._path, self._findings = path, collector
+        self._line = 1
+        self._tallies: dict[bytes, _Tally] = {}
+        self._calls: dict[re.Pattern[str], Counter[int]] = {_COMMAND: Counter(), _YAML: Counter()}
+        self._damaged = 0
+        self._first_damage = ""
+        self._unknown_fields: set[str] = set()
+
+    def scan(self, block: str) -> None:
+        counted_to = 0
+        for match in _matches(block):
+            # Container logs wrap each line in JSON, with a time that would make it distinct.
+            text = match[0].partition('\\n",')[0]
+            # A digest takes a tenth of the line's memory.
+            key = blake2b(text.encode(), digest_size=16).digest()
+            tally = self._tallies.get(key)
+            if tally is None:
+                self._line += block.count("\n", counted_to, match.start())
+                counted_to = match.start()
+                tally = self._parse(match, key)
+            calls = self._calls[match.re]
+            for number, count in tally:
+                calls[number] += count
+        self._line += block.count("\n", counted_to)
+
+    def _parse(self, match: re.Match[str], key: bytes) -> _Tally:
+        self.has_calls = True
+        texts = _commands(match[0]) if match.re is _COMMAND else [match[0]]
+        tally = []
+        for text in texts:
+            try:
+                logged = parse_command(text) if match.re is _COMMAND else parse_yaml(text)
+            except ValueError as error:
+                self._damaged += 1
+                self._first_damage = self._first_damage or f"{self._path}:{self._line}: {error}"
+                continue
+            if len(self._unknown_fields) < _MAX_UNKNOWN_FIELDS:
+                self._unknown_fields.update(name[:40] for name in logged.unknown_fields)
+            tally.append(
+                (self._findings.add_call(self._path, self._line, logged.call), logged.count)
+            )
+        if len(tally) == len(texts):
+            if len(self._tallies) >= _MAX_REMEMBERED_LINES:
+                self._tallies.clear()
+            self._tallies[key] = tally
+        return tally
+
+    def finish(self) -> None:
+        commands, summaries = self._calls.values()
+        # With both masks on, each call is logged in both forms.
+        for number in commands.keys() | summaries.keys():
+            self._findings.count(number, max(commands[number], summaries[number]))
+        damage = f"{self._damaged} damaged call{'s' * (self._damaged != 1)}"
+        if self._damaged and not (commands or summaries):
+            self._findings.errors.add(
+                f"{self._first_damage}; the log has {damage} and no whole one"
+            )
+        elif self._damaged:
+            # No error: a log that a dying server or several processes wrote always has some.
+            self._findings.notice(self._path, f"skipped {damage}, first at {self._first_damage}")
+        if self._unknown_fields:
+            names = ", ".join(sorted(self._unknown_fields)[:_MAX_UNKNOWN_FIELDS])
+            self._findings.notice(
+                self._path, f"ignored fields that gemmtune does not know: {names}"
+            )

@@ -1,0 +1,68 @@
+"""Gathers what the readers find, over all sources."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemmtune.errors import InputError
+from gemmtune.formats.call import Call, UntunableError
+from gemmtune.formats.text.errors import InputErrors
+from gemmtune.gemm import Shape
+
+MAX_DISTINCT = 500_000
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Something that a source asks for and that we cannot tune."""
+
+    file: Path
+    line: int | None  # where it first occurs; a model's layer has no line
+    description: str
+    reason: str
+    calls: int | None = None  # None if no source counts it
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        calls = f" ({self.calls} call{'s' * (self.calls != 1)})" if self.calls else ""
+        return f"{place}: {self.description}{calls}: {self.reason}"
+
+
+Collected = Shape | LeftOut
+
+
+class ShapeCollector:
+    """Each distinct item has a number, so that a log can count calls without hashing shapes."""
+
+    def __init__(self) -> None:
+        self.errors = InputErrors()
+        self.found: list[Collected] = []
+        self.calls: dict[int, int] = {}
+        self.notices: list[str] = []
+        self._numbers: dict[Shape | tuple[str, str], int] = {}
+
+    def add(self, item: Collected) -> int:
+        key = item if isinstance(item, Shape) else (item.description, item.reason)
+        number = self._numbers.setdefault(key, len(self.found))
+        if number == len(self.found):
+            self.found.append(item)
+        if number >= MAX_DISTINCT:
+            raise TooManyShapesError(f"goes past the limit of {MAX_DISTINCT:,} distinct shapes")
+        return number
+
+    def add_call(self, path: Path, line: int, call: Call) -> int:
+        try:
+            return self.add(call.shape())
+        except UntunableError as error:
+            return self.add(LeftOut(path, line, str(call), str(error)))
+
+    def count(self, number: int, calls: int) -> None:
+        self.calls[number] = self.calls.get(number, 0) + calls
+
+    def notice(self, place: Path | str, text: str) -> None:
+        message = f"{place}: {text}"
+        if message not in self.notices:
+            self.notices.append(message)
+
+
+class TooManyShapesError(InputError):
+    """Its message lacks the source's name."""

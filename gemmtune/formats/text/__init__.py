@@ -1,0 +1,1 @@
+"""Text and tables as people really save them."""

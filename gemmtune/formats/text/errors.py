@@ -1,0 +1,40 @@
+"""Collects what is wrong with the user's files, so that one run reports all of it."""
+
+from pathlib import Path
+
+from gemmtune.errors import InputError
+
+MAX_LISTED = 20
+MAX_QUOTED_CHARACTERS = 60
+
+
+def quoted(text: str) -> str:
+    """Text from a file, made short and harmless enough to print on a terminal."""
+    shown = "".join(
+        character if character.isprintable() else ascii(character)[1:-1]
+        for character in text[:MAX_QUOTED_CHARACTERS]
+    )
+    return f'"{shown}..."' if len(text) > MAX_QUOTED_CHARACTERS else f'"{shown}"'
+
+
+class InputErrors:
+    """One message for each bad line or file, in the order found."""
+
+    def __init__(self) -> None:
+        self._messages: list[str] = []
+
+    def add(self, message: str) -> None:
+        self._messages.append(message)
+
+    def add_at(self, path: Path, line: int, cause: str) -> None:
+        self.add(f"{path}:{line}: {cause}")
+
+    def raise_if_any(self, advice: str = "") -> None:
+        if not self._messages:
+            return
+        lines = self._messages[:MAX_LISTED]
+        if len(self._messages) > MAX_LISTED:
+            lines.append(f"... and {len(self._messages) - MAX_LISTED} more")
+        if advice:
+            lines.append(advice)
+        raise InputError("\n".join(lines))

@@ -1,0 +1,1 @@
+"""PyTorch TunableOp's files."""

@@ -1,0 +1,111 @@
+"""PyTorch TunableOp's results file, as the torch that took part in the run spells it."""
+
+import math
+from collections.abc import Hashable
+from functools import partial
+from pathlib import Path
+
+from gemmtune.formats.entries import Entry, choose_entries, torch_workspace_bytes
+from gemmtune.formats.export import Export, ExportOptions, Format, NotApplicableError
+from gemmtune.formats.features import PADDING, describe_features, lacking
+from gemmtune.gemm import DType, Scale, Shape
+from gemmtune.journal.state import State
+
+_TYPE_NAMES = {
+    DType.BF16: "BFloat16",
+    DType.FP16: "Half",
+    DType.FP32: "float",
+    DType.FP8: "Float8_e4m3fn",
+    DType.FP8_FNUZ: "Float8_e4m3fnuz",
+}
+_FEATURES = {"bias", "scale", "layout", "batch", *PADDING, *_TYPE_NAMES}
+_FUSES_BIAS, _KEYS_LEADING_DIMENSIONS = (2, 5), (2, 7)
+
+
+def _render(state: State, options: ExportOptions) -> Export:
+    build = state.torch
+    if build is None or state.identity is None:
+        raise NotApplicableError(
+            "it needs validators from a torch (2.4 or later) that runs on the GPU with the library "
+            "being tuned, and this run had none. Tune in the server's own Python environment, "
+            "on the GPU and without --library"
+        )
+    version, is_rocm = build.release, state.identity.backend == "hipblaslt"
+    entries = choose_entries(
+        state,
+        partial(_why_not_held, version),
+        partial(_signatures, version),
+        torch_workspace_bytes(build) if is_rocm else math.inf,
+    )
+    lines = [f"Validator,{key},{value}" for key, value in build.validators.items()]
+    for key, entry in sorted(entries.by_key.items()):
+        name = _solution_name(version, entry) if is_rocm else "Default"
+        lines.append(f"{key},{name},{entry.pick.time_us / 1000:.6g}")
+    notes = [f"It is for torch {build.version}; another build warns and ignores it."]
+    if not is_rocm:
+        notes.append("Torch cannot name our cuBLASLt solutions, so every row says Default.")
+    return entries.export(lines, *notes)
+
+
+def _why_not_held(version: tuple[int, ...], shape: Shape) -> str | None:
+    is_scaled = shape.scale is not Scale.NONE
+    if missing := lacking(shape, _FEATURES):
+        return f"torch does not run {' or '.join(describe_features(shape, missing))}"
+    if is_scaled != shape.dtype.is_fp8:
+        return "torch scales all fp8 inputs, and no others"
+    if not is_scaled and shape.out_dtype is not shape.dtype:
+        return "an output of another type bypasses TunableOp; the override file can pin it"
+    if shape.batch > 1 and (shape.bias or is_scaled):
+        return "TunableOp has no batched operation with a bias or scales"
+    if shape.bias and not is_scaled and version < _FUSES_BIAS:
+        return "TunableOp takes a bias from torch 2.5"
+    return None
+
+
+def _signatures(version: tuple[int, ...], shape: Shape) -> str:
+    layout, types = shape.layout.value, _TYPE_NAMES[shape.dtype]
+    kind = "GemmAndBias" if shape.bias else "Gemm"
+    sizes = f"{layout.lower()}_{shape.n}_{shape.m}_{shape.k}"
+    details = f"_ld_{shape.a.ld}_{shape.b.ld}_{shape.d.ld}"
+    if shape.batch > 1:
+        kind, sizes = "GemmStridedBatched", f"{sizes}_B_{shape.batch}"
+    if shape.scale is not Scale.NONE:
+        out = _TYPE_NAMES[shape.out_dtype]
+        kind, types = "ScaledGemm", f"{types}_{types}_{out}"
+        # The bias goes by its ScalarType, which is Float where the C++ type is float.
+        bias = out[0].upper() + out[1:] if shape.bias else "None"
+        details += f"_rw_{int(shape.scale is Scale.ROW)}_bias_{bias}"
+    if version >= _KEYS_LEADING_DIMENSIONS:
+        sizes += details
+    return f"{kind}TunableOp_{types}_{layout},{sizes}"
+
+
+def _solution_name(version: tuple[int, ...], entry: Entry) -> str:
+    layout = "" if version >= _KEYS_LEADING_DIMENSIONS else f"{entry.shapes[0].layout.value}_"
+    return f"Gemm_Hipblaslt_{layout}{entry.pick.solution.index}"
+
+
+def _keys_in(lines: list[str]) -> set[Hashable] | None:
+    if not lines[0].startswith("Validator,"):
+        return None
+    return {",".join(line.split(",")[:2]) for line in lines if not line.startswith("Validator,")}
+
+
+def _variables(path: Path) -> dict[str, str]:
+    return {
+        "PYTORCH_TUNABLEOP_ENABLED": "1",
+        "PYTORCH_TUNABLEOP_TUNING": "0",
+        "PYTORCH_TUNABLEOP_FILENAME": str(path),
+    }
+
+
+FORMAT = Format(
+    "tunableop",
+    "vLLM and any PyTorch program",
+    "tunableop.csv",
+    _render,
+    _keys_in,
+    _variables,
+    proof="with PYTORCH_TUNABLEOP_VERBOSE=3, torch logs the file that it reads and each miss",
+    is_per_device=True,
+)

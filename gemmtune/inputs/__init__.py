@@ -1,1 +1,0 @@
-"""Readers that turn the user's files into shapes."""

@@ -1,0 +1,43 @@
+"""A worker's two private pipes."""
+
+import pickle
+import time
+from multiprocessing.connection import Connection
+
+from gemmtune.ipc.messages import Order, Quarantine, Report
+from gemmtune.journal.records import Launching
+
+_POLL_INTERVAL_S = 0.002
+
+
+class Link:
+    def __init__(self, orders: Connection, reports: Connection) -> None:
+        self._orders, self._reports = orders, reports
+        self.quarantine = Quarantine()
+        self._next_poll = 0.0
+
+    def send(self, report: Report) -> None:
+        self._reports.send_bytes(pickle.dumps(report))
+
+    def next_order(self) -> Order:
+        while isinstance(order := self._receive(), Quarantine):
+            self.quarantine = order
+        return order
+
+    def announce(self, launching: Launching) -> None:
+        """Returns once the supervisor has put it on the disk."""
+        self.send(launching)
+        self.next_order()
+
+    def poll(self) -> None:
+        """Brings `quarantine` up to date. Nothing else arrives during a job."""
+        if time.monotonic() >= self._next_poll:
+            while self._orders.poll():
+                order = self._receive()
+                assert isinstance(order, Quarantine)
+                self.quarantine = order
+            self._next_poll = time.monotonic() + _POLL_INTERVAL_S
+
+    def _receive(self) -> Order:
+        order: Order = pickle.loads(self._orders.recv_bytes())
+        return order

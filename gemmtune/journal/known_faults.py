@@ -1,0 +1,64 @@
+"""Remembers sure faults across outputs, in one small journal for each architecture and build."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from gemmtune.fault_address import fault_address
+from gemmtune.gemm import Identity
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.records import Quarantined, Recurrence, Released
+from gemmtune.journal.store import open_journal, read_state
+
+Entries = Mapping[str, Quarantined]
+
+_LOCK_WAIT_S = 5.0
+
+
+def is_sure(entry: Quarantined) -> bool:
+    return entry.recurrence is Recurrence.REPRODUCED or fault_address(entry.message) is not None
+
+
+def recall(identity: Identity) -> Entries:
+    files = _files(identity)
+    return read_state(files).quarantine if files.journal.exists() else {}
+
+
+def recall_all() -> dict[Identity, Entries]:
+    states = (read_state(RunFiles.of(path)) for path in sorted(_folder().glob("*.journal.jsonl")))
+    return {state.identity: state.quarantine for state in states if state.identity}
+
+
+def remember(
+    identity: Identity, entries: Iterable[Quarantined], released: Iterable[str] = ()
+) -> None:
+    known = recall(identity)
+    marked = (replace(entry, remembered=True) for entry in entries)
+    records: list[Quarantined | Released] = [each for each in marked if known.get(each.id) != each]
+    records += (Released(each, "released") for each in released if each in known)
+    if records:
+        with open_journal(_files(identity), _LOCK_WAIT_S) as journal:
+            if journal.state.identity is None:
+                journal.adopt(build_of(identity))
+            for record in records:
+                journal.append(record)
+
+
+def build_of(identity: Identity) -> Identity:
+    """A kernel's bug does not depend on which model of the architecture runs it."""
+    return replace(identity, model="", cu_num=0)
+
+
+def _folder() -> Path:
+    state_home = Path(os.environ.get("XDG_STATE_HOME", ""))
+    if not state_home.is_absolute():
+        state_home = Path(os.path.expanduser("~/.local/state"))  # noqa: PTH111  (it cannot raise)
+    return state_home / "gemmtune"
+
+
+def _files(identity: Identity) -> RunFiles:
+    # An imported file chooses these words, and must not be able to choose a folder with them.
+    name = f"{identity.backend}-{identity.gfx}-{identity.library_fingerprint}"
+    return RunFiles(_folder() / re.sub(r"[^\w-]", "_", name))

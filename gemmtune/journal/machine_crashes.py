@@ -1,0 +1,51 @@
+"""Tells from the journal that the whole machine went down, and what it was running."""
+
+from dataclasses import dataclass, field
+
+from gemmtune.gemm import Shape
+from gemmtune.journal.records import Failed, Launching, Quarantined, Started, Stopped, Taken, Tuned
+
+
+@dataclass
+class MachineCrashes:
+    suspect_shapes: set[Shape] = field(default_factory=set)  # in hand at a crash, and unfinished
+    culprit: Launching | None = None  # announced just before a crash, and not yet quarantined
+    fatal_reruns: set[str] = field(default_factory=set)  # kernel ids whose rerun was due at a crash
+    _boot_id: str = ""
+    _unlabelled: set[str] = field(default_factory=set)
+    _is_running: bool = False
+    _in_hand: set[Shape] = field(default_factory=set)
+    _launching: Launching | None = None
+
+    def apply(self, record: object) -> None:
+        match record:
+            case Started():
+                if self._boot_id and record.boot_id and record.boot_id != self._boot_id:
+                    self.suspect_shapes |= self._in_hand
+                    self.culprit = self._launching or self.culprit
+                    self.fatal_reruns |= self._unlabelled if self._is_running else set()
+                self._is_running = True
+                self._boot_id, self._in_hand, self._launching = record.boot_id, set(), None
+            case Stopped():
+                self._in_hand, self._launching, self._is_running = set(), None, False
+            case Taken():
+                self._in_hand.add(record.shape)
+                self._launching = None
+            case Launching():
+                self._launching = record
+            case Tuned() | Failed():
+                self._in_hand.discard(record.shape)
+                self.suspect_shapes.discard(record.shape)
+                self._launching = None
+            case Quarantined():
+                self._note_quarantine(record)
+
+    def _note_quarantine(self, entry: Quarantined) -> None:
+        if entry.recurrence is None:
+            self._unlabelled.add(entry.id)
+        else:
+            self._unlabelled.discard(entry.id)
+        if self.culprit and self.culprit.solution.kernel == entry.solution.kernel:
+            self.culprit = None
+        if self._launching and self._launching.solution.kernel == entry.solution.kernel:
+            self._launching = None

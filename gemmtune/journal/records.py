@@ -1,0 +1,281 @@
+"""What a run finds out. A change here, other than a new field with a default, needs a migration."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+
+from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution, kernel_id
+
+# What PyTorch gives the library, from 2.6 and before. It skips a GEMM that needs as much or more.
+TORCH_WORKSPACE_LIMITS_BYTES = (76 << 20, 32 << 20)
+
+
+class Code(Enum):
+    """The journal holds the value, so the words that users read are free to change."""
+
+    _text: str
+
+    def __new__(cls, value: str, text: str = "") -> "Code":
+        member = object.__new__(cls)
+        member._value_, member._text = value, text or value.replace("_", " ")
+        return member
+
+    def __str__(self) -> str:
+        return self._text
+
+
+class Cause(Code):
+    """Why a worker ended."""
+
+    UNUSABLE = "unusable", "the device or library is unusable"
+    OUTSIDE = "outside", "killed or stopped from outside"
+    OUT_OF_MEMORY = "out_of_memory"
+    OUR_ERROR = "our_error", "an error in gemmtune"
+    RESET = "reset", "GPU hang or reset"
+    ECC = "ecc", "ECC error"
+    MEMORY_FAULT = "memory_fault"
+    ILLEGAL_INSTRUCTION = "illegal_instruction"
+    SEGFAULT = "segfault", "host segfault"
+    STRAY_WRITE = "stray_write"
+    SPOILS = "spoils", "spoils later launches"
+    DEADLINE = "deadline", "missed deadline"
+    EXIT = "exit", "unexplained exit"
+    WRONG = "wrong", "wrong output"
+    MACHINE_DOWN = "machine_down", "the machine went down"
+    RERUN_SURVIVED = "rerun_survived", "it ran without a fault"
+
+
+class Phase(Code):
+    IDLE = "idle"
+    LOAD = "load"
+    REFERENCE = "reference"
+    LAUNCH = "launch"
+    AUDIT = "audit"
+
+
+class TimingMethod(Code):
+    GRAPHS = "graphs"
+    PLAIN_BATCHES = "plain_batches"
+    HOST_CLOCK = "host_clock", "the host's clock"
+
+
+class Recurrence(Enum):
+    REPRODUCED = "reproduced"
+    INTERMITTENT = "intermittent"
+
+
+class Effort(IntEnum):
+    QUICK = 0  # the library's suggestions and the neighbours' winners
+    FULL = 1
+    EXHAUSTIVE = 2
+
+
+@dataclass(frozen=True)
+class Started:
+    """A run began, and was asked for these shapes."""
+
+    time: str
+    shapes: tuple[Shape, ...]
+    skipped: int = 0  # further shapes that already had someone else's row
+    boot_id: str = ""
+    calls: tuple[int, ...] = ()  # for each shape, where the input counts them; else 0
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The run ended in order, finished or not."""
+
+
+@dataclass(frozen=True)
+class Taken:
+    """A worker has the shape in hand."""
+
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Launching:
+    """Written before the launch, when a kernel is suspected of taking the machine down."""
+
+    shape: Shape
+    device: Device
+    solution: Solution
+    setup: LaunchSetup
+
+
+@dataclass(frozen=True)
+class Screened:
+    """First looks at solutions of an unfinished shape, by index."""
+
+    shape: Shape
+    device: Device
+    times_us: dict[int, float]
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A solution that passed every check, with its confirmed time."""
+
+    solution: Solution
+    time_us: float
+    workspace_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    """The torch that ran on the GPU with the library being tuned."""
+
+    version: str
+    validators: dict[str, str]  # TunableOp drops a file unless it repeats exactly these
+    hip: str | None = None  # the version that it was built with
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:2]))
+
+
+@dataclass(frozen=True)
+class AiterTiming:
+    """The winner and aiter's own choice, timed turn about."""
+
+    our_time_us: float
+    aiter_time_us: float
+    tables: str  # a fingerprint of what aiter chose from
+
+
+@dataclass(frozen=True)
+class Default:
+    """The library's own pick. It is timed only once it has passed its check and its audit."""
+
+    solution: Solution
+    time_us: float | None = None
+    workspace_bytes: int | None = None
+    flaw: str | None = None
+
+
+@dataclass(frozen=True)
+class SearchSummary:
+    effort: Effort = Effort.FULL
+    leaders: tuple[int, ...] = ()  # the fastest solutions' indices, best first
+    quarantined: tuple[str, ...] = ()  # ids of the kernels that it had to skip
+    solutions: int = 0
+    solutions_timed: int = 0
+    timing_method: TimingMethod | None = None
+    duration_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class AuditSummary:
+    wanted: bool = False
+    left_out: str | None = None  # which checks, and why
+    duration_s: float = 0.0
+    slower_at: dict[int, float] = field(default_factory=dict)  # routed M: its time / the default's
+
+
+@dataclass(frozen=True)
+class Tuned:
+    shape: Shape
+    device: Device
+    winner: Pick
+    default: Default | None = None
+    small_workspace: tuple[Pick, ...] = ()  # the best for consumers that give the winner too little
+    search: SearchSummary = field(default_factory=SearchSummary)
+    audit: AuditSummary = field(default_factory=AuditSummary)
+    torch: TorchBuild | None = None
+    aiter: AiterTiming | None = None
+    why_aiter_untimed: str | None = None  # although it is installed
+
+    @property
+    def solution(self) -> Solution:
+        return self.winner.solution
+
+    @property
+    def time_us(self) -> float:
+        return self.winner.time_us
+
+    @property
+    def default_time_us(self) -> float | None:
+        return self.default.time_us if self.default else None
+
+    @property
+    def speedup(self) -> float | None:
+        return self.default_time_us / self.time_us if self.default_time_us else None
+
+
+@dataclass(frozen=True)
+class Failed:
+    shape: Shape
+    reason: str
+    quarantined: str | None = None  # the id of a verified row's kernel, if that is the reason
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """The solution must not be used for this shape."""
+
+    shape: Shape
+    device: Device
+    solution: Solution
+    reason: str
+
+
+@dataclass(frozen=True)
+class Quarantined:
+    """No solution of this kernel may run again, for any shape. A later record replaces it."""
+
+    shape: Shape
+    device: Device
+    solution: Solution
+    cause: Cause
+    phase: Phase
+    signal: str | None
+    message: str  # the runtime's own words
+    time: str
+    setup: LaunchSetup | None = None
+    recurrence: Recurrence | None = None  # None until it has had its second run
+    remembered: bool = False  # from another output or another machine
+
+    @property
+    def id(self) -> str:
+        return kernel_id(self.solution.kernel)
+
+
+@dataclass(frozen=True)
+class Released:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Retired:
+    """The device is used no more in this run, and its rejections are void."""
+
+    device: Device
+    reason: str
+
+
+@dataclass(frozen=True)
+class Header:
+    """The lines that follow are in this format, and hold for this GPU model and library build."""
+
+    format_version: int
+    identity: Identity
+
+
+_Progress = Started | Stopped | Taken | Launching | Screened | Tuned | Failed
+Record = Header | _Progress | Rejected | Quarantined | Released | Retired
+# The names in the file. They stay when a class is renamed.
+KINDS: dict[str, type[Record]] = {
+    "header": Header,
+    "started": Started,
+    "stopped": Stopped,
+    "taken": Taken,
+    "launching": Launching,
+    "screened": Screened,
+    "tuned": Tuned,
+    "failed": Failed,
+    "rejected": Rejected,
+    "quarantined": Quarantined,
+    "released": Released,
+    "retired": Retired,
+}

@@ -1,0 +1,80 @@
+"""Reads the lines of format 1 as today's. They stay in the file as they are."""
+
+from typing import Any
+
+import msgspec
+
+# Frozen here, since today's wording may change.
+_CAUSES = {
+    "the device or library is unusable": "unusable",
+    "killed or stopped from outside": "outside",
+    "out of memory": "out_of_memory",
+    "an error in gemmtune": "our_error",
+    "GPU hang or reset": "reset",
+    "ECC error": "ecc",
+    "memory fault": "memory_fault",
+    "illegal instruction": "illegal_instruction",
+    "host segfault": "segfault",
+    "stray write": "stray_write",
+    "spoils later launches": "spoils",
+    "missed deadline": "deadline",
+    "unexplained exit": "exit",
+    "wrong output": "wrong",
+    "the machine went down": "machine_down",
+    "it ran without a fault": "rerun_survived",
+}
+_TIMING_METHODS = {
+    "graphs": "graphs",
+    "plain batches": "plain_batches",
+    "the host's clock": "host_clock",
+}
+# For each part of today's `Tuned`: its fields, by their old names.
+_PARTS = {
+    "winner": {"solution": "solution", "time_us": "time_us", "workspace_bytes": "workspace_bytes"},
+    "default": {
+        "default": "solution",
+        "default_time_us": "time_us",
+        "default_workspace_bytes": "workspace_bytes",
+        "default_flaw": "flaw",
+    },
+    "search": {
+        "effort": "effort",
+        "leaders": "leaders",
+        "avoided": "quarantined",
+        "solutions": "solutions",
+        "solutions_timed": "solutions_timed",
+        "timing_method": "timing_method",
+        "duration_s": "duration_s",
+    },
+    "audit": {
+        "audit_wanted": "wanted",
+        "audit_left_out": "left_out",
+        "audit_s": "duration_s",
+        "slower_at": "slower_at",
+    },
+}
+_RENAMED = {
+    "scene": "setup",
+    "lean": "small_workspace",
+    "rivalry": "aiter",
+    "why_no_rivalry": "why_aiter_untimed",
+}
+
+
+def migrate(kind: str, data: bytes) -> bytes:
+    if kind not in ("tuned", "quarantined", "launching"):
+        return data
+    record = {_RENAMED.get(name, name): value for name, value in msgspec.json.decode(data).items()}
+    if kind == "tuned":
+        _split_into_parts(record)
+    elif kind == "quarantined":
+        record["cause"] = _CAUSES[record.pop("reason")]
+    return msgspec.json.encode(record)
+
+
+def _split_into_parts(record: dict[str, Any]) -> None:
+    record["timing_method"] = _TIMING_METHODS.get(record.get("timing_method", ""))
+    for part, names in _PARTS.items():
+        record[part] = {new: record.pop(old) for old, new in names.items() if old in record}
+    if not record["default"].get("solution"):
+        record["default"] = None

@@ -1,1 +1,0 @@
-"""Writers of the files that hand results to other programs."""

@@ -1,0 +1,1 @@
+"""What a user reads: progress, the summary and the HTML page."""

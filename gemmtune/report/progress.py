@@ -1,0 +1,81 @@
+"""A bar on a terminal, plain lines anywhere else."""
+
+import math
+import sys
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from tqdm import tqdm
+
+from gemmtune.gemm import Shape
+from gemmtune.journal.records import Failed, Tuned
+from gemmtune.supervisor.listener import Listener
+
+_BAR_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} shapes, {remaining} left{postfix}"
+
+
+class Progress(Listener):
+    def __init__(self, is_verbose: bool = False) -> None:
+        self._is_verbose = is_verbose
+        self.has_begun = False
+        self._bar: tqdm[NoReturn] | None = None
+        self._total = self._done_before = 0
+        self._began = 0.0
+        self._log_speedups: dict[Shape, float] = {}
+        self._log_speedup_sum = 0.0
+        self._unshown: list[Tuned | Failed] = []
+
+    def notice(self, text: str) -> None:
+        # A closed terminal or a full log must not end the run.
+        with suppress(OSError):
+            tqdm.write(text, file=sys.stderr)
+
+    def begun(self, total: int, remaining: int) -> None:
+        self.has_begun, self._began = True, time.monotonic()
+        self._total, self._done_before = total, total - remaining
+        if self._done_before:
+            self.notice(f"Resuming: {self._done_before} of {total} shapes are already tuned.")
+        if remaining and sys.stderr.isatty():
+            self._bar = tqdm(
+                total=total,
+                initial=self._done_before,
+                bar_format=_BAR_FORMAT,
+                dynamic_ncols=True,
+                smoothing=0,
+                miniters=0,
+                mininterval=0.2,
+            )
+
+    def finished(self, outcome: Tuned | Failed) -> None:
+        self._unshown.append(outcome)
+        if isinstance(outcome, Tuned) and outcome.speedup:
+            self._log_speedup_sum -= self._log_speedups.get(outcome.shape, 0.0)
+            self._log_speedups[outcome.shape] = math.log(outcome.speedup)
+            self._log_speedup_sum += self._log_speedups[outcome.shape]
+
+    def progressed(self, remaining: int, faults: int) -> None:
+        done, so_far = self._total - remaining, f"faults {faults}"
+        if self._log_speedups:
+            so_far += f", speed-up {math.exp(self._log_speedup_sum / len(self._log_speedups)):.2f}x"
+        if self._bar is not None:
+            self._bar.set_postfix_str(so_far, refresh=False)
+            self._bar.update(done - self._bar.n)
+        for outcome in self._unshown:
+            if isinstance(outcome, Failed):
+                self.notice(f"[{done}/{self._total}] {outcome.shape}: no row: {outcome.reason}")
+            elif self._bar is None or self._is_verbose:
+                gain = f" ({outcome.speedup:.2f}x)" if outcome.speedup else ""
+                self.notice(
+                    f"[{done}/{self._total}] {outcome.shape}: {outcome.time_us:.2f} us{gain} "
+                    f"| {self._time_left(done)} left, {so_far}"
+                )
+        self._unshown.clear()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _time_left(self, done: int) -> str:
+        seconds_a_shape = (time.monotonic() - self._began) / max(1, done - self._done_before)
+        return tqdm.format_interval(seconds_a_shape * (self._total - done))

@@ -1,0 +1,46 @@
+"""Keeps a run's quarantine and the machine's known faults in step."""
+
+from gemmtune.errors import StorageError
+from gemmtune.gemm import Identity
+from gemmtune.journal import known_faults
+from gemmtune.journal.store import Journal
+from gemmtune.supervisor.listener import Listener
+
+
+class KnownFaults:
+    """They are a convenience, so trouble with their file is a notice and never ends a run."""
+
+    def __init__(self, journal: Journal, identity: Identity, listener: Listener) -> None:
+        self._journal, self._identity, self._listener = journal, identity, listener
+        self._quarantine, self._seen = journal.state.quarantine, dict(journal.state.quarantine)
+        self._is_usable = True
+
+    def load(self) -> None:
+        try:
+            known = known_faults.recall(self._identity)
+        except StorageError as error:
+            self._give_up(error)
+            return
+        new = [entry for entry in known.values() if entry.id not in self._quarantine]
+        for entry in new:
+            self._journal.append(entry)
+        if new:
+            text = f"Avoiding {len(new)} kernels that faulted in other runs with this build."
+            self._listener.notice(text)
+        self._seen = dict(self._quarantine)
+
+    def update(self) -> None:
+        if self._seen == self._quarantine or not self._is_usable:
+            return
+        seen, self._seen = self._seen, dict(self._quarantine)
+        changed = (entry for entry in self._seen.values() if seen.get(entry.id) != entry)
+        try:
+            known_faults.remember(
+                self._identity, filter(known_faults.is_sure, changed), seen.keys() - self._seen
+            )
+        except StorageError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: StorageError) -> None:
+        self._is_usable = False
+        self._listener.notice(f"Faults will not be remembered for other outputs: {error}")

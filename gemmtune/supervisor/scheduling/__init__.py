@@ -1,0 +1,1 @@
+"""Which shape is tuned next."""

@@ -1,0 +1,47 @@
+"""What a run is to achieve, and in which order."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gemmtune.gemm import Shape
+from gemmtune.ipc.messages import RowToVerify
+from gemmtune.journal.records import Effort
+from gemmtune.search.neighbours import anchors
+
+
+@dataclass(frozen=True)
+class Plan:
+    shapes: Sequence[Shape]
+    effort: Effort = Effort.FULL
+    audit: bool = True
+    budget_s: float | None = None
+    calls: Mapping[Shape, int] = field(default_factory=dict)
+    time_aiter: bool = True
+    rows_to_verify: Mapping[Shape, RowToVerify] = field(default_factory=dict)
+
+    @cached_property
+    def anchors(self) -> set[Shape]:
+        """Empty where calls were counted, since those decide the order."""
+        by_layer = defaultdict(list)
+        for shape in () if self.calls else self.shapes:
+            by_layer[shape.layer].append(shape)
+        return {anchor for shapes in by_layer.values() for anchor in anchors(shapes)}
+
+    def in_order(self) -> list[Shape]:
+        """Anchors first, since the rest start from them. Then the largest, so that none is last.
+
+        A layer's smallest anchor leads: it is cheap, and rules out most solutions for the others.
+        Where calls were counted, the most work in all goes first instead.
+        """
+        if self.calls:
+            return sorted(self.shapes, key=lambda shape: -shape.flops * self.calls.get(shape, 1))
+        smallest: dict[Shape, Shape] = {}
+        for anchor in sorted(self.anchors, key=lambda shape: shape.m):
+            smallest.setdefault(anchor.layer, anchor)
+        leading = set(smallest.values())
+        return sorted(
+            self.shapes,
+            key=lambda shape: (shape not in leading, shape not in self.anchors, -shape.flops),
+        )

@@ -1,0 +1,101 @@
+"""Decides whether a solution is right and safe for one shape, and remembers the answer."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from gemmtune.backends.protocol import RefusedLaunchError
+from gemmtune.gemm import kernel_id
+from gemmtune.ipc.messages import ExitReport, Passed
+from gemmtune.journal.records import Cause
+from gemmtune.worker.audit import Audit
+from gemmtune.worker.launcher import Launcher
+
+
+class Checker:
+    def __init__(self, launcher: Launcher, audit: bool) -> None:
+        self._launcher, self._link = launcher, launcher.worker.link
+        self.default = next(iter(launcher.gemm.suggested), None)
+        self._passed: set[tuple[str, int]] = set()
+        self._audit = Audit(launcher)
+        self._why_no_audit = launcher.worker.backend.why_no_audit if audit else "it was turned off"
+        self.audit_s = 0.0
+
+    @property
+    def audit_left_out(self) -> str | None:
+        return f"all, because {self._why_no_audit}" if self._why_no_audit else self._audit.left_out
+
+    def check_default(self) -> None:
+        """First of all, so that the supervisor soon has a control."""
+        if self.default is not None and self._is_right(self.default):
+            self._link.send(Passed(self._launcher.shape, self._launcher.solution(self.default)))
+
+    def safe_default(self, others: Iterable[int]) -> int | None:
+        return (
+            self.default
+            if self.default is not None and self.is_safe(self.default, others)
+            else None
+        )
+
+    def is_safe(self, index: int, others: Iterable[int]) -> bool:
+        """Right in every placement. A control follows: the default, or else one of `others`."""
+        if not self._is_right(index):
+            return False
+        if self._why_no_audit or ("placements", index) in self._passed:
+            return True
+        if not self._audited("placements", index, self._audit.placement_flaw):
+            return False
+        kernel = self._launcher.solution(index).kernel
+        for control in (self.default, *others):
+            if (
+                control is not None
+                and self._launcher.may_run(control)
+                and self._launcher.solution(control).kernel != kernel
+            ):
+                self._passed.discard(("control", control))
+                self._audited("control", control, self._launcher.flaw)
+                break
+        return True
+
+    def serves_routed_sizes(self, index: int) -> bool:
+        return bool(self._why_no_audit) or self._audited("routed", index, self._audit.routed_flaw)
+
+    def slower_at(self, index: int, typical_us: float) -> dict[int, float]:
+        if self._why_no_audit:
+            return {}
+        began = time.monotonic()
+        ratios = self._audit.slower_at(index, typical_us)
+        self.audit_s += time.monotonic() - began
+        return ratios
+
+    def _is_right(self, index: int) -> bool:
+        return self._passes("plain", index, self._launcher.flaw)
+
+    def _audited(self, test: str, index: int, find_flaw: Callable[[int], str | None]) -> bool:
+        began = time.monotonic()
+        passed = self._passes(test, index, find_flaw)
+        self.audit_s += time.monotonic() - began
+        return passed
+
+    def _passes(self, test: str, index: int, find_flaw: Callable[[int], str | None]) -> bool:
+        if not self._launcher.may_run(index):
+            return False
+        if (test, index) in self._passed:
+            return True
+        kernel = kernel_id(self._launcher.solution(index).kernel)
+        try:
+            flaw = find_flaw(index)
+        except RefusedLaunchError as error:
+            if not self._launcher.is_quarantined(index):
+                self._launcher.reject(index, str(error))
+            return False
+        if flaw is None:
+            self._passed.add((test, index))
+            return True
+        if kernel not in self._link.quarantine.known_wrong:
+            # Perhaps an earlier launch spoiled this process. Only a fresh one can tell.
+            predecessors = tuple(
+                other for other in reversed(self._launcher.job_state.launched) if other != index
+            )
+            raise self._launcher.exit_blaming(index, ExitReport(flaw, Cause.WRONG, predecessors))
+        self._launcher.reject(index, flaw)
+        return False

@@ -1,0 +1,209 @@
+"""Runs solutions of one shape, always saying beforehand which one is in flight."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from gemmtune.backends.operands import make_operands
+from gemmtune.backends.protocol import Backend, RefusedLaunchError
+from gemmtune.gemm import Device, LaunchSetup, Placement, Shape, Solution, kernel_id
+from gemmtune.ipc.in_flight import (
+    LOAD_DEADLINE_S,
+    InFlight,
+    launch_deadline_s,
+    reference_deadline_s,
+)
+from gemmtune.ipc.link import Link
+from gemmtune.ipc.messages import ExitReport, Settings, WorkerExitError
+from gemmtune.journal.records import Cause, Launching, Phase, Rejected
+from gemmtune.worker.reference import Reference
+
+_GLANCE_TRIES, _TIMING_TRIES = 2, 3
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    """What a worker has for its whole life."""
+
+    backend: Backend
+    device: Device
+    link: Link
+    in_flight: InFlight
+    settings: Settings
+
+
+@dataclass
+class JobState:
+    """What the launchers of one job share."""
+
+    shape: Shape
+    torch_on_host: bool = False
+    announces_launches: bool = False
+    rejected_before: Mapping[int, str] = field(default_factory=dict)
+    exempt: int | None = None  # the subject of a trial runs although it is in quarantine
+    skipped: set[str] = field(default_factory=set)  # ids of quarantined kernels that were wanted
+    launched: dict[int, None] = field(default_factory=dict)  # the latest last
+    setup: LaunchSetup | None = None
+
+
+class Launcher:
+    """Times come back as None for a solution that may not or cannot run."""
+
+    def __init__(self, worker: WorkerContext, job_state: JobState, m: int | None = None) -> None:
+        self.worker, self.job_state = worker, job_state
+        self.shape = replace(job_state.shape, m=m) if m else job_state.shape
+        self._in_flight = worker.in_flight
+        self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
+        self.gemm = worker.backend.open(self.shape)
+        self.rejected = {} if m else dict(job_state.rejected_before)  # with the reason
+        self._refused: set[int] = set()  # by the library
+        self._deadline_s = worker.settings.timeout_s or launch_deadline_s(self.shape)
+        self._resized: dict[int, Launcher] = {}
+
+    def close(self) -> None:
+        for launcher in self._resized.values():
+            launcher.close()
+        self.gemm.close()
+
+    def load(self, reference: Reference | None = None) -> None:
+        self._enter_reference()
+        device = "cpu" if self.job_state.torch_on_host else self.worker.backend.torch_device
+        try:
+            self._reference = reference or Reference(make_operands(self.shape, device))
+        except torch.cuda.OutOfMemoryError:
+            self._reference = Reference(make_operands(self.shape, "cpu"))
+        self.gemm.load(self._reference.operands)
+
+    def at(self, m: int) -> "Launcher":
+        """A launcher for the same layer with another token count."""
+        if m != self.shape.m and m not in self._resized:
+            self._resized[m] = launcher = Launcher(self.worker, self.job_state, m)
+            launcher.load(self._reference.first_rows(m) if m < self.shape.m else None)
+        return self._resized.get(m, self)
+
+    def solution(self, index: int) -> Solution:
+        solution = self.gemm.solution(index)
+        assert solution is not None
+        return solution
+
+    def may_run(self, index: int) -> bool:
+        if index in self.rejected or index in self._refused or self.is_quarantined(index):
+            return False
+        return bool(self.gemm.solution(index)) and self.gemm.workspace_bytes(index) is not None
+
+    def is_quarantined(self, index: int) -> bool:
+        kernels = self.worker.link.quarantine.kernels
+        if not kernels or index == self.job_state.exempt:
+            return False
+        solution = self.gemm.solution(index)
+        return solution is not None and kernel_id(solution.kernel) in kernels
+
+    def note_quarantined(self, wanted: Iterable[int]) -> None:
+        """So that the shape is tuned again if one of them is released."""
+        self.worker.link.poll()
+        for index in filter(self.is_quarantined, wanted):
+            self.job_state.skipped.add(kernel_id(self.solution(index).kernel))
+
+    def reject(self, index: int, reason: str) -> None:
+        self.rejected[index] = reason
+        self.worker.link.send(
+            Rejected(self.shape, self.worker.device, self.solution(index), reason)
+        )
+
+    def glance(self, index: int) -> float | None:
+        time_us = self._sample(index, partial(self.gemm.start_glance, index), _GLANCE_TRIES)
+        return None if time_us is None else max(0.0, time_us)
+
+    def time(self, index: int, launches: int) -> float | None:
+        start = partial(self.gemm.start_timing, index, launches)
+        time_us = self._sample(index, start, _TIMING_TRIES)
+        return time_us if time_us is not None and time_us > 0 else None
+
+    def flaw(
+        self, index: int, placement: Placement = Placement.PLAIN, launches: int = 1
+    ) -> str | None:
+        """Launch into an output of NaN and check every element. Raises if it cannot be launched."""
+        start = partial(self.gemm.start_check, index, launches)
+        output = self._launch(index, placement, start, self.gemm.finish_check)
+        if output is None:
+            raise RefusedLaunchError(f"the library does not launch it{self._where(placement)}")
+        if output.stray_write:
+            raise self.exit_blaming(index, ExitReport(output.stray_write, Cause.STRAY_WRITE))
+        self._enter_reference()
+        flaw = self._reference.mismatch(output.values, output.roundings)
+        return flaw and flaw + self._where(placement)
+
+    def exit_blaming(self, index: int, exit_report: ExitReport) -> WorkerExitError:
+        """Raising this ends the worker with the solution in flight, like any other fault."""
+        self._in_flight.enter(self._running_phase(), self._deadline_s, self.solution(index))
+        return WorkerExitError(exit_report)
+
+    def _sample(self, index: int, start: Callable[[], None], tries: int) -> float | None:
+        """Not positive if every try was void."""
+        for _ in range(tries):
+            time_us = self._launch(index, Placement.ROTATING, start, self.gemm.finish_timing)
+            if time_us is None or time_us > 0:
+                break
+        return time_us
+
+    def _where(self, placement: Placement) -> str:
+        at_m = f" at M={self.shape.m}" if self.shape != self.job_state.shape else ""
+        return at_m + (
+            f" in the {placement.value} placement" if placement is not Placement.PLAIN else ""
+        )
+
+    def _running_phase(self) -> Phase:
+        setup = self.job_state.setup
+        is_ordinary = setup is None or (
+            setup.m == self.job_state.shape.m
+            and setup.placement in (Placement.ROTATING, Placement.PLAIN)
+        )
+        return Phase.LAUNCH if is_ordinary else Phase.AUDIT
+
+    def _enter_reference(self) -> None:
+        self._in_flight.enter(Phase.REFERENCE, reference_deadline_s(self.shape))
+
+    def _launch(
+        self,
+        index: int,
+        placement: Placement,
+        start: Callable[[], None],
+        finish: Callable[[], Result],
+    ) -> Result | None:
+        self.note_quarantined([index])
+        if not self.may_run(index):
+            return None
+        solution = self.solution(index)
+        self._place_operands(solution, placement)
+        self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S + self._deadline_s, solution)
+        try:
+            start()
+        except RefusedLaunchError:
+            self.gemm.settle()
+            self._refused.add(index)
+            result = None
+        else:
+            self._in_flight.enter(self._running_phase(), self._deadline_s, solution)
+            result = finish()
+        self._in_flight.launch_finished()
+        return result
+
+    def _place_operands(self, solution: Solution, placement: Placement) -> None:
+        job_state = self.job_state
+        buffers = self.gemm.arrange(placement, solution.index)
+        setup = LaunchSetup(self.shape.m, placement, buffers)
+        if setup != job_state.setup:
+            job_state.setup = setup
+            self._in_flight.set_setup(setup)
+        if job_state.announces_launches and solution.index != next(
+            reversed(job_state.launched), None
+        ):
+            self.worker.link.announce(
+                Launching(job_state.shape, self.worker.device, solution, setup)
+            )
+        job_state.launched.pop(solution.index, None)
+        job_state.launched[solution.index] = None

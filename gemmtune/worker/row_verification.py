@@ -1,0 +1,59 @@
+"""Holds a row of somebody's tuned file against the installed library."""
+
+from contextlib import suppress
+
+from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
+from gemmtune.gemm import Solution, kernel_id
+from gemmtune.ipc.messages import RowToVerify, Tune
+from gemmtune.journal.records import Failed, Tuned
+from gemmtune.search.race import confirm
+from gemmtune.worker.launcher import Launcher
+from gemmtune.worker.tuning import ShapeTuner
+
+_SLOWER = 1.03  # beyond what timing the same solution twice can give
+
+
+class _BadRowError(Exception):
+    def __init__(self, reason: str, quarantined: str | None = None) -> None:
+        self.reason, self.quarantined = reason, quarantined
+
+
+def verify_row(job: Tune, row: RowToVerify, launcher: Launcher) -> Tuned | Failed:
+    tuner = ShapeTuner(job, launcher)
+    tuner.checker.check_default()
+    try:
+        return _verified(row.index, row, tuner, launcher)
+    except _BadRowError as error:
+        if not row.repair:
+            return Failed(job.shape, error.reason, error.quarantined)
+    named = [i for i in launcher.gemm.space if row.kernel and _is_named(launcher.solution(i), row)]
+    for index in tuner.rank(named)[:1]:
+        with suppress(_BadRowError):
+            return _verified(index, row, tuner, launcher)
+    return tuner.search()
+
+
+def _is_named(solution: Solution, row: RowToVerify) -> bool:
+    return row.kernel in ("", solution.name) or is_same_kernel(row.kernel, solution.kernel)
+
+
+def _verified(index: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launcher) -> Tuned:
+    solution, checker = launcher.gemm.solution(index), tuner.checker
+    if solution is None:
+        raise _BadRowError(f"this library build has no solution {index} for these types")
+    if not _is_named(solution, row):
+        raise _BadRowError(f"solution {index} now names another kernel: {solution.kernel}")
+    if launcher.gemm.workspace_bytes(index) is None:
+        raise _BadRowError(f"solution {index} is not supported for this shape")
+    is_safe = checker.is_safe(index, launcher.gemm.suggested) and checker.serves_routed_sizes(index)
+    typical_us = launcher.time(index, 1) if is_safe else None
+    times = typical_us and confirm(launcher, index, checker.safe_default([index]), typical_us)
+    if not times:
+        if launcher.is_quarantined(index):
+            kernel = kernel_id(solution.kernel)
+            raise _BadRowError(f"its kernel is in quarantine as {kernel}", kernel)
+        raise _BadRowError(launcher.rejected.get(index, f"solution {index} cannot be timed"))
+    if times.default_time_us and times.time_us > times.default_time_us * _SLOWER:
+        figures = f"{times.time_us:.2f} against {times.default_time_us:.2f} us"
+        raise _BadRowError(f"slower than the default: {figures}")
+    return tuner.result(tuner.pick(index, times.time_us), times.default_time_us)

@@ -1,0 +1,29 @@
+import time
+from unittest.mock import Mock
+
+from gemmtune.backends.gpu.timer import Timer
+
+
+def sample(timer):
+    timer.start_batch(lambda: None, 10)
+    return timer.finish()
+
+
+def test_a_late_host_gets_a_longer_lead_in_and_one_more_try():
+    stream = Mock(**{"elapsed_us.return_value": 100.0})
+    stream.has_reached.side_effect = [False, True, True, False]
+    timer = Timer(stream)
+
+    assert [sample(timer) for _ in range(4)] == [10.0, 0.0, 10.0, 10.0]
+    lead_in_bytes = [call.args[2] for call in stream.copy.call_args_list]
+    assert lead_in_bytes[0] > lead_in_bytes[1] < lead_in_bytes[2] < lead_in_bytes[3]
+
+
+def test_a_glance_that_waited_for_the_host_is_void_once_and_then_a_lower_bound():
+    stream = Mock(**{"elapsed_us.return_value": 3000.0, "has_reached.return_value": True})
+    timer, times_us = Timer(stream), []
+    for _ in range(2):
+        timer.start_glance(lambda: time.sleep(0.001))
+        times_us.append(timer.finish())
+
+    assert times_us[0] == 0.0 and 0.0 != times_us[1] <= 2000.0

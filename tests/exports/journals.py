@@ -1,0 +1,52 @@
+"""Journals made by hand, for tests that need no worker."""
+
+from gemmtune.cli.main import main
+from gemmtune.gemm import Solution
+from gemmtune.journal.records import AuditSummary, Default, Pick, Started, TorchBuild, Tuned
+from gemmtune.journal.store import open_journal
+from tests.journal.records import GPU, IDENTITY, TIME
+
+MIB = 1 << 20
+TORCH = TorchBuild("2.9.1+rocm7.0", {"PT_VERSION": "2.9.1", "HIP_VERSION": "700"})
+
+
+def solution(index):
+    return Solution(index, f"s{index}", f"k{index}")
+
+
+def small_pick(index, workspace_mib):
+    return Pick(solution(index), 5.0, workspace_mib * MIB)
+
+
+def tuned(
+    shape,
+    index,
+    default=None,
+    time_us=4.0,
+    workspace_bytes=0,
+    default_flaw=None,
+    audit_wanted=True,
+    **more,
+):
+    """A default, where given, has passed."""
+    winner = Pick(solution(index), time_us, workspace_bytes)
+    default = None if default is None else Default(solution(default), 8.0, 0, default_flaw)
+    return Tuned(
+        shape, GPU, winner, default, audit=AuditSummary(audit_wanted), **{"torch": TORCH} | more
+    )
+
+
+def write_journal(project, *records, identity=IDENTITY, calls=()):
+    shapes = dict.fromkeys(record.shape for record in records if hasattr(record, "shape"))
+    with open_journal(project.files) as journal:
+        journal.adopt(identity)
+        for record in (Started(TIME, tuple(shapes), calls=calls), *records):
+            journal.append(record)
+
+
+def export(project, kind, *options, to="export.csv", status=0):
+    """Returns the lines of the file, or of device 0's copy."""
+    arguments = ("export", project.output, "--format", kind, "--to", project.folder / to, *options)
+    assert main(list(map(str, arguments))) == status
+    path = project.folder / (to.replace(".", "0.") if kind == "tunableop" else to)
+    return path.read_text().splitlines() if path.exists() else None

@@ -1,0 +1,138 @@
+"""What holds for every export: it follows the journal, and harms no other file."""
+
+from contextlib import suppress
+
+import pytest
+
+from gemmtune.cli.main import main
+from gemmtune.errors import GemmtuneError
+from gemmtune.exports import files
+from gemmtune.exports.folder import FORMATS, exports_folder
+from gemmtune.exports.publisher import Publisher
+from gemmtune.formats.export import ExportOptions
+from gemmtune.journal.records import Rejected
+from tests.exports.journals import MIB, export, small_pick, solution, tuned, write_journal
+from tests.formats.aiter import fake_aiter
+from tests.journal.records import GPU, quarantined
+from tests.support import shape
+
+WINNER, SMALL, LATER = 777001, 777002, 777003
+HUNGRY = tuned(shape(8), WINNER, workspace_bytes=99 * MIB, small_workspace=(small_pick(SMALL, 0),))
+
+
+def naming(project, index):
+    return {p.name for p in exports_folder(project.output).iterdir() if str(index) in p.read_text()}
+
+
+@pytest.fixture
+def published(project):
+    write_journal(project, HUNGRY)
+    state = project.state()
+    publisher = Publisher(ExportOptions(project.output), state, [shape(8)], replace_all=False)
+    publisher.publish_if_due()
+    publisher.publish()
+    assert naming(project, WINNER) == {"vllm_legacy.csv"} and len(naming(project, SMALL)) == 9
+    return state, publisher
+
+
+@pytest.mark.parametrize("index", [WINNER, SMALL])
+def test_a_quarantined_kernel_is_withdrawn_at_once_not_at_the_end(project, published, index):
+    state, publisher = published
+    state.apply(quarantined(solution(index)))
+    publisher.publish_if_due()
+    assert not naming(project, index)
+
+
+def test_a_rejected_pick_is_withdrawn_at_once(project, published):
+    state, publisher = published
+    state.apply(Rejected(shape(8), GPU, solution(SMALL), "wrong"))
+    publisher.publish_if_due()
+    assert not naming(project, SMALL) and naming(project, WINNER)
+
+
+def test_it_is_withdrawn_although_the_shape_has_another_winner_by_now(project, published):
+    state, publisher = published
+    state.apply(tuned(shape(8), LATER))
+    state.apply(quarantined(solution(WINNER)))
+    publisher.publish_if_due()
+    assert not naming(project, WINNER) and str(WINNER) not in project.output.read_text()
+
+
+def test_a_kernel_of_aiters_own_rows_is_withdrawn_at_once(project, published, monkeypatch):
+    state, publisher = published
+    shipped = fake_aiter.row(64, 512, "hipblaslt", LATER, kernel=solution(LATER).kernel)
+    monkeypatch.syspath_prepend(fake_aiter.install(project.folder / "site", [shipped]).parent)
+    publisher.publish()
+    assert naming(project, LATER) == {"aiter.csv"}
+    state.apply(quarantined(solution(LATER)))
+    publisher.publish_if_due()
+    assert not naming(project, LATER)
+
+
+def test_only_a_kernel_that_they_name_has_the_exports_rewritten_in_mid_run(project, published):
+    state, publisher = published
+    state.apply(tuned(shape(16), LATER))
+    state.apply(quarantined(solution(5)))
+    publisher.publish_if_due()
+    assert not naming(project, LATER)
+    publisher.publish()
+    assert naming(project, LATER)
+
+
+def test_an_earlier_runs_exports_lose_a_kernel_at_the_next_runs_start(project, published):
+    state, _ = published
+    state.apply(quarantined(solution(SMALL)))
+    Publisher(ExportOptions(project.output), state, [shape(8)], replace_all=False).publish_if_due()
+    assert not naming(project, SMALL)
+
+
+def test_it_is_withdrawn_even_if_nothing_can_be_written(project, published, monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    state, publisher = published
+    monkeypatch.setattr(files, "replace_file", full_disk)
+    project.output.write_text("no longer a table")
+    state.apply(quarantined(solution(WINNER)))
+    with suppress(GemmtuneError):
+        publisher.publish()
+    assert not naming(project, WINNER) | naming(project, SMALL)
+
+
+def test_another_file_in_the_folder_is_left_alone_and_named(project, published, capsys):
+    notes = exports_folder(project.output) / "vllm_legacy.csv"
+    notes.write_text("my notes")
+    assert main(["export", str(project.output)]) == 0
+    assert notes.read_text() == "my notes"
+    assert f"{notes} is no such export" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_only_an_export_of_this_run_is_replaced_unasked(project, capsys, kind):
+    write_journal(project, tuned(shape(8), 1))
+    first = export(project, kind)
+    write_journal(project, tuned(shape(8), 2))
+    second = export(project, kind)
+    assert first != second
+
+    project.files.journal.unlink()
+    write_journal(project, tuned(shape(16), 3))
+    assert export(project, kind, status=2) == second
+    for path in project.folder.glob("export*"):
+        path.write_text("my notes")
+    assert export(project, kind, status=2) == ["my notes"]
+    assert export(project, kind, "--force") != ["my notes"]
+    assert "as --force allows" in capsys.readouterr().out
+
+
+def test_not_even_force_replaces_a_journal(project):
+    write_journal(project, tuned(shape(8), 1))
+    export(project, "aiter", "--force", to=str(project.files.journal), status=2)
+    assert project.state().rows()
+
+
+def test_legacy_file_swaps_m_and_n_and_says_what_share_of_calls_it_covers(project, capsys):
+    write_journal(project, tuned(shape(8, bias=True), 7), tuned(shape(8, batch=2), 7), calls=(3, 1))
+    assert export(project, "vllm-legacy")[1:] == ["64,8,128,True,torch.bfloat16,hipblaslt,7,0.004"]
+    said = capsys.readouterr().out
+    assert "3 of 4 counted calls (75.0%)" in said and "batch=2: its key is" in said

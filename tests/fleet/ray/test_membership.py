@@ -1,0 +1,161 @@
+"""Devices join and leave under the real coordinator, with no Ray and no process."""
+
+from collections import defaultdict
+from unittest.mock import Mock
+
+from gemmtune.fleet.processes.simultaneous_deaths import SimultaneousDeaths
+from gemmtune.fleet.protocol import Joined, Left
+from gemmtune.fleet.ray.actor import without_superseded_looks
+from gemmtune.fleet.ray.free_devices import FreeDevices, Node
+from gemmtune.gemm import Device, Solution, kernel_id
+from gemmtune.ipc.messages import Death, Job, Proceed, Quarantine, Ready, Trial, Tried, Tune
+from gemmtune.journal.records import Cause, Launching, Pick, Released, Screened, Tuned
+from gemmtune.supervisor.coordinator import Coordinator
+from gemmtune.supervisor.scheduling.backlog import MAX_LOSSES
+from gemmtune.supervisor.scheduling.plan import Plan
+from tests.supervisor.scripted import IDENTITY, MemoryJournal, death_in
+from tests.support import shape
+
+SOUND, SUSPECT = Solution(0, "sound", "sound"), Solution(1, "suspect", "suspect")
+
+
+def gpu(node, number=0):
+    return Device(number, f"bus {number}", "model", "gfx942", 304, node)
+
+
+A0, A1, B0 = gpu("a"), gpu("a", 1), gpu("b")
+
+
+class Stage:
+    def __init__(self, shapes, *devices):
+        self.journal, self.orders, self.jobs = MemoryJournal(), defaultdict(list), {}
+        self.state, self.start = self.journal.state, Mock()
+        plan = Plan([shape(m) for m in range(1, shapes + 1)], audit=False)
+        self.coordinator = Coordinator(self, devices, self.journal, plan, Mock())
+        self.coordinator.begin()
+        self.coordinator.handle([(device, Ready(IDENTITY)) for device in devices])
+
+    def send(self, device, order):
+        self.orders[device].append(order)
+        if isinstance(order, Job):
+            assert device not in self.jobs, "it is busy"
+            self.jobs[device] = order
+
+    def end(self, device, *events):
+        self.jobs.pop(device, None)
+        self.coordinator.handle([(device, event) for event in events])
+
+    def join(self, device):
+        self.end(device, Joined(), Ready(IDENTITY))
+
+    def leave(self, device):
+        self.end(device, Left("pre-empted"))
+
+    def kill(self, device, cause):
+        self.end(device, death_in(SUSPECT, cause), Ready(IDENTITY))
+
+    def finish(self, device):
+        job = self.jobs[device]
+        self.end(
+            device, Tuned(job.shape, device, Pick(SOUND, 1.0)) if isinstance(job, Tune) else Tried()
+        )
+
+
+def test_the_work_of_a_node_that_leaves_goes_first_to_one_that_joins():
+    stage = Stage(3, A0)
+    in_hand = stage.jobs[A0].shape
+    stage.leave(A0)
+    assert not stage.coordinator.is_done and not stage.start.called
+    stage.join(B0)
+    assert stage.jobs[B0].shape == in_hand
+    for _ in range(3):
+        stage.finish(B0)
+    assert stage.coordinator.is_done and len(stage.state.rows()) == 3
+
+
+def test_pre_emptions_cost_no_retries_but_have_a_bound_of_their_own():
+    stage = Stage(1, gpu("0"))
+    for number in range(MAX_LOSSES - 1):
+        stage.end(gpu(str(number)), death_in(SUSPECT, Cause.OUTSIDE), Left("pre-empted"))
+        stage.join(gpu(str(number + 1)))
+    assert not stage.state.failures
+    for number in range(MAX_LOSSES - 1, 2 * MAX_LOSSES - 1):
+        assert not stage.state.failures
+        stage.leave(gpu(str(number)))
+        stage.join(gpu(str(number + 1)))
+    (failure,) = stage.state.failures.values()
+    assert "nodes were lost" in failure.reason and stage.coordinator.is_done
+    assert not stage.state.quarantine
+
+
+def test_a_quarantine_reaches_every_node_and_outlives_its_accuser():
+    stage = Stage(3, A0, B0)
+    stage.kill(A0, Cause.MEMORY_FAULT)
+    quarantine = Quarantine(frozenset({kernel_id(SUSPECT.kernel)}))
+    assert stage.orders[B0][-1] == quarantine
+    assert stage.jobs[A0].is_rerun
+    stage.leave(A0)
+    stage.join(gpu("c"))
+    assert stage.orders[gpu("c")][0] == quarantine and isinstance(stage.jobs[gpu("c")], Tune)
+    assert not any(isinstance(record, Released) for record in stage.journal.records)
+
+
+def test_a_suspect_whose_node_leaves_is_tried_on_another():
+    stage = Stage(1, A0)
+    stage.kill(A0, Cause.DEADLINE)
+    stage.leave(A0)
+    stage.join(B0)
+    assert isinstance(stage.jobs[B0], Trial) and not stage.state.quarantine
+    stage.kill(B0, Cause.DEADLINE)
+    assert list(stage.state.quarantine) == [kernel_id(SUSPECT.kernel)]
+
+
+def test_an_incident_pauses_its_own_node_only():
+    stage = Stage(9, B0, A0, A1)
+    stage.kill(A0, Cause.RESET)
+    assert A0 not in stage.jobs
+    stage.finish(A1)
+    stage.finish(A0)  # its control
+    assert [type(stage.jobs[each]) for each in (A0, A1) if each in stage.jobs] == [Trial]
+    stage.finish(B0)
+    assert isinstance(stage.jobs[B0], Tune)
+
+
+def test_an_incident_moves_on_when_its_node_leaves():
+    stage = Stage(9, A0, B0)
+    stage.kill(A0, Cause.RESET)
+    stage.leave(A0)
+    stage.finish(B0)
+    assert stage.jobs[B0].solution == SUSPECT
+
+
+def test_a_fresh_worker_gets_no_answer_meant_for_the_dead_one():
+    stage = Stage(1, A0)
+    launching = Launching(stage.jobs[A0].shape, A0, SOUND, Mock())
+    stage.end(A0, launching, Death(Cause.OUTSIDE))
+    assert Proceed() not in stage.orders[A0]
+
+
+def test_deaths_are_together_only_on_one_machine(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 0.0)
+    simultaneous = SimultaneousDeaths()
+    for device, cause in ((A0, Cause.RESET), (A1, Cause.SEGFAULT), (B0, Cause.EXIT)):
+        simultaneous.note(device, Death(cause))
+    monkeypatch.setattr("time.monotonic", lambda: 1.0)
+    deaths = dict(simultaneous.due())
+    assert deaths[A1].together and not deaths[B0].together
+
+
+def test_a_device_gets_three_actors_and_a_dead_node_none():
+    free_devices, node = FreeDevices(), Node("id", "name", 1)
+    free_devices.update([node, Node("other", "dies", 8)])
+    free_devices.update([node])
+    assert [free_devices.retry(free_devices.take()) for _ in range(3)] == [True, True, False]
+    free_devices.update([node])
+    assert not free_devices
+
+
+def test_only_looks_that_a_result_has_made_void_are_dropped():
+    looks, other = Screened(shape(1), A0, {1: 2.0}), Screened(shape(2), A0, {1: 2.0})
+    result = Tuned(shape(1), A0, Pick(SOUND, 1.0))
+    assert without_superseded_looks([other, looks, result, looks]) == [other, result, looks]

@@ -1,0 +1,44 @@
+"""Against aiter's padding rule, read literally and by brute force."""
+
+from collections import defaultdict
+from itertools import count
+
+import pytest
+
+from gemmtune.formats.aiter.padding import lookup_order, routed_samples, serving_row
+from gemmtune.gemm import Layout
+from tests.support import shape
+
+LARGEST_ROW = 16_384
+
+
+def tried_by_aiter(m, n):
+    step = next(s for limit, s in ((256, 16), (1024, 32), (4096, 64), (m, 128)) if m <= limit)
+    fine = next(size for size in count(m) if size % step == 0)
+    coarse = 8192 if m > 8192 and n > 4096 else next(2**e for e in count() if 2**e >= m)
+    return m, fine, coarse
+
+
+@pytest.mark.parametrize("n", [4096, 4097])
+def test_samples_are_the_ends_and_an_odd_one_of_the_sizes_that_a_row_serves(n):
+    served = defaultdict(list)
+    for m in range(1, LARGEST_ROW + 1):
+        tried = tried_by_aiter(m, n)
+        assert lookup_order(m, n) == tried
+        for row in set(tried) - {m}:
+            served[row].append(m)
+
+    for row in range(1, LARGEST_ROW + 1):
+        samples, sizes = routed_samples(shape(row, n)), served[row]
+        assert samples[:1] + samples[-1:] == sizes[:1] + sizes[-1:], row
+        assert set(samples) <= set(sizes) and any(m % 2 for m in samples) == any(
+            m % 2 for m in sizes
+        )
+
+
+def test_row_for_16_hides_the_row_for_4():
+    assert [serving_row(m, 64, {4, 16}) for m in (3, 4, 5, 17)] == [16, 4, 16, None]
+
+
+def test_shape_that_aiter_never_looks_up_serves_no_other_size():
+    assert routed_samples(shape(64, layout=Layout.NT)) == []

@@ -1,0 +1,90 @@
+"""The memory across outputs, and its way to other machines."""
+
+import json
+from dataclasses import replace
+from unittest.mock import Mock
+
+import pytest
+
+from gemmtune.cli.main import main
+from gemmtune.journal import known_faults
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.records import Recurrence, Released
+from gemmtune.journal.store import open_journal
+from gemmtune.supervisor.faults.known_faults import KnownFaults
+from tests.journal.records import ACCUSED, FAULTY, IDENTITY, WRONG, quarantined
+from tests.supervisor.scripted import MemoryJournal
+
+REPRODUCED = replace(quarantined(FAULTY), recurrence=Recurrence.REPRODUCED)
+ADDRESSED = replace(quarantined(WRONG), message="fault on address 0x7f0300000000.")
+DOUBTFUL = replace(quarantined(ACCUSED), recurrence=Recurrence.INTERMITTENT)
+SURE = {REPRODUCED.id, ADDRESSED.id}
+
+
+def run_that_finds(*records, identity=IDENTITY):
+    """The quarantine that it ends with."""
+    journal = MemoryJournal()
+    known = KnownFaults(journal, identity, Mock())
+    known.load()
+    for record in records:
+        journal.append(record)
+        known.update()
+    return journal.state.quarantine.keys()
+
+
+@pytest.fixture
+def export(tmp_path):
+    files, path = RunFiles.of(tmp_path / "tuned.csv"), tmp_path / "faults.jsonl"
+    with open_journal(files) as journal:
+        journal.adopt(IDENTITY)
+        for entry in (REPRODUCED, ADDRESSED, DOUBTFUL):
+            journal.append(entry)
+    assert main(["quarantine", str(files.output), "--export", str(path)]) == 0
+    return path
+
+
+def test_sure_faults_reach_later_runs_of_the_same_architecture_and_build_only():
+    run_that_finds(REPRODUCED, ADDRESSED, DOUBTFUL)
+
+    assert run_that_finds(identity=replace(IDENTITY, model="other", cu_num=80)) == SURE
+    assert not run_that_finds(identity=replace(IDENTITY, gfx="gfx950"))
+    assert not run_that_finds(identity=replace(IDENTITY, library_fingerprint="upgraded"))
+
+
+def test_release_by_a_run_or_by_the_user_is_remembered():
+    run_that_finds(REPRODUCED, ADDRESSED, Released(ADDRESSED.id, "its GPU was retired"))
+    assert run_that_finds() == {REPRODUCED.id}
+
+    assert main(["quarantine", "--release", REPRODUCED.id]) == 0
+    assert not run_that_finds()
+
+
+def test_memory_that_cannot_be_written_does_not_end_a_run(tmp_path, monkeypatch):
+    (tmp_path / "gemmtune").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    assert run_that_finds(REPRODUCED) == {REPRODUCED.id} and not run_that_finds()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_export_carries_the_sure_faults_to_another_machine(export, encoding, capsys):
+    export.write_text(export.read_text(), encoding, newline="\r\n")
+    capsys.readouterr()
+
+    assert main(["quarantine", "--import", str(export), "--json"]) == 0
+
+    assert {each["id"] for each in json.loads(capsys.readouterr().out)} == run_that_finds() == SURE
+
+
+def test_damaged_export_is_refused_whole_with_its_line(export, capsys):
+    export.write_text(export.read_text().replace("0x7f03", "0x7f04"))
+
+    assert main(["quarantine", "--import", str(export)]) == 2
+
+    assert f"{export}:7: expected an intact line" in capsys.readouterr().err
+    assert not known_faults.recall_all()
+
+
+def test_export_overwrites_no_other_kind_of_file(tmp_path):
+    (precious := tmp_path / "tuned.csv").write_text("M,N,K\n")
+    assert main(["quarantine", "--export", str(precious)]) == 2
+    assert precious.read_text() == "M,N,K\n"

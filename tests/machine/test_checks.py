@@ -1,0 +1,90 @@
+"""The cheap checks, on copies of the drivers' files."""
+
+import os
+
+import pytest
+
+from gemmtune.gemm import Device
+from gemmtune.machine.checks import machine_findings
+from gemmtune.machine.proc import free_memory_bytes
+
+GPU = Device(0, "0001:c3:00.0", "model", "gfx942", 304)
+KFD = "sys/class/kfd/kfd"
+SOUND = {
+    "proc/sys/kernel/numa_balancing": "0\n",
+    f"sys/bus/pci/devices/{GPU.address}/current_compute_partition": "SPX\n",
+    f"{KFD}/topology/nodes/0/properties": "location_id 0\ndomain 0\n",
+    f"{KFD}/topology/nodes/2/properties": f"simd_count 1216\nlocation_id {0xC300}\ndomain 1\n",
+    f"{KFD}/topology/nodes/2/gpu_id": "4711\n",
+    f"{KFD}/proc/70/vram_4711": "4096\n",  # has only listed the GPUs
+    f"{KFD}/proc/70/vram_815": f"{2**33}\n",  # on another GPU
+    f"{KFD}/proc/71/vram_4711": f"{2**33}\n",
+    "proc/71/stat": f"71 (a worker) S {os.getpid()} 71" + " 0" * 47,
+    f"proc/driver/nvidia/gpus/{GPU.address}/information": "Model: H100\nDevice Minor: \t 3\n",
+}
+
+
+def machine_notices(*arguments):
+    return list(map(str, machine_findings(*arguments)))
+
+
+@pytest.fixture
+def notices(tmp_path):
+    def notices(backend="hipblaslt", files=None, **environ):
+        for name, text in (SOUND | (files or {})).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        return machine_notices(backend, [GPU], environ, tmp_path / "proc", tmp_path / "sys")
+
+    return notices
+
+
+def test_sound_machine_and_one_without_the_files_get_no_notice(notices, tmp_path):
+    assert notices(GPU_ARCHS="gfx950;gfx942", CU_NUM="304", AMD_LOG_LEVEL="0") == []
+    assert machine_notices("hipblaslt", [GPU], {}, tmp_path / "none", tmp_path / "none") == []
+
+
+@pytest.mark.parametrize(
+    ("amiss", "words"),
+    [
+        ({"files": {"proc/sys/kernel/numa_balancing": "1\n"}}, "kernel.numa_balancing=0"),
+        ({"files": {f"sys/bus/pci/devices/{GPU.address}/current_compute_partition": "CPX"}}, "CPX"),
+        ({"files": {f"{KFD}/proc/9/vram_4711": str(2**30), "proc/9/comm": "vllm"}}, "9 vllm"),
+        ({"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}, "HSA_OVERRIDE_GFX_VERSION=11.0.0"),
+        ({"CU_NUM": "80"}, "rows that say 80"),
+    ],
+)
+def test_amd_trouble_gets_one_notice_and_only_on_amd(notices, amiss, words):
+    (notice,) = notices(**amiss)
+    assert words in notice and notices("cublaslt", **amiss) == []
+
+
+def test_variables_that_workers_drop_are_named(notices):
+    (notice,) = notices("cublaslt", PYTORCH_TUNABLEOP_ENABLED="1", PATH="/bin")
+    assert "ignore PYTORCH_TUNABLEOP_ENABLED," in notice and "PATH" not in notice
+
+
+def test_cuda_program_is_a_tenant_and_a_monitor_is_not(notices, tmp_path):
+    for pid, targets in {8: ["nvidia3"], 9: ["nvidia3", "nvidia-uvm"], 10: ["nvidia-uvm"]}.items():
+        (folder := tmp_path / f"proc/{pid}/fd").mkdir(parents=True)
+        for number, target in enumerate(targets):
+            (folder / str(number)).symlink_to(f"/dev/{target}")
+    (notice,) = notices("cublaslt")
+    assert "in use by process 9." in notice
+
+
+@pytest.mark.parametrize(
+    ("groups", "limits", "expected"),
+    [
+        ("0::/job/step", {"job/step/memory.max": "max"}, 8192),
+        ("0::/job/step", {"job/step/memory.max": "max", "job/memory.max": "4096"}, 4096),
+        ("0::/", {"memory.max": "2048"}, 2048),
+        ("4:memory:/job\n1:cpu:/", {"memory/job/memory.limit_in_bytes": "1024"}, 1024),
+    ],
+)
+def test_free_memory_heeds_the_limit_of_a_job_or_container(tmp_path, groups, limits, expected):
+    files = {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:   8 kB\n", "proc/self/cgroup": groups}
+    for name, text in (files | {f"sys/fs/cgroup/{k}": v for k, v in limits.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert free_memory_bytes(tmp_path / "proc", tmp_path / "sys") == expected
