@@ -1,0 +1,1 @@
+# Never imported. set_index(["gfx"])
