@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .build import StandinUnavailable, ensure_built
+from .build import StandinUnavailable, ensure_built, ensure_tables
 from .options import parse, variables
 
 
@@ -13,6 +13,7 @@ def main() -> None:
     options = parse(sys.argv[1:])
     try:
         standin = ensure_built(options.suite)
+        tables_dir = ensure_tables(options.arch, options.suite, options.tables)
     except StandinUnavailable as reason:
         sys.exit(f"stand-in: {reason}")
 
@@ -22,7 +23,7 @@ def main() -> None:
 
     environment = {k: v for k, v in os.environ.items() if not k.startswith("STANDIN_")}
     environment |= variables(options, state_dir)
-    environment["HIPBLASLT_TENSILE_LIBPATH"] = str(standin.tables_dir)
+    environment["HIPBLASLT_TENSILE_LIBPATH"] = str(tables_dir)
     environment["LD_LIBRARY_PATH"] = _put_first(standin.library_dir, "LD_LIBRARY_PATH")
     environment["PATH"] = _put_first(Path(sys.executable).parent, "PATH")
     try:

@@ -5,6 +5,7 @@ import ctypes
 from pathlib import Path
 
 from .packages import SUITES
+from .tables import GENERATED_ARCHS
 
 FAULT_KINDS = {
     "abort": "ROCr's memory-fault line, then SIGABRT",
@@ -29,7 +30,9 @@ FAULT_KINDS = {
     "poison": "the right result, but other kernels in the process are wrong from then on",
 }
 BAD_GPU_MODES = ("abort", "ecc", "wrong")
-DEFAULT_CUS = {"gfx1201": 32, "gfx1100": 48, "gfx90a": 104}
+DEFAULT_CUS = {"gfx1201": 32, "gfx1100": 48, "gfx90a": 104, "gfx942": 304, "gfx950": 256}
+MODELS = {("gfx942", 80): "MI308X", ("gfx942", 304): "MI300X", ("gfx950", 256): "MI355X"}
+GRAPH_LAUNCH_US = 11
 MAX_GPUS = 64
 REG_EXTENDED, REGEX_BYTES = 1, 64
 
@@ -44,9 +47,32 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--suite", choices=SUITES, default="sid", help="whose build of the library to run")
-    add("--arch", default="gfx1201")
+    add(
+        "--arch",
+        default="gfx1201",
+        help="default: gfx1201. The tables of gfx942 and gfx950 are made on first use",
+    )
+    add(
+        "--tables",
+        type=Path,
+        metavar="PATH",
+        help="other solution tables: a folder, or a tar archive with a folder for each ROCm release",
+    )
     add("--gpus", type=count, default=1, metavar="N")
-    add("--cus", type=count, metavar="N", help="compute units (default: by architecture)")
+    add(
+        "--cus",
+        type=count,
+        metavar="N",
+        help="compute units of a card (default: by architecture). On gfx942, 80 is MI308X and "
+        "304, the default, MI300X",
+    )
+    add(
+        "--partitions",
+        type=int,
+        choices=(1, 2, 4, 8),
+        default=1,
+        help="as in CPX mode, each run of so many GPUs is one card and shares its compute units",
+    )
     add("--memory-mib", type=count, default=16384, metavar="N", help="memory of each GPU")
     add("--seed", type=count, default=0, metavar="N")
     add(
@@ -70,6 +96,20 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--reset-after", type=count, default=0, metavar="N", help="reset once, at N launches")
     add("--no-graphs", action="store_true", help="refuse stream capture")
     add("--no-vmm", action="store_true", help="refuse virtual memory management")
+    add(
+        "--graph-launch-us",
+        type=count,
+        metavar="N",
+        help=f"model time that a graph launch adds (default: {GRAPH_LAUNCH_US} on gfx942 and "
+        "gfx950, else 0)",
+    )
+    add(
+        "--cold-launch-us",
+        type=count,
+        default=0,
+        metavar="N",
+        help="model time that a kernel's first launch in a process adds (default: 0)",
+    )
     add("--slow-odd", type=regex, metavar="REGEX", help="these kernels take 5 x as long at odd n")
     add(
         "--launch-wall-scale",
@@ -83,11 +123,17 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--trace", action="store_true", help="also log each distinct launch")
     add("command", nargs="+", metavar="COMMAND")
     options = parser.parse_args(arguments)
+    if options.cus is None:
+        options.cus = DEFAULT_CUS.get(options.arch, 64)
+    if options.graph_launch_us is None:
+        options.graph_launch_us = GRAPH_LAUNCH_US if options.arch in GENERATED_ARCHS else 0
 
     if options.gpus > MAX_GPUS:
         parser.error(f"--gpus is at most {MAX_GPUS}")
     if options.cus == 0:
         parser.error("--cus is at least 1")
+    if options.gpus % options.partitions or options.cus % options.partitions:
+        parser.error("--gpus and --cus are multiples of --partitions")
     if not 0 <= options.flaky_share <= 1:
         parser.error("--flaky-share lies between 0 and 1")
     if not 0 <= options.launch_wall_scale < float("inf"):
@@ -102,13 +148,17 @@ def variables(options: argparse.Namespace, state_dir: Path) -> dict[str, str]:
     values = {
         "ARCH": options.arch,
         "GPUS": options.gpus,
-        "CUS": options.cus or DEFAULT_CUS.get(options.arch, 64),
+        "MODEL": MODELS.get((options.arch, options.cus), options.arch),
+        "PARTITIONS": options.partitions,
+        "CUS": options.cus // options.partitions,
         "MEMORY_MIB": options.memory_mib,
         "SEED": options.seed,
         "FLAKY_SHARE": options.flaky_share,
         "FLAKY_GPU": -1 if options.flaky_gpu is None else options.flaky_gpu,
         "RESET_AFTER": options.reset_after,
         "GRAPHS": int(not options.no_graphs),
+        "GRAPH_LAUNCH_US": options.graph_launch_us,
+        "COLD_LAUNCH_US": options.cold_launch_us,
         "LAUNCH_WALL_US": options.launch_wall_us,
         "LAUNCH_WALL_SCALE": options.launch_wall_scale,
         "VMM": int(not options.no_vmm),

@@ -1,14 +1,20 @@
-"""Unpacks a Debian suite's hipBLASLt into a folder, leaving the system's apt state alone."""
+"""Unpacks packages of a Debian suite into a folder, leaving the system's apt state alone."""
 
 import platform
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from . import StandinUnavailable
 from .tools import require, run
 
 SUITES = ("sid", "experimental")
-PACKAGES = ("libhipblaslt1", "libhipblaslt-dev", "libhipblas-common-dev", "libamdhip64-dev")
+HIPBLASLT_PACKAGES = (
+    "libhipblaslt1",
+    "libhipblaslt-dev",
+    "libhipblas-common-dev",
+    "libamdhip64-dev",
+)
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 # Read after the system's settings, so its proxies still apply. Its hooks must not: they clean
@@ -32,7 +38,7 @@ Dir::Etc::PreferencesParts "{folder}/empty";
 """
 
 
-def unpack_into(root: Path, suite: str) -> None:
+def unpack_into(root: Path, suite: str, packages: Sequence[str]) -> None:
     require("dpkg-deb")
     source = f"deb [{_source_options()}] {_configured_mirror()} {suite} main\n"
     with tempfile.TemporaryDirectory(dir=root) as name:
@@ -44,7 +50,7 @@ def unpack_into(root: Path, suite: str) -> None:
         (folder / "apt.conf").write_text(PRIVATE_APT.format(folder=folder))
         apt = ("apt-get", "-q", "-c", folder / "apt.conf")
         run(f"fetch Debian {suite}'s package list", *apt, "update")
-        run(f"download hipBLASLt from Debian {suite}", *apt, "download", *PACKAGES, cwd=folder)
+        run(f"download {packages[0]} from Debian {suite}", *apt, "download", *packages, cwd=folder)
         for package in folder.glob("*.deb"):
             run(f"unpack {package.name}", "dpkg-deb", "--extract", package, root)
 

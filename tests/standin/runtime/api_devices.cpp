@@ -3,14 +3,15 @@
 
 using namespace standin;
 
-static int pci_bus_of(int gpu) { return 3 + 3 * gpu; }
+static int pci_bus_of(int gpu) { return 3 + 3 * (gpu / settings().partitions); }
+static int pci_function_of(int gpu) { return gpu % settings().partitions; }
 
 static hipDeviceProp_t describe(int gpu) {
   const Settings& all = settings();
   const bool is_radeon = all.arch.rfind("gfx1", 0) == 0;
   const char* features = is_radeon ? "" : ":sramecc+:xnack-";
   hipDeviceProp_t device{};
-  std::snprintf(device.name, sizeof device.name, "Stand-in %s", all.arch.c_str());
+  std::snprintf(device.name, sizeof device.name, "Stand-in %s", all.model.c_str());
   std::snprintf(device.gcnArchName, sizeof device.gcnArchName, "%s%s", all.arch.c_str(), features);
   uuid_of(gpu).copy(device.uuid.bytes, sizeof device.uuid.bytes, std::strlen("GPU-"));
   device.pciBusID = pci_bus_of(gpu);
@@ -85,9 +86,10 @@ hipError_t hipDeviceGetPCIBusId(char* text, int length, int device) {
   return hip_call([&](Runtime& hip) {
     if (!hip.has_device(device)) return hipErrorInvalidDevice;
     if (!text || length < 0) return hipErrorInvalidValue;
-    const int bus = pci_bus_of(hip.gpus[device].number);
-    const bool fits = std::snprintf(text, length, "0000:%02x:00.0", bus) < length;
-    return fits ? hipSuccess : hipErrorInvalidValue;
+    const int gpu = hip.gpus[device].number;
+    const int needed =
+        std::snprintf(text, length, "0000:%02x:00.%d", pci_bus_of(gpu), pci_function_of(gpu));
+    return needed < length ? hipSuccess : hipErrorInvalidValue;
   });
 }
 

@@ -98,8 +98,7 @@ extern "C" hipError_t hipExtModuleLaunchKernel(hipFunction_t handle, uint32_t gl
 
     const Arguments arguments = packed_arguments(*kernel, extra);
     if (kernel->is_helper) return launch_helper(*stream, arguments);
-    Gemm gemm = decode_main(arguments);
-    gemm.workgroups = global / local;
+    Gemm gemm = decode_main(arguments, global / local);
     gemm.geometry_hash = hash_of({global_x, global_y, global_z, local, gemm.k_parts});
     return launch_main(*stream, gemm);
   });

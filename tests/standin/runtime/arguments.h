@@ -17,6 +17,7 @@ class Arguments {
   void read_strides(Matrix& matrix) { read(matrix.ld, matrix.batch_stride); }
   uint32_t word() { return load<uint32_t>(take(sizeof(uint32_t))); }
   void skip(size_t bytes) { take(bytes); }
+  size_t bytes_left() const { return left_; }
   void finish() const { expect(left_ == 0, "more arguments than expected"); }
 
   void expect(bool holds, const char* otherwise) const {
@@ -57,18 +58,48 @@ inline void read_bias(Arguments& arguments, Gemm& gemm) {
   gemm.bias_type = type == kHalf ? Type::f16 : type == kBFloat16 ? Type::bf16 : Type::f32;
 }
 
-inline Gemm decode_main(Arguments arguments) {
-  constexpr uint32_t kPartsMask = 0x3fff;
+// What `decode_main` reads after the header, for a kernel that is not stream-K.
+inline size_t body_bytes(const Kernel& kernel) {
+  return 88 + 16 * kernel.has_scale_ab + 16 * kernel.has_scale_cd + 8 * kernel.has_alpha_vector +
+         16 * kernel.has_bias + 12 * kernel.has_activation + 20 * kernel.sums_own_parts;
+}
+
+inline void read_header(Arguments& arguments, Gemm& gemm) {
+  arguments.expect(arguments.word() == 1, "not a single GEMM");
+  gemm.launch_settings = arguments.word();
+  // Some hand-written kernels take version 0 of the header, and only the length shows which.
+  if (gemm.kernel->is_hand_written && arguments.bytes_left() == body_bytes(*gemm.kernel)) {
+    gemm.k_parts = gemm.launch_settings & 0xff;
+    return;
+  }
+  gemm.k_parts = gemm.launch_settings & 0x3fff;
+  gemm.launch_settings |= uint64_t(arguments.word()) << 32;
+  arguments.skip(sizeof(uint32_t));  // The number of workgroups.
+}
+
+inline void read_stream_k_split(Arguments& arguments, Gemm& gemm, Address flags) {
+  arguments.skip(5 * sizeof(uint32_t));  // Counts of steps along K, and a divisor for them.
+  arguments.expect(arguments.word() == gemm.workgroups, "a stream-K grid unlike the launch's");
+  const uint32_t tiles_or_parts = arguments.word();
+  // With no flags to wait on, each tile is split evenly and a helper sums the parts.
+  gemm.k_parts = flags ? 1 : tiles_or_parts;
+}
+
+inline Gemm decode_main(Arguments arguments, uint64_t workgroups) {
   Gemm gemm;
   gemm.kernel = &arguments.kernel;
-  arguments.expect(arguments.word() == 1, "not a single GEMM");
-  gemm.k_parts = arguments.word() & kPartsMask;
-  arguments.expect(gemm.k_parts > 0, "K in no parts");
-  arguments.skip(2 * sizeof(uint32_t));  // The mapping and the number of workgroups.
+  gemm.workgroups = workgroups;
+  read_header(arguments, gemm);
   arguments.read(gemm.m, gemm.n, gemm.batches, gemm.k);
   arguments.read(gemm.d.address, gemm.c.address, gemm.a.address, gemm.b.address);
+  Address flags = 0;
+  if (gemm.kernel->is_stream_k) arguments.read(gemm.workspace, flags);
   for (Matrix* matrix : {&gemm.d, &gemm.c, &gemm.a, &gemm.b}) arguments.read_strides(*matrix);
+  if (gemm.kernel->has_preshuffled_a)
+    gemm.a.ld = round_up(gemm.k, kShuffledLineUnitBytes / bytes_of(gemm.kernel->in));
   arguments.read(gemm.alpha, gemm.beta);
+  if (gemm.kernel->is_stream_k) read_stream_k_split(arguments, gemm, flags);
+  arguments.expect(gemm.k_parts > 0, "K in no parts");
   read_scales(arguments, gemm);
   if (gemm.kernel->has_bias) read_bias(arguments, gemm);
   read_activation(arguments);

@@ -27,10 +27,15 @@ inline double model_us(const Gemm& gemm) {
   // Each kernel has a handicap, which grows away from the size of D that suits it best.
   const double best_log2_size = 7 + 14 * fraction_of(scramble(kernel.hash));
   const double misfit = std::fabs(std::log2(double(gemm.m) * gemm.n) - best_log2_size);
-  const double handicap = 1 + fraction_of(kernel.hash) + 0.05 * misfit;
+  // Nothing but their launch settings tells the solutions of a hand-written kernel apart.
+  const uint64_t variant =
+      kernel.is_hand_written ? hash_of({kernel.hash, gemm.launch_settings}) : kernel.hash;
+  const double handicap = 1 + fraction_of(variant) + 0.05 * misfit;
   const double odd_penalty = kernel.faults.slow_odd && gemm.n % 2 ? 5 : 1;
+  const double workgroups_per_tile =
+      kernel.is_stream_k ? double(gemm.workgroups) / gemm.tiles() : gemm.k_parts;
   return odd_penalty * handicap *
-         (kStartUs + waves * step_us * gemm.k / gemm.k_parts + sum_parts_us);
+         (kStartUs + waves * step_us * gemm.k / workgroups_per_tile + sum_parts_us);
 }
 
 struct Timestamp {

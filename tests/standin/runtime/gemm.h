@@ -2,11 +2,18 @@
 #pragma once
 #include <array>
 
+#include "json.h"
 #include "kernel.h"
 
 namespace standin {
 
 using Address = uintptr_t;
+
+// A preshuffled matrix is blocks of 16 lines, and a block holds 16 bytes of each line in turn.
+// Lines are padded to 64 bytes, and their number to a whole block.
+constexpr size_t kShuffledLines = 16, kShuffledPieceBytes = 16, kShuffledLineUnitBytes = 64;
+
+inline size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
 struct Range {
   Address begin = 0, end = 0;
@@ -40,6 +47,7 @@ struct Gemm {
   const Kernel* kernel = nullptr;
   uint32_t m = 0, n = 0, k = 0, batches = 0, k_parts = 1;
   uint64_t workgroups = 0, geometry_hash = 0;
+  uint64_t launch_settings = 0;  // Tensile's packed words: the split of K, stagger and mapping.
   Matrix a, b, c, d, bias;
   Type bias_type = Type::f32;
   float alpha = 1, beta = 0;
@@ -47,6 +55,8 @@ struct Gemm {
 
   Range output() const { return d.range(kernel->out, m, n, batches); }
   Range a_range() const {
+    if (kernel->has_preshuffled_a)
+      return a.range(kernel->in, a.ld, round_up(m, kShuffledLines), batches);
     return kernel->transpose_a ? a.range(kernel->in, k, m, batches)
                                : a.range(kernel->in, m, k, batches);
   }
@@ -57,8 +67,21 @@ struct Gemm {
   Range bias_range() const { return bias.address ? bias.range(bias_type, m, 1, batches) : Range{}; }
   Range c_range() const { return beta != 0 ? c.range(kernel->out, m, n, batches) : Range{}; }
   Range workspace_range() const {
-    return k_parts > 1 ? Range{workspace, workspace + sizeof(float) * m * n * batches * k_parts}
-                       : Range{};
+    const size_t floats = k_parts > 1       ? size_t(m) * n * batches * k_parts
+                          : shares_tiles() ? workgroups * kernel->tile_m * kernel->tile_n
+                                           : 0;
+    return floats ? Range{workspace, workspace + floats * sizeof(float)} : Range{};
+  }
+
+  uint64_t tiles() const {
+    const auto along = [](size_t size, size_t tile) { return round_up(size, tile) / tile; };
+    return along(m, kernel->tile_m) * along(n, kernel->tile_n) * batches;
+  }
+  // Stream-K deals steps along K out evenly, so a workgroup may leave a partial tile for another.
+  bool shares_tiles() const { return kernel->is_stream_k && tiles() % workgroups != 0; }
+
+  const char* schedule() const {
+    return k_parts > 1 ? "split-k" : shares_tiles() ? "stream-k" : "data-parallel";
   }
 
   std::array<Range, 9> inputs() const {
@@ -84,8 +107,8 @@ struct Gemm {
   }
 
   std::string json_fields() const {
-    return ",\"kernel\":\"" + kernel->name + "\",\"m\":" + std::to_string(m) +
-           ",\"n\":" + std::to_string(n) + ",\"k\":" + std::to_string(k);
+    return json_field("kernel", kernel->name) + json_field("m", m) + json_field("n", n) +
+           json_field("k", k);
   }
 };
 

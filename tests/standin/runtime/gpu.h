@@ -39,7 +39,8 @@ class Gpu {
     if (fault_) return;  // The queue has stopped.
 
     const double time_us = model_us(gemm);
-    clock.advance(time_us);
+    const bool cold = settings().cold_launch_us > 0 && warm_kernels_.insert(gemm.kernel).second;
+    clock.advance(time_us + cold * settings().cold_launch_us);
     sleep_owed_us_ += settings().launch_wall_us + settings().launch_wall_scale * time_us;
     if (settings().trace) trace(gemm, time_us);
 
@@ -51,7 +52,7 @@ class Gpu {
     const KernelFaults& faults = gemm.kernel->faults;
     const bool poisoned = poisoners_.size() > poisoners_.count(gemm.kernel);
     if (faults.poison) poisoners_.insert(gemm.kernel);
-    const bool wrong = faults.wrong || bad || poisoned ||
+    const bool wrong = faults.wrong || bad || poisoned || gemm.n % gemm.kernel->n_multiple ||
                        (faults.odd && gemm.n % 2 && gemm.n > 1) ||
                        (faults.dirty && workspace_is_dirty(gemm));
     writes.note_result(launched, {wrong, faults.nan, faults.partial});
@@ -165,9 +166,17 @@ class Gpu {
   }
 
   void trace(const Gemm& gemm, double time_us) {
-    const uint64_t key = hash_of({gemm.kernel->hash, gemm.geometry_hash, gemm.shape_hash()});
-    if (traced_.insert(key).second)
-      log_event("launch", number, gemm.json_fields() + ",\"time_us\":" + std::to_string(time_us));
+    const uint64_t variant = gemm.kernel->is_hand_written ? gemm.launch_settings : 0;
+    const uint64_t key =
+        hash_of({gemm.kernel->hash, variant, gemm.geometry_hash, gemm.shape_hash()});
+    if (!traced_.insert(key).second) return;
+    const Range workspace = gemm.workspace_range();
+    log_event("launch", number,
+              gemm.json_fields() + json_field("time_us", time_us) +
+                  json_field("schedule", gemm.schedule()) +
+                  json_field("workgroups", gemm.workgroups) +
+                  json_field("workspace_bytes", workspace.end - workspace.begin) +
+                  json_field("launch_settings", gemm.launch_settings));
   }
 
   void log_fault(const std::string& kind, const std::string& fields) const {
@@ -184,6 +193,7 @@ class Gpu {
   double sleep_owed_us_ = 0;
   std::optional<Fault> fault_;
   std::shared_ptr<const Gemm> faulted_;
+  std::unordered_set<const Kernel*> warm_kernels_;
   std::unordered_set<uint64_t> traced_;
 };
 

@@ -1,5 +1,6 @@
 // What a kernel's name says about its types, its tile and the arguments it takes.
 //   main:   Cijk_Alik_Bljk_BSS_BH_Bias_HA_S_SAV_UserArgs_MT16x16x32_...
+//           Custom_Cijk_Alik_Bljk_BBS_BH_MT128x16x128_..., written by hand and named freely
 //   helper: Cijk_SB_BiasS_HAS_ScaleAlphaVec_PostGSU8_VW4, which sums the parts of a split K
 #pragma once
 #include "elements.h"
@@ -30,20 +31,24 @@ inline std::vector<Type> types_in(std::string_view letters) {
 struct Kernel {
   const std::string name;
   const uint64_t hash = hash_of(name);
-  const bool is_helper = name.find("_PostGSU") != std::string::npos;
+  const bool is_helper = name_has("_PostGSU");
+  const bool is_hand_written = name.rfind("Custom_", 0) == 0;
+  const bool is_stream_k = name_has("_SK3_");
+  const bool has_preshuffled_a = name_has("_STA_");
   // Split K with no helper: the last workgroup sums the parts.
-  const bool sums_own_parts = name.find("_GSUAMBSK_") != std::string::npos;
+  const bool sums_own_parts = name_has("_GSUAMBSK_") || (is_hand_written && name_has("_GSUM_"));
 
   Type in = Type::f32, out = Type::f32;
   bool transpose_a = false, transpose_b = false;
-  unsigned tile_m = 0, tile_n = 0;
+  unsigned tile_m = 0, tile_n = 0, n_multiple = 1;
   bool has_bias = false, has_activation = false, has_alpha_vector = false;
   bool has_scale_ab = false, has_vector_scales = false, has_scale_cd = false;
   KernelFaults faults{};
 
   explicit Kernel(const char* text) : name(text) {
     const size_t tile_at = name.find("_MT");
-    const std::vector<std::string> words = split(name.substr(0, tile_at), '_');
+    std::vector<std::string> words = split(name.substr(0, tile_at), '_');
+    if (is_hand_written) words.erase(words.begin());
     for (const std::string& word : words) {
       has_bias |= word.rfind("Bias", 0) == 0;
       has_activation |= word == "HA" || word == "A" || word == "HAS" || word == "AS";
@@ -63,8 +68,12 @@ struct Kernel {
     out = types[types.size() / 2];
     transpose_a = words[1] == "Alik";
     transpose_b = words[2] == "Bjlk";
+    if (const size_t at = name.find("_AFEM"); at != std::string::npos)
+      std::sscanf(&name[at], "_AFEM%*u_AFEM%u", &n_multiple);
     faults = faults_on(name);
   }
+
+  bool name_has(const char* text) const { return name.find(text) != std::string::npos; }
 };
 
 }  // namespace standin

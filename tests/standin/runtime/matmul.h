@@ -23,8 +23,6 @@ struct PackedOperands {
   float b[kTileColumns][kBlockDepth];
 };
 
-inline size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
-
 // Column-major, padded to whole tiles. What the padding holds is meaningless.
 struct Product {
   size_t ld;
@@ -51,12 +49,24 @@ struct Lines {
   Type type;
   bool contiguous;
   size_t batch;
+  bool preshuffled = false;
 
   void read(size_t line, size_t from, size_t depth, float* out) const {
-    if (contiguous)
+    if (preshuffled)
+      read_preshuffled(line, from, depth, out);
+    else if (contiguous)
       widen(type, matrix.at(type, from, line, batch), 1, depth, out);
     else
       widen(type, matrix.at(type, line, from, batch), matrix.ld, depth, out);
+  }
+
+  void read_preshuffled(size_t line, size_t from, size_t depth, float* out) const {
+    const size_t piece = kShuffledPieceBytes / bytes_of(type), place = line % kShuffledLines;
+    for (size_t done = 0; done < depth; done += piece) {
+      const size_t in_block = (from + done) * kShuffledLines + place * piece;
+      widen(type, matrix.at(type, in_block, line - place, batch), 1, std::min(piece, depth - done),
+            out + done);
+    }
   }
 
   // Lines are too short and too far apart for the hardware to see the next one coming.
@@ -80,7 +90,7 @@ inline void pack_a(const Lines& a, size_t top, size_t rows, size_t from, size_t 
 // Sums over the first `k` terms only.
 inline Product multiply(const Gemm& gemm, size_t batch, size_t k) {
   const Kernel& kernel = *gemm.kernel;
-  const Lines a{gemm.a, kernel.in, kernel.transpose_a, batch};
+  const Lines a{gemm.a, kernel.in, kernel.transpose_a, batch, kernel.has_preshuffled_a};
   const Lines b{gemm.b, kernel.in, !kernel.transpose_b, batch};
   const size_t ld = round_up(gemm.m, kTileRows);
   Product product{ld, std::vector<float>(ld * round_up(gemm.n, kTileColumns))};

@@ -32,14 +32,18 @@ inline std::string setting(const std::string& name) {
 
 struct Settings {
   std::string arch = setting("ARCH");
+  std::string model = setting("MODEL");
   std::string state_dir = setting("STATE");
   int gpus = std::stoi(setting("GPUS"));
+  int partitions = std::stoi(setting("PARTITIONS"));  // GPUs to a card.
   int cus = std::stoi(setting("CUS"));
   uint64_t memory_bytes = std::stoull(setting("MEMORY_MIB")) << 20;
   uint64_t seed = std::stoull(setting("SEED"));
   double flaky_share = std::stod(setting("FLAKY_SHARE"));
   int flaky_gpu = std::stoi(setting("FLAKY_GPU"));
   uint64_t reset_after = std::stoull(setting("RESET_AFTER"));
+  double graph_launch_us = std::stod(setting("GRAPH_LAUNCH_US"));
+  double cold_launch_us = std::stod(setting("COLD_LAUNCH_US"));
   uint64_t launch_wall_us = std::stoull(setting("LAUNCH_WALL_US"));
   double launch_wall_scale = std::stod(setting("LAUNCH_WALL_SCALE"));
   bool vmm = setting("VMM") == "1";
