@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .packages import SUITES
@@ -10,6 +11,7 @@ from .tables import GENERATED_ARCHS
 FAULT_KINDS = {
     "abort": "ROCr's memory-fault line, then SIGABRT",
     "flaky": "the same, on a seeded share of launches",
+    "late": "the right result, and the same death --late-us after the wait has returned",
     "sticky": "no line and no death; every later call returns hipErrorIllegalAddress",
     "hang": "the synchronisation never returns",
     "linger": "the memory-fault line, then a hang",
@@ -19,33 +21,82 @@ FAULT_KINDS = {
     "nan": "some elements are NaN",
     "wrong": "finite, plausible and wrong numbers",
     "partial": "one element is left unwritten",
-    "dirty": "wrong if the workspace does not start with zeros (split-K kernels only)",
+    "dirty": "wrong if the workspace does not start with zeros, where it uses one",
     "odd": "wrong if the library's n is odd and greater than 1",
     "overwrite": "the right result, and a few bytes written past the end of D",
     "overread": "reads 1 KiB past the end of B",
     "underread": "reads 1 KiB before the start of A",
     "overread-bias": "reads 1 KiB past the end of the bias",
-    "overread-workspace": "writes just past the workspace that it needs (split-K kernels only)",
+    "overread-workspace": "writes just past the workspace that it needs, if any",
     "wrap4g": "a memory fault if A, B or D lies across a 4 GiB line, or starts just above one",
     "poison": "the right result, but other kernels in the process are wrong from then on",
 }
-BAD_GPU_MODES = ("abort", "ecc", "wrong")
+BAD_GPU_MODES = {
+    "abort": "every launch ends in a memory fault (the default)",
+    "ecc": "the same, with an ECC failure as the reason",
+    "wrong": "every result is wrong",
+    "load": "a launch faults if it is in a graph, or follows another with no wait between",
+}
+EVENTS = {
+    "start": "a process first allocates on a GPU",
+    "shared": "another live process was using that GPU",
+    "fault": "with its kind, cause and kernel, and which launch of the process it was",
+    "defect": "a kernel spoils a result: once for each process, kernel and kind, with the cause",
+    "launch": "with --trace: time_us, schedule, workgroups, workspace_bytes and launch_settings",
+}
+CAUSES = {
+    "kernel": "a --fault whose REGEX picks kernels",
+    "all-kernels": "a --fault whose REGEX is . or .*",
+    "gpu": "--bad-gpu, or a background fault on the --background-gpu of several",
+    "machine": "any other background fault, or --reset-after",
+    "caller": "an operand or workspace out of bounds, or a size that the kernel does not support",
+}
 DEFAULT_CUS = {"gfx1201": 32, "gfx1100": 48, "gfx90a": 104, "gfx942": 304, "gfx950": 256}
 MODELS = {("gfx942", 80): "MI308X", ("gfx942", 304): "MI300X", ("gfx950", 256): "MI355X"}
 GRAPH_LAUNCH_US = 11
 MAX_GPUS = 64
 REG_EXTENDED, REGEX_BYTES = 1, 64
 
+AddArgument = Callable[..., argparse.Action]
+
 
 def parse(arguments: list[str]) -> argparse.Namespace:
+    lists = {
+        "fault kinds": FAULT_KINDS,
+        "modes of a bad GPU": BAD_GPU_MODES,
+        "events in events.jsonl": EVENTS,
+        "causes of a fault or a defect": CAUSES,
+    }
     parser = argparse.ArgumentParser(
         prog="python -m tests.standin",
         usage="%(prog)s [options] -- COMMAND...",
-        description="Run COMMAND with the real libhipblaslt over a stand-in HIP runtime.",
-        epilog="fault kinds:\n" + "\n".join(f"  {k:18} {v}" for k, v in FAULT_KINDS.items()),
+        description="Run COMMAND with the real libhipblaslt over a stand-in HIP runtime.\n"
+        "No GPU code runs. Times come from a model, and say nothing about a real GPU.",
+        epilog="\n\n".join(
+            "\n".join([f"{title}:", *(f"  {name:18} {text}" for name, text in items.items())])
+            for title, items in lists.items()
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    _add_machine_options(parser.add_argument_group("the machine").add_argument)
+    _add_fault_options(parser.add_argument_group("faults").add_argument)
+    _add_time_options(parser.add_argument_group("time").add_argument)
     add = parser.add_argument
+    add("--state", type=Path, metavar="DIR", help="for events.jsonl (default: a fresh folder)")
+    add("--trace", action="store_true", help="also log each distinct launch")
+    add("command", nargs="+", metavar="COMMAND")
+    options = parser.parse_args(arguments)
+
+    if options.cus is None:
+        options.cus = DEFAULT_CUS.get(options.arch, 64)
+    if options.graph_launch_us is None:
+        options.graph_launch_us = GRAPH_LAUNCH_US if options.arch in GENERATED_ARCHS else 0
+    for problem in _problems(options):
+        parser.error(problem)
+    return options
+
+
+def _add_machine_options(add: AddArgument) -> None:
     add("--suite", choices=SUITES, default="sid", help="whose build of the library to run")
     add(
         "--arch",
@@ -56,7 +107,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         "--tables",
         type=Path,
         metavar="PATH",
-        help="other solution tables: a folder, or a tar archive with a folder for each ROCm release",
+        help="other solution tables: a folder, or a tar archive with a folder for each release "
+        "of ROCm",
     )
     add("--gpus", type=count, default=1, metavar="N")
     add(
@@ -71,10 +123,29 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         type=int,
         choices=(1, 2, 4, 8),
         default=1,
-        help="as in CPX mode, each run of so many GPUs is one card and shares its compute units",
+        help="as in CPX mode, each run of so many GPUs is one card and divides its compute units",
     )
     add("--memory-mib", type=count, default=16384, metavar="N", help="memory of each GPU")
-    add("--seed", type=count, default=0, metavar="N")
+    add(
+        "--free-mib",
+        type=free_memory,
+        action="append",
+        default=[],
+        metavar="G:N",
+        help="other programs hold all but N MiB of GPU G",
+    )
+    add("--no-graphs", action="store_true", help="refuse stream capture")
+    add("--no-vmm", action="store_true", help="refuse virtual memory management")
+
+
+def _add_fault_options(add: AddArgument) -> None:
+    add(
+        "--seed",
+        type=count,
+        default=0,
+        metavar="N",
+        help="fixes the random faults and the noise of a GPU's first process, second, and so on",
+    )
     add(
         "--fault",
         type=fault,
@@ -86,16 +157,37 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--flaky-share", type=float, default=0.05, metavar="P", help="flaky faults per launch")
     add("--flaky-gpu", type=count, metavar="G", help="the GPU with five in six flaky faults")
     add(
+        "--background-share",
+        type=float,
+        default=0,
+        metavar="P",
+        help="memory faults per launch of any kernel, as a mean over the GPUs (default: 0)",
+    )
+    add("--background-gpu", type=count, metavar="G", help="the GPU with five in six of those")
+    add(
+        "--late-us",
+        type=count,
+        default=1000,
+        metavar="N",
+        help="real time from the end of the wait to a late fault (default: 1000)",
+    )
+    add(
         "--bad-gpu",
         type=bad_gpu,
         action="append",
         default=[],
         metavar="G[:MODE[:AFTER]]",
-        help=f"every launch on GPU G after the first AFTER fails: {', '.join(BAD_GPU_MODES)}",
+        help="GPU G is bad after its first AFTER launches (default: 0), counted over all processes",
     )
     add("--reset-after", type=count, default=0, metavar="N", help="reset once, at N launches")
-    add("--no-graphs", action="store_true", help="refuse stream capture")
-    add("--no-vmm", action="store_true", help="refuse virtual memory management")
+    add(
+        "--name-kernel",
+        action="store_true",
+        help="a memory fault, even a sticky one, also prints newer HIP's line naming the kernel",
+    )
+
+
+def _add_time_options(add: AddArgument) -> None:
     add(
         "--graph-launch-us",
         type=count,
@@ -119,32 +211,33 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         help="real time a launch takes, as a multiple of its model time",
     )
     add("--launch-wall-us", type=count, default=0, metavar="N", help="real time a launch takes")
-    add("--state", type=Path, metavar="DIR", help="for events.jsonl (default: a fresh folder)")
-    add("--trace", action="store_true", help="also log each distinct launch")
-    add("command", nargs="+", metavar="COMMAND")
-    options = parser.parse_args(arguments)
-    if options.cus is None:
-        options.cus = DEFAULT_CUS.get(options.arch, 64)
-    if options.graph_launch_us is None:
-        options.graph_launch_us = GRAPH_LAUNCH_US if options.arch in GENERATED_ARCHS else 0
 
+
+def _problems(options: argparse.Namespace) -> Iterator[str]:
     if options.gpus > MAX_GPUS:
-        parser.error(f"--gpus is at most {MAX_GPUS}")
+        yield f"--gpus is at most {MAX_GPUS}"
     if options.cus == 0:
-        parser.error("--cus is at least 1")
+        yield "--cus is at least 1"
     if options.gpus % options.partitions or options.cus % options.partitions:
-        parser.error("--gpus and --cus are multiples of --partitions")
+        yield "--gpus and --cus are multiples of --partitions"
     if not 0 <= options.flaky_share <= 1:
-        parser.error("--flaky-share lies between 0 and 1")
+        yield "--flaky-share lies between 0 and 1"
+    if not 0 <= options.background_share <= 1:
+        yield "--background-share lies between 0 and 1"
+    if options.background_gpu is not None and not options.background_share:
+        yield "--background-gpu needs a --background-share"
     if not 0 <= options.launch_wall_scale < float("inf"):
-        parser.error("--launch-wall-scale is a finite number, at least 0")
-    for gpu in (options.flaky_gpu, *(gpu for gpu, _, _ in options.bad_gpu)):
+        yield "--launch-wall-scale is a finite number, at least 0"
+    if any(mib > options.memory_mib for _, mib in options.free_mib):
+        yield "--free-mib is at most --memory-mib"
+    listed = [gpu for gpu, *_ in options.bad_gpu + options.free_mib]
+    for gpu in (options.flaky_gpu, options.background_gpu, *listed):
         if gpu is not None and gpu >= options.gpus:
-            parser.error(f"there is no GPU {gpu} with --gpus {options.gpus}")
-    return options
+            yield f"there is no GPU {gpu} with --gpus {options.gpus}"
 
 
 def variables(options: argparse.Namespace, state_dir: Path) -> dict[str, str]:
+    free_mib = dict.fromkeys(range(options.gpus), options.memory_mib) | dict(options.free_mib)
     values = {
         "ARCH": options.arch,
         "GPUS": options.gpus,
@@ -152,9 +245,14 @@ def variables(options: argparse.Namespace, state_dir: Path) -> dict[str, str]:
         "PARTITIONS": options.partitions,
         "CUS": options.cus // options.partitions,
         "MEMORY_MIB": options.memory_mib,
+        "FREE_MIB": " ".join(map(str, free_mib.values())),
         "SEED": options.seed,
         "FLAKY_SHARE": options.flaky_share,
         "FLAKY_GPU": -1 if options.flaky_gpu is None else options.flaky_gpu,
+        "BACKGROUND_SHARE": options.background_share,
+        "BACKGROUND_GPU": -1 if options.background_gpu is None else options.background_gpu,
+        "LATE_US": options.late_us,
+        "NAME_KERNEL": int(options.name_kernel),
         "RESET_AFTER": options.reset_after,
         "GRAPHS": int(not options.no_graphs),
         "GRAPH_LAUNCH_US": options.graph_launch_us,
@@ -199,3 +297,10 @@ def bad_gpu(text: str) -> tuple[int, str, int]:
     if mode and mode not in BAD_GPU_MODES:
         raise argparse.ArgumentTypeError(f"MODE is one of {', '.join(BAD_GPU_MODES)}")
     return count(gpu), mode or "abort", count(after or "0")
+
+
+def free_memory(text: str) -> tuple[int, int]:
+    gpu, colon, mib = text.partition(":")
+    if not colon:
+        raise argparse.ArgumentTypeError("expected G:N, such as 0:100")
+    return count(gpu), count(mib)

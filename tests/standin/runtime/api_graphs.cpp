@@ -61,7 +61,7 @@ hipError_t hipGraphLaunch(hipGraphExec_t handle, hipStream_t stream_handle) {
     if (!stream) return hipErrorContextIsDestroyed;
     if (stream->invalidated) return hipErrorStreamCaptureInvalidated;
     if (stream->capturing) return stream->invalidate();
-    stream->gpu.clock.advance(settings().graph_launch_us);
+    stream->gpu.start_graph();
     for (const Operation& operation : *graph) operation(stream->gpu);
     return hipSuccess;
   });

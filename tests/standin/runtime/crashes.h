@@ -1,4 +1,4 @@
-// How a process looks from outside when its GPU fails. The lines are ROCr's, to the letter.
+// How a process looks from outside when its GPU fails. The lines are ROCr's and HIP's own.
 #pragma once
 #include <signal.h>
 #include <sys/resource.h>
@@ -28,6 +28,14 @@ inline void print_memory_fault(int gpu, const char* reason, uint64_t address) {
                node_of(gpu), agent_of(gpu), reinterpret_cast<void*>(address), reason);
 }
 
+// As HIP prints it from about ROCm 7.13. `device` is its index in this process.
+inline void print_faulting_kernel(int device, uint64_t address, const std::string& kernel) {
+  std::fprintf(stderr,
+               ":0:rocdevice.cpp :3905: 53892590555 us:  Memory Fault Error [host: standin, "
+               "GPU index: %d, faulting addr: %p, kernel: %s]\n",
+               device, reinterpret_cast<void*>(address), kernel.c_str());
+}
+
 [[noreturn]] inline void dump_and_abort() {
   rlimit core;
   if (getrlimit(RLIMIT_CORE, &core) == 0 && core.rlim_cur != 0)
@@ -48,6 +56,16 @@ inline void print_memory_fault(int gpu, const char* reason, uint64_t address) {
   for (;;) *static_cast<volatile char*>(page) = 0;
 }
 
+// The thread inherits a full mask, so signals keep going to the program's own threads.
+template <class Body>
+void start_thread(Body body) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread(body).detach();
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
 // A reset ends every process that had initialised the runtime by then, even an idle or hung one.
 class ResetWatch {
  public:
@@ -55,14 +73,9 @@ class ResetWatch {
     bool possible = settings().reset_after > 0;
     for (const FaultRule& rule : settings().faults) possible |= rule.kind == "reset";
     if (!possible) return;
-    // The thread inherits a full mask, so signals keep going to the program's own threads.
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    std::thread([this] {
+    start_thread([this] {
       for (;; std::this_thread::sleep_for(std::chrono::milliseconds(5))) die_if_reset();
-    }).detach();
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    });
   }
 
   void die_if_reset() {

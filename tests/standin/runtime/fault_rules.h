@@ -9,7 +9,7 @@
 namespace standin {
 
 struct KernelFaults {
-  bool abort, flaky, sticky, hang, linger, reset, segv, exit;
+  bool abort, flaky, late, sticky, hang, linger, reset, segv, exit;
   bool nan, wrong, partial, overwrite, poison, dirty, odd, slow_odd;
   bool overread, underread, overread_bias, overread_workspace, wrap4g;
 };
@@ -22,7 +22,7 @@ inline bool KernelFaults::*fault_flag(const std::string& kind) {
       {"segv", &F::segv},     {"exit", &F::exit},       {"nan", &F::nan},
       {"wrong", &F::wrong},   {"partial", &F::partial}, {"overwrite", &F::overwrite},
       {"poison", &F::poison}, {"dirty", &F::dirty},     {"odd", &F::odd},
-      {"wrap4g", &F::wrap4g}, {"slow-odd", &F::slow_odd},
+      {"wrap4g", &F::wrap4g}, {"late", &F::late},       {"slow-odd", &F::slow_odd},
       {"overread", &F::overread},           {"underread", &F::underread},
       {"overread-bias", &F::overread_bias}, {"overread-workspace", &F::overread_workspace},
   };
@@ -31,8 +31,10 @@ inline bool KernelFaults::*fault_flag(const std::string& kind) {
   fatal("unknown fault kind " + kind);
 }
 
+enum class Rules { all, naming_kernels };
+
 // POSIX expressions, since std::regex is slow and recursive on names of 600 letters.
-inline KernelFaults faults_on(const std::string& kernel_name) {
+inline KernelFaults faults_on(const std::string& kernel_name, Rules which) {
   const std::vector<FaultRule>& rules = settings().faults;
   static const regex_t* const patterns = [&] {
     regex_t* compiled = new regex_t[rules.size()];
@@ -43,7 +45,8 @@ inline KernelFaults faults_on(const std::string& kernel_name) {
   }();
   KernelFaults faults{};
   for (size_t i = 0; i < rules.size(); i++)
-    if (regexec(&patterns[i], kernel_name.c_str(), 0, nullptr, 0) == 0)
+    if ((which == Rules::all || !rules[i].is_for_all_kernels()) &&
+        regexec(&patterns[i], kernel_name.c_str(), 0, nullptr, 0) == 0)
       faults.*fault_flag(rules[i].kind) = true;
   return faults;
 }

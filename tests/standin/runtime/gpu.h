@@ -1,29 +1,21 @@
 // One GPU as a process sees it. Work takes effect when submitted; its faults wait for `finish`.
 #pragma once
-#include <optional>
-#include <unordered_set>
+#include <utility>
 
 #include "clock.h"
 #include "crashes.h"
-#include "strays.h"
-#include "writes.h"
+#include "fault_source.h"
 
 namespace standin {
 
-enum class Ending { abort, ecc, sticky, hang, linger, reset };
-
-struct Fault {
-  Ending ending;
-  const char* kind;  // For the event log.
-  std::optional<Address> address = std::nullopt;
-};
-
 class Gpu {
  public:
-  explicit Gpu(int number) : number(number), clock(number, settings().seed) {
-    const auto bad = settings().bad_gpus.find(number);
-    if (bad != settings().bad_gpus.end()) bad_ = &bad->second;
-  }
+  Gpu(int number, int device)
+      : number(number),
+        clock(number, settings().seed),
+        used_bytes(settings().memory_bytes - settings().free_bytes[number]),
+        device_(device),
+        faults_(number) {}
 
   // Seeded by the number of earlier processes, so that a successor does not repeat their luck.
   void start() {
@@ -33,29 +25,24 @@ class Gpu {
     clock = Clock(number, random_.bits());
   }
 
+  void start_graph() {
+    clock.advance(settings().graph_launch_us);
+    under_load_ = true;
+  }
+
   void run(const std::shared_ptr<const Gemm>& launched) {
     const Gemm& gemm = *launched;
     crash_host_if_told(gemm);
     if (fault_) return;  // The queue has stopped.
+    spend_time_on(gemm);
 
-    const double time_us = model_us(gemm);
-    const bool cold = settings().cold_launch_us > 0 && warm_kernels_.insert(gemm.kernel).second;
-    clock.advance(time_us + cold * settings().cold_launch_us);
-    sleep_owed_us_ += settings().launch_wall_us + settings().launch_wall_scale * time_us;
-    if (settings().trace) trace(gemm, time_us);
-
-    const bool bad = bad_ && shared_counters().bad_gpu_launches[number]++ >= bad_->after_launches;
-    if ((fault_ = device_fault(gemm, bad))) {
-      faulted_ = launched;
+    const auto fault = faults_.next_launch(launched, std::exchange(under_load_, true), random_);
+    if (fault && fault->ending != Ending::late) {
+      fault_ = fault;
       return;
     }
-    const KernelFaults& faults = gemm.kernel->faults;
-    const bool poisoned = poisoners_.size() > poisoners_.count(gemm.kernel);
-    if (faults.poison) poisoners_.insert(gemm.kernel);
-    const bool wrong = faults.wrong || bad || poisoned || gemm.n % gemm.kernel->n_multiple ||
-                       (faults.odd && gemm.n % 2 && gemm.n > 1) ||
-                       (faults.dirty && workspace_is_dirty(gemm));
-    writes.note_result(launched, {wrong, faults.nan, faults.partial});
+    if (fault && !late_fault_) late_fault_ = fault;
+    writes.note_result(launched, faults_.defects(gemm));
     for (const Stray& stray : strays_of(gemm))
       if (stray.access == kReadWrite && !stray.range.empty()) write_stray_bytes(stray.range);
   }
@@ -64,23 +51,65 @@ class Gpu {
   bool touch(Range range, Access access) {
     if (!allocations.reservation_holding(range)) return true;
     const auto address = allocations.first_fault(range, number, access);
-    if (address && !fault_) fault_ = Fault{Ending::abort, "out-of-bounds", address};
+    if (address && !fault_) fault_ = out_of_bounds(*address);
     return !address;
   }
 
-  // Waits for the work submitted. False means a sticky error; other faults do not return.
+  // Waits for the work submitted. False means a sticky error; only a late fault returns true.
   bool finish(ResetWatch& reset_watch) {
     std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(sleep_owed_us_));
     sleep_owed_us_ = 0;
+    under_load_ = false;
     reset_watch.die_if_reset();
-    if (!fault_) return true;
+    if (fault_) {
+      deliver(*fault_, address_of(*fault_), reset_watch);
+      return false;
+    }
+    if (late_fault_ && !std::exchange(late_fault_sent_, true))
+      start_thread([this, &reset_watch, address = address_of(*late_fault_)] {
+        std::this_thread::sleep_for(std::chrono::microseconds(settings().late_us));
+        deliver(*late_fault_, address, reset_watch);
+      });
+    return true;
+  }
 
-    std::string fields = faulted_ ? faulted_->json_fields() : "";
-    if (fault_->address) fields += ",\"address\":" + std::to_string(*fault_->address);
-    log_fault(fault_->kind, fields);
-    const Address address = fault_->address ? *fault_->address : invented_address(random_);
-    switch (fault_->ending) {
+  const int number;  // Physical, whatever the masks say.
+  Clock clock;
+  size_t used_bytes;
+
+ private:
+  void spend_time_on(const Gemm& gemm) {
+    const double time_us = model_us(gemm);
+    const bool cold = settings().cold_launch_us > 0 && warm_kernels_.insert(gemm.kernel).second;
+    clock.advance(time_us + cold * settings().cold_launch_us);
+    sleep_owed_us_ += settings().launch_wall_us + settings().launch_wall_scale * time_us;
+    if (settings().trace) trace(gemm, time_us);
+  }
+
+  void crash_host_if_told(const Gemm& gemm) const {
+    const KernelFaults& faults = gemm.kernel->faults;
+    if (!faults.segv && !faults.exit) return;
+    const char* kind = faults.segv ? "segv" : "exit";
+    log_event("fault", number,
+              json_field("kind", kind) + json_field("cause", cause_of(*gemm.kernel, kind)) +
+                  gemm.json_fields());
+    if (faults.segv) segfault();
+    std::exit(1);
+  }
+
+  Address address_of(const Fault& fault) {
+    return fault.address ? *fault.address : invented_address(random_);
+  }
+
+  // Returns only for a sticky error.
+  void deliver(const Fault& fault, Address address, ResetWatch& reset_watch) const {
+    log_fault(number, fault);
+    const bool has_address = fault.ending != Ending::hang && fault.ending != Ending::reset;
+    if (settings().name_kernel && has_address && fault.gemm)
+      print_faulting_kernel(device_, address, fault.gemm->kernel->name);
+    switch (fault.ending) {
       case Ending::abort:
+      case Ending::late:
         print_memory_fault(number, "Unknown", address);
         dump_and_abort();
       case Ending::ecc:
@@ -96,66 +125,6 @@ class Gpu {
         break;
       case Ending::sticky: break;
     }
-    return false;
-  }
-
-  const int number;  // Physical, whatever the masks say.
-  Clock clock;
-  size_t used_bytes = 0;
-
- private:
-  void crash_host_if_told(const Gemm& gemm) const {
-    const KernelFaults& faults = gemm.kernel->faults;
-    if (!faults.segv && !faults.exit) return;
-    log_fault(faults.segv ? "segv" : "exit", gemm.json_fields());
-    if (faults.segv) segfault();
-    std::exit(1);
-  }
-
-  std::optional<Fault> device_fault(const Gemm& gemm, bool bad) {
-    const KernelFaults& faults = gemm.kernel->faults;
-    if (++launches_ == settings().reset_after && !shared_counters().scheduled_reset_taken++)
-      return Fault{Ending::reset, "reset"};
-    if (bad && bad_->mode == "abort") return Fault{Ending::abort, "bad-gpu"};
-    if (bad && bad_->mode == "ecc") return Fault{Ending::ecc, "ecc"};
-    if (const auto fault = memory_fault(gemm)) return fault;
-    if (faults.abort) return Fault{Ending::abort, "abort"};
-    if (faults.sticky) return Fault{Ending::sticky, "sticky"};
-    if (faults.hang) return Fault{Ending::hang, "hang"};
-    if (faults.linger) return Fault{Ending::linger, "linger"};
-    if (faults.reset) return Fault{Ending::reset, "reset"};
-    if (faults.flaky && random_.uniform() < flaky_share()) return Fault{Ending::abort, "flaky"};
-    return std::nullopt;
-  }
-
-  std::optional<Fault> memory_fault(const Gemm& gemm) const {
-    std::optional<Fault> first;
-    const auto reach = [&](const char* kind, Range range, Access access) {
-      if (first) return;
-      if (const auto address = allocations.first_fault(range, number, access))
-        first = Fault{Ending::abort, kind, address};
-    };
-    for (Range input : gemm.inputs()) reach("out-of-bounds", input, kRead);
-    reach("out-of-bounds", gemm.output(), kReadWrite);
-    reach("out-of-bounds", gemm.workspace_range(), kReadWrite);
-    for (const Stray& stray : strays_of(gemm)) reach(stray.kind, stray.range, stray.access);
-    if (!first && gemm.kernel->faults.wrap4g)
-      if (const auto address = wrapped_address(gemm))
-        return Fault{Ending::abort, "wrap4g", address};
-    return first;
-  }
-
-  // Only the first bytes, as this runs on every launch.
-  static bool workspace_is_dirty(const Gemm& gemm) {
-    const auto [begin, end] = gemm.workspace_range();
-    return !writes.holds_only_zeros({begin, std::min(end, begin + 64)});
-  }
-
-  double flaky_share() const {
-    const Settings& all = settings();
-    if (all.flaky_gpu < 0 || all.gpus == 1) return all.flaky_share;
-    const double of_all_faults = number == all.flaky_gpu ? 5.0 / 6 : 1.0 / 6 / (all.gpus - 1);
-    return all.flaky_share * all.gpus * of_all_faults;
   }
 
   // At the end of an allocation they land in its slack, which hides small overruns on a GPU too.
@@ -179,20 +148,13 @@ class Gpu {
                   json_field("launch_settings", gemm.launch_settings));
   }
 
-  void log_fault(const std::string& kind, const std::string& fields) const {
-    log_event("fault", number, ",\"kind\":\"" + kind + "\"" + fields);
-  }
-
-  // These two belong to the process, not to one of its GPUs.
-  static inline uint64_t launches_ = 0;
-  static inline auto& poisoners_ = *new std::unordered_set<const Kernel*>;
-
-  bool started_ = false;
+  const int device_;  // HIP's index, within the masks.
+  FaultSource faults_;
   Random random_;
-  const BadGpu* bad_ = nullptr;
+  bool started_ = false, under_load_ = false, late_fault_sent_ = false;
   double sleep_owed_us_ = 0;
   std::optional<Fault> fault_;
-  std::shared_ptr<const Gemm> faulted_;
+  std::optional<Fault> late_fault_;  // Never changed once set, as another thread reads it.
   std::unordered_set<const Kernel*> warm_kernels_;
   std::unordered_set<uint64_t> traced_;
 };

@@ -63,7 +63,7 @@ class Runtime {
   explicit Runtime(const std::vector<int>& visible)
       : reset_watch_(visible.empty() ? 0 : visible[0]) {
     for (int number : visible)
-      null_streams_.push_back(std::make_shared<Stream>(gpus.emplace_back(number)));
+      null_streams_.push_back(std::make_shared<Stream>(gpus.emplace_back(number, gpus.size())));
   }
 
   template <class Test>

@@ -13,6 +13,8 @@ constexpr int kMaxGpus = 64;
 
 struct FaultRule {
   std::string kind, pattern;
+
+  bool is_for_all_kernels() const { return pattern == "." || pattern == ".*"; }
 };
 
 struct BadGpu {
@@ -30,6 +32,14 @@ inline std::string setting(const std::string& name) {
   return value;
 }
 
+struct FaultRate {
+  double share;   // Of launches.
+  int worst_gpu;  // Has five faults in six; -1 if all are alike.
+
+  explicit FaultRate(const std::string& name)
+      : share(std::stod(setting(name + "_SHARE"))), worst_gpu(std::stoi(setting(name + "_GPU"))) {}
+};
+
 struct Settings {
   std::string arch = setting("ARCH");
   std::string model = setting("MODEL");
@@ -39,8 +49,8 @@ struct Settings {
   int cus = std::stoi(setting("CUS"));
   uint64_t memory_bytes = std::stoull(setting("MEMORY_MIB")) << 20;
   uint64_t seed = std::stoull(setting("SEED"));
-  double flaky_share = std::stod(setting("FLAKY_SHARE"));
-  int flaky_gpu = std::stoi(setting("FLAKY_GPU"));
+  FaultRate flaky{"FLAKY"}, background{"BACKGROUND"};
+  uint64_t late_us = std::stoull(setting("LATE_US"));
   uint64_t reset_after = std::stoull(setting("RESET_AFTER"));
   double graph_launch_us = std::stod(setting("GRAPH_LAUNCH_US"));
   double cold_launch_us = std::stod(setting("COLD_LAUNCH_US"));
@@ -48,9 +58,11 @@ struct Settings {
   double launch_wall_scale = std::stod(setting("LAUNCH_WALL_SCALE"));
   bool vmm = setting("VMM") == "1";
   bool graphs = setting("GRAPHS") == "1";
+  bool name_kernel = setting("NAME_KERNEL") == "1";
   bool trace = setting("TRACE") == "1";
   std::vector<FaultRule> faults;
   std::map<int, BadGpu> bad_gpus;
+  std::vector<uint64_t> free_bytes;  // By GPU; other programs hold the rest.
 
   Settings() {
     while (const char* value = optional_setting("FAULT_" + std::to_string(faults.size()))) {
@@ -63,6 +75,8 @@ struct Settings {
     for (int gpu = 0; gpu < gpus; gpu++)
       if (const char* value = optional_setting("BAD_GPU_" + std::to_string(gpu)))
         std::istringstream(value) >> bad_gpus[gpu].mode >> bad_gpus[gpu].after_launches;
+    std::istringstream free_mib(setting("FREE_MIB"));
+    for (uint64_t mib; free_mib >> mib;) free_bytes.push_back(mib << 20);
   }
 };
 

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "json.h"
 #include "settings.h"
 
 namespace standin {
@@ -40,8 +41,8 @@ inline SharedCounters& shared_counters() {
 // `fields` is more JSON members, each after a comma. One write, so that lines never interleave.
 inline void log_event(const std::string& event, int gpu, const std::string& fields = "") {
   static const int file = open_state_file("events.jsonl", O_WRONLY | O_APPEND);
-  const std::string line = "{\"event\":\"" + event + "\",\"pid\":" + std::to_string(getpid()) +
-                           ",\"gpu\":" + std::to_string(gpu) + fields + "}\n";
+  const std::string line = "{\"event\":\"" + event + "\"" + json_field("pid", getpid()) +
+                           json_field("gpu", gpu) + fields + "}\n";
   if (write(file, line.data(), line.size()) < 0) std::perror("stand-in: events.jsonl");
 }
 
