@@ -1,0 +1,52 @@
+"""Events, and what the model of time charges."""
+
+import pytest
+
+
+def test_only_synchronised_events_outside_graphs_have_times(run):
+    run("""
+        stream, start, stop = new_stream(), new_event(), new_event()
+        assert elapsed(start, stop)[0] == "InvalidHandle"
+        must("hipEventRecord", start, stream)
+        must("hipEventRecord", stop, stream)
+        assert elapsed(start, stop)[0] == "NotReady"
+        must("hipEventSynchronize", stop)
+        assert elapsed(start, stop)[0] == "Success"
+
+        must("hipStreamBeginCapture", stream, 0)
+        must("hipEventRecord", stop, stream)
+        replay(end_capture(stream)[1], stream)
+        must("hipStreamSynchronize", stream)
+        assert elapsed(start, stop)[0] == "InvalidHandle"
+    """)
+
+
+def test_fences_cost_time_and_only_short_intervals_go_negative(run):
+    run("""
+        block = allocate(8)
+        def times_us(fills, flags):
+            start, stop = new_event(flags), new_event(flags)
+            for _ in range(200):
+                must("hipEventRecord", start, None)
+                for _ in range(fills):
+                    fill(block, 0, 8)
+                must("hipEventRecord", stop, None)
+                must("hipEventSynchronize", stop)
+                yield elapsed(start, stop)[1]
+        assert 0 < sum(time < 0 for time in times_us(1, NO_SYSTEM_FENCE)) < 20
+        long = list(times_us(10, NO_SYSTEM_FENCE))
+        assert 0 < min(long) < max(long) < min(times_us(10, 0))
+    """)
+
+
+def test_slow_odd_kernels_take_five_times_as_long_at_odd_n(run, events):
+    for options in ([], ["--slow-odd", "MT16x16"]):
+        run("BiasGemm(2).run(); BiasGemm(3).run()", "--trace", *options)
+    even, odd, *slowed = [event["time_us"] for event in events() if event["event"] == "launch"]
+    assert slowed == pytest.approx([even, 5 * odd])
+
+
+def test_launches_can_take_wall_time_in_proportion(run, events):
+    script = "start = time.monotonic(); BiasGemm().run(); print(time.monotonic() - start)"
+    wall_s = float(run(script, "--trace", "--launch-wall-scale", "20000").stdout)
+    assert wall_s >= 20000 * events()[-1]["time_us"] / 1e6 > 0.03
