@@ -18,6 +18,7 @@ PRESHUFFLED_ORDERS = {1: 100, 2: 101}  # by the bytes in an element
 TRANSA, TRANSB, EPILOGUE, BIAS, BIAS_TYPE, A_SCALE, B_SCALE = range(7)
 A_SCALE_MODE, B_SCALE_MODE = 31, 32
 WORKSPACE_BYTES = 128 << 20
+ALGO_WORKSPACE_LIMIT_OFFSET = 16
 
 Result = ctypes.c_char * 56  # hipblasLtMatmulHeuristicResult_t, which starts with the algo
 GET_ALL_ALGOS = (
@@ -159,11 +160,14 @@ class Problem:
         return None if refused or needed.value > WORKSPACE_BYTES else needed.value
 
     def is_right(self, solution: Solution, workspace_bytes: int = WORKSPACE_BYTES) -> bool:
+        # 7.1.1 plans stream-K by the algo's limit alone, whatever size the call declares.
+        algo = Result.from_buffer_copy(solution.algo)
+        c_size_t.from_buffer(algo, ALGO_WORKSPACE_LIMIT_OFFSET).value = workspace_bytes
         hip.fill(self.d[0], 0xFF, self.d_bytes)
         hip.must(
             "hipblasLtMatmul",
             *(handle(), self.description, byref(c_float(1)), *self.a, *self.b, byref(c_float(0))),
-            *(*self.d, *self.d, solution.algo, self.workspace, c_size_t(workspace_bytes), None),
+            *(*self.d, *self.d, algo, self.workspace, c_size_t(workspace_bytes), None),
         )
         result = decode(hip.read(self.d[0].value, self.d_bytes), self.output)
         expected = self.expected.ravel()

@@ -102,7 +102,7 @@ def test_hand_written_solutions_share_a_name_but_not_a_time(run_on, events, arch
 
 
 def test_stream_k_keeps_within_the_workspace_that_it_asks_for_or_turns_data_parallel(
-    run_on, events
+    run_on, events, suite
 ):
     script = """
         problem = Problem(m=128, n=32, k=4096)
@@ -112,7 +112,7 @@ def test_stream_k_keeps_within_the_workspace_that_it_asks_for_or_turns_data_para
                 problem.workspace = c_void_p(end - needed)
                 assert problem.is_right(solution, needed) and problem.is_right(solution, 0)
     """
-    run_on("gfx950", script, "--trace")
+    run_on("gfx950", script, "--trace", "--suite", suite)
     with_workspace = [launch for launch in events("launch") if launch["workspace_bytes"]]
     assert {launch["schedule"] for launch in with_workspace} == {"stream-k", "split-k"}
     fallen_back = {e["kernel"] for e in events("launch") if e["schedule"] == "data-parallel"}
