@@ -47,20 +47,14 @@ def run_job(job: Order, worker: WorkerContext) -> Report:
         if isinstance(job, Tune):
             row = job.row_to_verify
             return verify_row(job, row, launcher) if row else tune_shape(job, launcher)
-        if launcher.gemm.solution(job.solution.index) != job.solution:
-            return Failed(
-                job.shape, f"this library build has no such solution {job.solution.index}"
-            )
+        if launcher.gemm.solution(index := job.solution.index) != job.solution:
+            return Failed(job.shape, f"this library build has no such solution {index}")
         try:
-            return (
-                _run_control(job, launcher)
-                if isinstance(job, Control)
-                else _run_trial(job, launcher)
-            )
+            if isinstance(job, Control):
+                return _run_control(job, launcher)
+            return _run_trial(job, launcher)
         except RefusedLaunchError as error:
-            raise launcher.exit_blaming(
-                job.solution.index, ExitReport(str(error), Cause.EXIT)
-            ) from error
+            raise launcher.exit_blaming(index, ExitReport(str(error), Cause.EXIT)) from error
 
 
 def _run_control(job: Control, launcher: Launcher) -> Tried:

@@ -6,7 +6,7 @@ from ctypes import c_float, c_int, c_size_t, c_void_p
 
 from gemmtune.backends.cublaslt import binding as cublaslt
 from gemmtune.backends.cublaslt import solutions as cublaslt_solutions
-from gemmtune.backends.gpu import binding, mapping, runtime
+from gemmtune.backends.gpu import library, mapping, runtime
 from gemmtune.backends.hipblaslt import binding as hipblaslt
 from gemmtune.backends.hipblaslt import extension
 from tests.backends.headers import (
@@ -38,7 +38,7 @@ AMD_DECLARATIONS = [
     *structure("hipMemLocation", mapping.Location),
     *structure("hipMemAllocationProp", mapping.AllocationProperties),
     *structure("hipMemAccessDesc", mapping.AccessDescription),
-    *signatures("hipblasLt", binding.SIGNATURES),
+    *signatures("hipblasLt", library.SIGNATURES),
     *signatures("", hipblaslt.SIGNATURES),
     *signatures("hipblaslt_ext::", EXTENSION),
     *structure("hipDeviceProp_tR0600", hipblaslt.DeviceProperties),
@@ -60,7 +60,7 @@ NVIDIA_DECLARATIONS = [
     *structure("CUmemLocation", mapping.Location),
     *structure("CUmemAllocationProp", mapping.AllocationProperties),
     *structure("CUmemAccessDesc", mapping.AccessDescription),
-    *signatures("cublasLt", binding.SIGNATURES),
+    *signatures("cublasLt", library.SIGNATURES),
     *signatures("cublasLt", cublaslt_solutions.SIGNATURES),
     *structure("cublasLtMatmulAlgo_t", cublaslt_solutions.MatmulAlgo),
     *structure("cublasLtMatmulHeuristicResult_t", cublaslt_solutions.HeuristicResult),

@@ -32,8 +32,9 @@ def journal_of(project: Project) -> Path:
     return Path(f"{project.output}.journal.jsonl")
 
 
-def format_version(project: Project) -> int:
-    return json.loads(journal_of(project).read_text().partition("\n")[0])["data"]["format_version"]
+def format_version(project):
+    lines = map(json.loads, filter(None, project.files.journal.read_text().splitlines()))
+    return [line["data"]["format_version"] for line in lines if line["kind"] == "header"][-1]
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,9 @@ from functools import cached_property, lru_cache, partial
 from itertools import groupby, product
 from typing import NamedTuple
 
-from gemmtune.backends.gpu.binding import Binding, Solutions, heuristic_result_type
+from gemmtune.backends.gpu.binding import Binding, Solutions
 from gemmtune.backends.gpu.descriptors import Descriptors
+from gemmtune.backends.gpu.library import heuristic_result_type
 from gemmtune.backends.gpu.native import Functions, Signatures
 from gemmtune.backends.gpu.placement import WORKSPACE_BYTES
 from gemmtune.gemm import DType, Family, Shape, Solution

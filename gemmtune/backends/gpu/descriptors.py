@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ctypes import byref, c_float, c_int, c_int32, c_int64, c_uint64, c_void_p
 from typing import Any
 
-from gemmtune.backends.gpu.binding import Algo, Binding
+from gemmtune.backends.gpu.library import Algo, Library
 from gemmtune.backends.gpu.placement import WORKSPACE_BYTES
 from gemmtune.backends.protocol import UnsupportedShapeError
 from gemmtune.gemm import DType, Matrix, Scale, Shape
@@ -22,10 +22,10 @@ _POINTER_ATTRIBUTES = {
 class Descriptors:
     """C is D, the compute type is fp32, and the bias type is left to the library."""
 
-    def __init__(self, binding: Binding, shape: Shape, addresses: Mapping[str, int]) -> None:
+    def __init__(self, library: Library, shape: Shape, addresses: Mapping[str, int]) -> None:
         self.shape = shape
-        self._binding = binding
-        self._constants = binding.constants
+        self._library = library
+        self._constants = library.constants
         with ExitStack() as self._cleanup:
             self.matmul = self._describe_matmul()
             self.point_at(addresses)
@@ -57,15 +57,15 @@ class Descriptors:
 
     def heuristic(self, count: int) -> list[Algo]:
         """The library's ranking, as far as it goes."""
-        results, found = (self._binding.result_type * count)(), c_int()
-        status = self._binding.call.MatmulAlgoGetHeuristic(
-            *(self._binding.handle, self.matmul, self.a, self.b, self.d, self.d),
+        results, found = (self._library.result_type * count)(), c_int()
+        status = self._library.call.MatmulAlgoGetHeuristic(
+            *(self._library.handle, self.matmul, self.a, self.b, self.d, self.d),
             *(self._preference, count, results, byref(found)),
         )
         return [] if status else [result.algo for result in results[: found.value]]
 
     def _describe_matmul(self) -> c_void_p:
-        scale_type = self._binding.data_type(DType.FP32)
+        scale_type = self._library.data_type(DType.FP32)
         matmul = self._create("MatmulDesc", self._constants["COMPUTE_32F"], scale_type)
         operation_a, operation_b = self.operations
         attributes: dict[str, Any] = {
@@ -82,7 +82,7 @@ class Descriptors:
         return matmul
 
     def _describe_matrix(self, matrix: Matrix) -> c_void_p:
-        data_type = self._binding.data_type(matrix.dtype)
+        data_type = self._library.data_type(matrix.dtype)
         layout = self._create("MatrixLayout", data_type, matrix.rows, matrix.columns, matrix.ld)
         if matrix.batch > 1:
             self._set("MatrixLayout", layout, "MATRIX_LAYOUT_BATCH_COUNT", c_int32(matrix.batch))
@@ -95,13 +95,13 @@ class Descriptors:
 
     def _create(self, kind: str, *arguments: int) -> c_void_p:
         descriptor = c_void_p()
-        if status := getattr(self._binding.call, f"{kind}Create")(byref(descriptor), *arguments):
+        if status := getattr(self._library.call, f"{kind}Create")(byref(descriptor), *arguments):
             raise UnsupportedShapeError(f"the library refuses its {kind} (status {status})")
-        self._cleanup.callback(getattr(self._binding.call, f"{kind}Destroy"), descriptor)
+        self._cleanup.callback(getattr(self._library.call, f"{kind}Destroy"), descriptor)
         return descriptor
 
     def _set(self, kind: str, descriptor: c_void_p, attribute: str, value: Any) -> None:
-        setter = getattr(self._binding.call, f"{kind}SetAttribute")
+        setter = getattr(self._library.call, f"{kind}SetAttribute")
         number = self._constants[attribute]
         if status := setter(descriptor, number, byref(value), ctypes.sizeof(value)):
             raise UnsupportedShapeError(f"the library refuses {attribute} (status {status})")

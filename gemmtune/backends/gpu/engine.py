@@ -7,8 +7,9 @@ import torch
 
 from gemmtune.backends.gpu import canaries
 from gemmtune.backends.gpu.arena import Arena
-from gemmtune.backends.gpu.binding import Algo, Binding
+from gemmtune.backends.gpu.binding import Binding
 from gemmtune.backends.gpu.descriptors import ALPHA, BETA, Descriptors
+from gemmtune.backends.gpu.library import Algo
 from gemmtune.backends.gpu.mapping import MappingError, Windows
 from gemmtune.backends.gpu.placement import WORKSPACE_BYTES, Site, aligned, operand_sizes
 from gemmtune.backends.gpu.runtime import Stream

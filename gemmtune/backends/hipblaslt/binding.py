@@ -9,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 
 from gemmtune.backends.gpu import mapping
-from gemmtune.backends.gpu.binding import Algo, Binding, Solutions
+from gemmtune.backends.gpu.binding import Binding, Solutions
 from gemmtune.backends.gpu.descriptors import ALPHA, BETA, Descriptors
+from gemmtune.backends.gpu.library import Algo
 from gemmtune.backends.gpu.native import (
     Constants,
     Functions,

@@ -4,7 +4,7 @@ import ctypes
 from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import Any
 
-from gemmtune.backends.gpu.binding import heuristic_result_type
+from gemmtune.backends.gpu.library import heuristic_result_type
 from gemmtune.backends.gpu.native import bind
 from gemmtune.gemm import Solution
 

@@ -1,0 +1,65 @@
+"""The calls that hipBLASLt and cuBLASLt share."""
+
+import ctypes
+from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from typing import Any, ClassVar
+
+from gemmtune.backends.gpu.native import Constants, Functions, Signatures
+from gemmtune.backends.gpu.runtime import Runtime
+from gemmtune.backends.protocol import DeviceError
+from gemmtune.gemm import DType
+
+Algo = Any  # the library's own ctypes structure for a solution
+
+SIGNATURES: Signatures = {
+    "Create": (c_int, c_void_p),
+    "MatrixLayoutCreate": (c_int, c_void_p, c_int, c_uint64, c_uint64, c_int64),
+    "MatrixLayoutSetAttribute": (c_int, c_void_p, c_int, c_void_p, c_size_t),
+    "MatrixLayoutDestroy": (c_int, c_void_p),
+    "MatmulDescCreate": (c_int, c_void_p, c_int, c_int),
+    "MatmulDescSetAttribute": (c_int, c_void_p, c_int, c_void_p, c_size_t),
+    "MatmulDescDestroy": (c_int, c_void_p),
+    "MatmulPreferenceCreate": (c_int, c_void_p),
+    "MatmulPreferenceSetAttribute": (c_int, c_void_p, c_int, c_void_p, c_size_t),
+    "MatmulPreferenceDestroy": (c_int, c_void_p),
+    "MatmulAlgoGetHeuristic": (c_int, *[c_void_p] * 7, c_int, c_void_p, c_void_p),
+    "Matmul": (c_int, *[c_void_p] * 14, c_size_t, c_void_p),
+}
+
+_DATA_TYPE_NAMES = {
+    DType.FP32: "R_32F",
+    DType.FP16: "R_16F",
+    DType.BF16: "R_16BF",
+    DType.FP8: "R_8F_E4M3",
+    DType.FP8_FNUZ: "R_8F_E4M3_FNUZ",
+}
+
+
+def heuristic_result_type(algo_type: type[ctypes.Structure]) -> Any:
+    class HeuristicResult(ctypes.Structure):
+        _fields_ = (
+            ("algo", algo_type),
+            ("workspaceSize", c_size_t),
+            ("state", c_int),
+            ("wavesCount", c_float),
+            ("reserved", c_int * 4),
+        )
+
+    return HeuristicResult
+
+
+class Library:
+    constants: ClassVar[Constants]
+    result_type: ClassVar[Any]
+
+    def __init__(self, library: ctypes.CDLL, prefix: str, runtime: Runtime) -> None:
+        self.call = Functions(library, prefix, SIGNATURES)
+        self.runtime = runtime
+        self.handle = c_void_p()
+
+    def create_handle(self) -> None:
+        if status := self.call.Create(byref(self.handle)):
+            raise DeviceError(f"the library could not create its handle (status {status})")
+
+    def data_type(self, dtype: DType) -> int:
+        return self.constants[_DATA_TYPE_NAMES[dtype]]
