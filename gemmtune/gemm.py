@@ -125,6 +125,11 @@ class Shape:
         return Matrix(self.out_dtype, self.n, self.m, self.ldd or self.n, self.batch)
 
     @property
+    def bias_dtype(self) -> DType:
+        """How the library reads a bias whose type it is not told."""
+        return DType.BF16 if self.dtype.is_fp8 and self.out_dtype is DType.FP32 else self.out_dtype
+
+    @property
     def flops(self) -> int:
         return 2 * self.m * self.n * self.k * self.batch
 

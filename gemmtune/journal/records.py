@@ -128,6 +128,7 @@ class TorchBuild:
     version: str
     validators: dict[str, str]  # TunableOp drops a file unless it repeats exactly these
     hip: str | None = None  # the version that it was built with
+    workspace_bytes: int | None = None  # what it gives the library, where that is known
 
     @property
     def release(self) -> tuple[int, ...]:
@@ -184,6 +185,7 @@ class Tuned:
     torch: TorchBuild | None = None
     aiter: AiterTiming | None = None
     why_aiter_untimed: str | None = None  # although it is installed
+    exact_size: Pick | None = None  # faster, but unsupported at a size that aiter pads to this one
 
     @property
     def solution(self) -> Solution:
