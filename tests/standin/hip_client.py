@@ -3,6 +3,7 @@
 import ctypes
 import struct
 import time
+from collections.abc import Callable
 from ctypes import byref, c_float, c_size_t, c_uint, c_void_p
 
 # Through libhipblaslt's handle, as the package does it.
@@ -102,6 +103,37 @@ def replay(graph: c_void_p, stream: c_void_p) -> None:
     must("hipGraphLaunch", create("hipGraphInstantiateWithFlags", graph, c_size_t(0)), stream)
 
 
+def timed_us(work: Callable[[], object], stream: c_void_p | None = None) -> float:
+    start, stop = new_event(), new_event()
+    must("hipEventRecord", start, stream)
+    work()
+    must("hipEventRecord", stop, stream)
+    must("hipEventSynchronize", stop)
+    return elapsed(start, stop)[1]
+
+
+def captured(work: Callable[[], object], stream: c_void_p) -> c_void_p:
+    must("hipStreamBeginCapture", stream, 0)
+    work()
+    return end_capture(stream)[1]
+
+
+def wait() -> None:
+    must("hipDeviceSynchronize")
+
+
+def free_and_total_mib() -> tuple[int, int]:
+    free, total = c_size_t(), c_size_t()
+    must("hipMemGetInfo", byref(free), byref(total))
+    return free.value >> 20, total.value >> 20
+
+
+def model_and_cus() -> tuple[str, int]:
+    properties = ctypes.create_string_buffer(1472)
+    must("hipGetDevicePropertiesR0600", properties, 0)
+    return properties.value.decode(), struct.unpack_from("i", properties, 388)[0]
+
+
 def bus_ids() -> list[str]:
     count, text = ctypes.c_int(), ctypes.create_string_buffer(16)
     assert call("hipGetDeviceCount", byref(count)) == ("Success" if count else "NoDevice")
@@ -147,8 +179,9 @@ class BiasGemm:
 
     M, K = 16, 2048
 
-    def __init__(self, n: int = 16, k_parts: int = 1) -> None:
-        self.n, self.k_parts = n, k_parts
+    def __init__(self, n: int = 16, k_parts: int = 1, label: str = "") -> None:
+        """`label` goes into the kernel's name."""
+        self.n, self.k_parts, self.label = n, k_parts, label
         self.size_bytes = {
             "a": 2 * self.M * self.K,
             "b": 2 * self.K * n,
@@ -159,10 +192,16 @@ class BiasGemm:
         self.at = {name: allocate(size).value for name, size in self.size_bytes.items()}
 
     def run(self) -> bool:
-        """Whether the result is right. Launches as the library would, to choose the split of K."""
+        """Whether the result is right."""
         for name in "ab":
             ones = struct.pack("e", 1) * (self.size_bytes[name] // 2)
             copy(c_void_p(self.at[name]), ones, len(ones))
+        self.launch()
+        expected = struct.pack("e", self.K) * (self.M * self.n)
+        return read(self.at["d"], self.size_bytes["d"]) == expected
+
+    def launch(self) -> None:
+        """As the library would, but with our choice of name and split of K."""
         a, b, d, bias, workspace = self.at.values()
         m, n, k, split, f16 = self.M, self.n, self.K, self.k_parts > 1, 4
         packed = struct.pack(
@@ -170,7 +209,7 @@ class BiasGemm:
             *(1, self.k_parts, 0, 0, m, n, 1, k, workspace if split else d, d, a, b),
             *(m, 0, m, 0, k, 0, k, 0, 1, 0, bias, f16, 0),
         )
-        name = b"Cijk_Alik_Bljk_HHS_BH_Bias_MT16x16x32_"
+        name = f"Cijk_Alik_Bljk_HHS_BH_Bias_MT16x16x32_{self.label}".encode()
         if split:
             name, packed = name + b"GSUAMBSK_", packed + struct.pack("<2QI", d, 0, 0)
         kernel = create("hipModuleGetFunction", create("hipModuleLoadData", b"code"), name)
@@ -180,4 +219,3 @@ class BiasGemm:
             "hipExtModuleLaunchKernel",
             *(kernel, 64, 1, 1, 64, 1, 1, c_size_t(0), None, None, extra, None, None, 0),
         )
-        return read(d, self.size_bytes["d"]) == struct.pack("e", k) * (m * n)

@@ -1,9 +1,13 @@
 """Fetching, building and caching."""
 
+import tarfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from .build import StandinUnavailable, ensure_built
+from .build import StandinUnavailable, ensure_built, ensure_tables
+from .cache import cached
 
 
 def test_the_experimental_suite_is_another_build(run):
@@ -18,3 +22,34 @@ def test_the_experimental_suite_is_another_build(run):
         print(version.value)
     """
     assert run(script, "--suite", "experimental").stdout != run(script).stdout
+
+
+def test_a_folder_is_filled_once_and_seen_only_when_complete(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    fills = []
+
+    def fill(folder):
+        fills.append(folder)
+        time.sleep(0.1)
+        (folder / "last").touch()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda _: (cached("part", fill) / "last").exists(), range(4)))
+    assert len(fills) == 1
+
+
+def test_tables_can_be_given_as_a_folder(run, require):
+    folder = require(ensure_tables, "gfx950")
+    script = "print(os.environ['HIPBLASLT_TENSILE_LIBPATH'])"
+    assert run(script, "--arch", "gfx950", "--tables", folder).stdout.strip() == str(folder)
+    assert "has no tables for gfx1100" in run(script, "--tables", folder, status=1).stderr
+
+
+def test_tables_that_cannot_serve_are_refused_with_the_reason(run, tmp_path):
+    path = tmp_path / "tables.tar"
+    assert "there are no tables at" in run("", "--tables", path, status=1).stderr
+    path.write_text("text")
+    assert "not a whole tar archive" in run("", "--tables", path, status=1).stderr
+    with tarfile.open(path, "w") as archive:
+        archive.addfile(tarfile.TarInfo("0.1.0/TensileLibrary_lazy_gfx1100.dat"))
+    assert "for this build's format" in run("", "--tables", path, status=1).stderr

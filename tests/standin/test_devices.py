@@ -2,6 +2,8 @@
 
 import pytest
 
+from .build import ensure_tables
+
 
 @pytest.mark.parametrize(
     ("masks", "gpus"),
@@ -34,3 +36,22 @@ def test_two_live_processes_on_one_gpu_are_reported(run, events):
     run("allocate(1)")
     run("bus_ids()")
     assert [event["event"] for event in events()] == ["start", "start", "shared", "start"]
+
+
+@pytest.mark.parametrize(
+    ("options", "described"),
+    [
+        (["--arch", "gfx942", "--cus", "80"], ("Stand-in MI308X", 80)),
+        (["--arch", "gfx942"], ("Stand-in MI300X", 304)),
+        (["--arch", "gfx950"], ("Stand-in MI355X", 256)),
+        (["--arch", "gfx942", "--gpus", "8", "--partitions", "8"], ("Stand-in MI300X", 38)),
+    ],
+)
+def test_a_card_is_named_for_its_compute_units(run, require, options, described):
+    require(ensure_tables, options[1])
+    assert run("print(model_and_cus())", *options).stdout == f"{described}\n"
+
+
+def test_partitions_of_a_card_are_listed_together_and_differ_in_the_function(run):
+    printed = run("print(*bus_ids())", "--gpus", "8", "--partitions", "4").stdout
+    assert printed.split() == [f"0000:{bus}:00.{n}" for bus in ("03", "06") for n in range(4)]

@@ -1,5 +1,6 @@
 """Faults that --fault puts on a kernel, and how they show."""
 
+import re
 import signal
 
 import pytest
@@ -89,3 +90,57 @@ def test_a_dirty_workspace_spoils_only_a_split_k(run):
 
 def test_odd_kernels_are_wrong_at_odd_n_above_one(run):
     run("assert [BiasGemm(n).run() for n in (1, 2, 3)] == [True, True, False]", "--fault", "odd=.")
+
+
+def test_a_late_fault_arrives_after_the_wait_while_another_kernel_runs(run, events):
+    script = """
+        culprit, bystander = BiasGemm(label="Culprit"), BiasGemm()
+        culprit.launch()
+        time.sleep(0.3)  # The delay counts from the wait.
+        print(time.monotonic(), flush=True)
+        assert culprit.run()
+        while bystander.run():
+            print(time.monotonic(), flush=True)
+    """
+    options = ["--fault", "late=Culprit", "--late-us", "200000", "--name-kernel"]
+    done = run(script, *options, status=-signal.SIGABRT)
+    waited_at, *_, last_alive_at = map(float, done.stdout.split())
+    assert 0.1 < last_alive_at - waited_at < 2
+    assert "Memory access fault" in done.stderr and "_Culprit]" in done.stderr
+    (fault,) = events("fault")
+    assert (fault["kind"], fault["cause"], fault["launch"]) == ("late", "kernel", 1)
+
+
+def test_a_late_fault_ends_an_idle_process(run):
+    script = "BiasGemm().launch(); wait(); time.sleep(30)"
+    run(script, "--fault", "late=.", status=-signal.SIGABRT)
+
+
+@pytest.mark.parametrize(("kind", "status"), [("abort", -signal.SIGABRT), ("sticky", 0)])
+def test_newer_hip_names_the_kernel_and_its_own_index_of_the_gpu(run, events, kind, status):
+    script = """
+        os.environ["HIP_VISIBLE_DEVICES"] = "3,2"
+        must("hipSetDevice", 1)
+        for label in ("Before", "Culprit", "After"):
+            BiasGemm(label=label).launch()
+        call("hipDeviceSynchronize")
+    """
+    options = ["--gpus", "4", "--fault", f"{kind}=Culprit"]
+    assert "kernel:" not in run(script, *options, status=status).stderr
+    line = r"Memory Fault Error \[.*GPU index: (\d), faulting addr: 0x\w+, kernel: \w+_(\w+)\]"
+    printed = run(script, *options, "--name-kernel", status=status).stderr
+    assert re.findall(line, printed) == [("1", "Culprit")]
+    assert events("fault")[-1]["gpu"] == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "event", "status"),
+    [("abort", "fault", -signal.SIGABRT), ("exit", "fault", 1), ("nan", "defect", 0)],
+)
+def test_the_log_tells_a_kernels_own_fault_from_one_on_all_kernels(
+    run, events, kind, event, status
+):
+    options = ["--fault", f"{kind}=.", "--fault", f"{kind}=Culprit"]
+    for label in ("Culprit", "Other"):
+        run(f"gemm = BiasGemm(label='{label}'); gemm.run(); gemm.run()", *options, status=status)
+    assert [each["cause"] for each in events(event)] == ["kernel", "all-kernels"]

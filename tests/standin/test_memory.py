@@ -7,18 +7,26 @@ import pytest
 
 def test_memory_runs_out_and_comes_back(run):
     script = """
-        def free_mib():
-            free = c_size_t()
-            must("hipMemGetInfo", byref(free), None)
-            return free.value >> 20
         block = allocate(60 << 20)
-        assert free_mib() == 4
+        assert free_and_total_mib() == (4, 64)
         assert call("hipMalloc", byref(c_void_p()), c_size_t(5 << 20)) == "OutOfMemory"
         assert [call("hipGetLastError"), call("hipGetLastError")] == ["OutOfMemory", "Success"]
         must("hipFree", block)
-        assert free_mib() == 64
+        assert free_and_total_mib() == (64, 64)
     """
     run(script, "--memory-mib", "64")
+
+
+def test_one_gpu_can_be_nearly_full(run):
+    script = """
+        assert free_and_total_mib() == (64, 64)
+        allocate(6 << 20)
+        must("hipSetDevice", 1)
+        assert free_and_total_mib() == (5, 64)
+        assert call("hipMalloc", byref(c_void_p()), c_size_t(6 << 20)) == "OutOfMemory"
+        allocate(5 << 20)
+    """
+    run(script, "--gpus", "2", "--memory-mib", "64", "--free-mib", "1:5")
 
 
 def test_bad_handles_flags_and_ranges_are_refused(run):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from .build import ensure_tables
+
 
 def test_only_synchronised_events_outside_graphs_have_times(run):
     run("""
@@ -50,3 +52,26 @@ def test_launches_can_take_wall_time_in_proportion(run, events):
     script = "start = time.monotonic(); BiasGemm().run(); print(time.monotonic() - start)"
     wall_s = float(run(script, "--trace", "--launch-wall-scale", "20000").stdout)
     assert wall_s >= 20000 * events()[-1]["time_us"] / 1e6 > 0.03
+
+
+@pytest.mark.parametrize(
+    ("options", "fixed_us"),
+    [([], 0), (["--graph-launch-us", "40"], 40), (["--arch", "gfx942"], 11)],
+)
+def test_a_graph_launch_has_a_fixed_cost_inside_the_interval(run, require, options, fixed_us):
+    require(ensure_tables, "gfx942")
+    script = """
+        stream, block = new_stream(), allocate(8)
+        for fills in (20, 40):
+            graph = captured(lambda: [fill(block, 0, 8, stream) for _ in range(fills)], stream)
+            print(sum(timed_us(lambda: replay(graph, stream), stream) for _ in range(50)) / 50)
+    """
+    single_us, double_us = map(float, run(script, *options).stdout.split())
+    assert 2 * single_us - double_us == pytest.approx(fixed_us, rel=0.04, abs=0.3)
+
+
+def test_only_the_first_launch_of_each_kernel_is_cold(run):
+    script = "for label in 'AABBA': print(timed_us(BiasGemm(label=label).launch))"
+    warm = map(float, run(script).stdout.split())
+    cold = map(float, run(script, "--cold-launch-us", "1000").stdout.split())
+    assert [round(c - w, -2) for w, c in zip(warm, cold, strict=True)] == [1000, 0, 1000, 0, 0]
