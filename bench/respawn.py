@@ -17,7 +17,7 @@ import psutil
 
 from gemmtune.fleet.processes.pool import Pool
 from gemmtune.gemm import Device, DType, Shape
-from gemmtune.ipc.messages import Control, Death, Ready, Settings, Tried, Tune
+from gemmtune.ipc.messages import Control, Death, Ready, Settings, Survived, Tune
 from gemmtune.journal.records import Effort, Tuned
 
 SHAPE = Shape(31, 128, 4096, DType.BF16, DType.FP32)
@@ -51,7 +51,7 @@ def time_death(pool: Pool, device: Device, control: Control, *victims: psutil.Pr
     pool.start(device)
     await_event(pool, Ready)
     pool.send(device, control)
-    await_event(pool, Tried)
+    await_event(pool, Survived)
     return time.perf_counter() - began
 
 
@@ -62,7 +62,7 @@ def main() -> None:
     add("--after-s", type=float, default=6, help="from the first worker's start to its death")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as logs, closing(Pool(Settings(), Path(logs))) as pool:
-        device = pool.survey(lambda: False).devices[0]
+        device = pool.list_devices().devices[0]
         first_death_at = time.monotonic() + options.after_s
         pool.start(device)
         await_event(pool, Ready)

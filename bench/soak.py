@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.supervisor.faults.faulty_kernels import FaultyKernels
+from tests.supervisor.faults.world import CAUSES, World
 from tests.support import Gpus, Project, Run, shape
 
 SHAPES = [shape(m, n, k) for m in (8, 48, 200) for n, k in ((64, 1024), (256, 128))]
@@ -27,14 +27,27 @@ CRASHES = ("abort", "sticky", "segv", "exit", "linger", "hang", "flaky", "reset"
 # These show only in a winner, so they go on the fastest kernels.
 HIDDEN = ("overread", "wrong", "wrap4g", "poison", "underread", "nan", "overwrite", "partial")
 REAL_GPUS, SCRIPTED_GPUS = 2, 8
-FAULTS_A_KERNEL = 2  # the first, and its second run
+FAULTS_A_KERNEL = 3  # the first, and two in its retrial
 _EXIT_GRACE_S = 10
 
 
 def scripted(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:
-    # Some kinds fault once only, so this gives a few more faults than were asked for.
-    field = FaultyKernels(faults * 3 // 5 + 1, SCRIPTED_GPUS, seed).cross()
-    return field.faults, len(field.state.quarantine), field.misses()
+    count, kinds = faults // FAULTS_A_KERNEL, [kind for kind in CAUSES if kind != "poison"]
+    faulty = [kinds[number % len(kinds)] for number in range(count)]
+    world = World(seed, SCRIPTED_GPUS, count // 3 + 1, 2 * count + 10, faulty).run()
+    rows = world.state.rows()
+    checks = {
+        "a shape has no row": len(rows) != len(world.shapes),
+        "a row names a faulty kernel": any(row.solution in world.kinds for row in rows),
+        "an innocent kernel is quarantined": world.innocents(),
+        "a sound GPU was retired": world.retired(),
+    }
+    deaths = Counter({"deaths of workers": world.worker_starts - SCRIPTED_GPUS})
+    return (
+        deaths,
+        len(world.state.quarantine),
+        [miss for miss, happened in checks.items() if happened],
+    )
 
 
 def real(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:

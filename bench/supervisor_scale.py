@@ -6,7 +6,7 @@ Real: the run's loop, the coordinator, the journal with its fsyncs, the tuned CS
 lines, and the pickling of every order and unpickling of every report. Simulated: the workers.
 
 Assumed: a shape takes 0.5 to 1.5 s, and one in 50 takes 5 s; it sends the times of 170 solutions
-every 0.1 s, a control, a survey unless it is bracketed, and a result with 128 leaders and names of
+every 0.1 s, a survey unless it is bracketed, and a result with 128 leaders and names of
 600 characters; one shape in 1,000 meets a faulty kernel, after which its GPU needs 1 s for a fresh
 worker. Reports are batched as by a cluster's actors. Each message, either way, costs the
 supervisor --message-us.
@@ -42,18 +42,18 @@ from gemmtune.ipc.messages import (
     Control,
     Death,
     Order,
-    Passed,
     Ready,
+    Retrial,
     Settings,
     Surveyed,
-    Trial,
-    Tried,
+    Survived,
     Tune,
 )
 from gemmtune.journal.records import (
     AuditSummary,
     Cause,
     Default,
+    Launched,
     Phase,
     Pick,
     Screened,
@@ -156,10 +156,12 @@ class SimulatedFleet:
         with self._clock.stopped():
             if isinstance(order, Tune):
                 self._tune(now, device, order)
-            elif isinstance(order, Trial):  # the rerun of a faulty kernel, which faults again
+            elif isinstance(order, Retrial):  # the retrial of a faulty kernel, which faults again
                 self._post(now + LOOKS_INTERVAL_S, device, fault_in(order.solution))
             elif isinstance(order, Control):
-                self._post(now + LOOKS_INTERVAL_S, device, Tried())
+                self._post(
+                    now + LOOKS_INTERVAL_S, device, Survived(256, order.solution or solution(0))
+                )
 
     def events(self) -> list[Event]:
         wait_s = self._due[0][0] - self._clock.now() if self._due else TICK_S
@@ -179,7 +181,7 @@ class SimulatedFleet:
         if self._untaken:
             self._untaken -= is_new
             self._jobs.append((now, end))
-        held: list[object] = [Passed(shape, solution(0))]
+        held: list[object] = []
         for step in range(1, int(duration_s / LOOKS_INTERVAL_S) + 1):
             held.append(Screened(shape, device, self._looks[step % len(self._looks)]))
             if step % self._looks_a_message == 0:
@@ -193,6 +195,7 @@ class SimulatedFleet:
             numbers = self._random.sample(range(SOLUTIONS), LEADERS)
             leaders = tuple(FIRST_INDEX + number for number in numbers)
             picks = Pick(solution(numbers[0]), 10.0), Default(solution(0), 12.0)
+            held.append(Launched(device, SOLUTIONS))
             held.append(
                 Tuned(
                     shape,

@@ -5,6 +5,7 @@ import re
 from gemmtune.gemm import Buffer, LaunchSetup
 
 ADDRESS = re.compile(r"(?:on address|faulting addr:) (0x[0-9a-fA-F]+|\(nil\))")
+_KERNEL = re.compile(r"kernel: ([^\s\]]+)")
 _NODE = re.compile(r"node-(\d+)")
 _LINE_BYTES = 4 << 30
 _NEAR_LINE_BYTES = 128 << 10
@@ -14,6 +15,12 @@ _NEAR_BUFFER_BYTES = 64 << 20
 def fault_address(message: str) -> int | None:
     found = ADDRESS.search(message)
     return None if found is None else 0 if found[1] == "(nil)" else int(found[1], 16)
+
+
+def named_kernel(message: str) -> str | None:
+    """Newer HIP says which kernel faulted."""
+    found = _KERNEL.search(message)
+    return found[1] if found else None
 
 
 def topology_node(message: str) -> int | None:
@@ -36,9 +43,10 @@ def explain(message: str, setup: LaunchSetup | None) -> str | None:
     if nearest and (_distance(address, nearest) < _NEAR_BUFFER_BYTES or not is_at_line):
         facts.append(_relative_to(address, nearest))
     if is_at_line:
-        facts.append(
-            f"{above_line_bytes} bytes above a 4 GiB line, which suggests 32-bit address arithmetic"
-        )
+        # A lost carry moves an address by 4 GiB, and no further.
+        is_in_reach = nearest and _distance(address, nearest) <= _LINE_BYTES
+        hint = ", which suggests 32-bit address arithmetic" if is_in_reach else ""
+        facts.append(f"{above_line_bytes} bytes above a 4 GiB line{hint}")
     return f"{address:#x} lies " + (", and ".join(facts) or "in no known buffer")
 
 

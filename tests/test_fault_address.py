@@ -72,3 +72,9 @@ def test_torn_line_is_a_memory_fault_or_nothing(generation, length, tail):
     if found := find_fault(torn):
         assert found.cause is Cause.MEMORY_FAULT
         assert (explain(found.message, SCENE) is None) == (fault_address(found.message) is None)
+
+
+@pytest.mark.parametrize(("lines_away", "is_hinted"), [(0, True), (1, True), (3, False)])
+def test_32_bit_arithmetic_is_suggested_only_within_its_reach(lines_away, is_hinted):
+    address = (A.address // 2**32 + lines_away) * 2**32 + 0x4000
+    assert ("32-bit" in explain(line_at(address), SCENE)) == is_hinted

@@ -29,7 +29,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--self-test",
         action="store_true",
-        help="also tune ten small shapes and cause one real GPU fault; use an idle machine",
+        help="also tune ten small shapes and cause two real GPU faults; use an idle machine",
     )
     add_worker_options(parser)
     return parser
@@ -68,7 +68,7 @@ def _findings(settings: Settings, with_self_test: bool) -> Iterator[Finding]:
             is_fit &= finding.severity is not Severity.PROBLEM
             yield finding
         if with_self_test and is_fit:
-            print("Tuning ten small shapes, then causing one GPU fault.", file=sys.stderr)
+            print("Tuning ten small shapes, then causing two GPU faults.", file=sys.stderr)
             yield from self_test(found, settings, folder)
         elif with_self_test:
             yield problem("self-test", "it was not run", "Mend the problems above first.")

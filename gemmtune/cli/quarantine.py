@@ -10,8 +10,9 @@ from gemmtune.exports.fault_list import export_text, read_export
 from gemmtune.gemm import Identity
 from gemmtune.journal import known_faults
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Released
-from gemmtune.journal.store import open_journal, read_state
+from gemmtune.journal.known_faults import read_current_state
+from gemmtune.journal.records import RejectionsReleased, Released
+from gemmtune.journal.store import open_journal
 from gemmtune.report.quarantine import entry_as_json, entry_as_text
 
 
@@ -25,8 +26,8 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--json", action="store_true", help="print a JSON list of the entries")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--release", action="append", metavar="ID",
-        help="let the next run try this kernel again; may be repeated, or be 'all'")  # fmt: skip
-    add("--export", type=Path, metavar="FILE", help="write the sure faults, for other machines")
+        help="try a quarantined or rejected kernel again; repeatable, or 'all'")  # fmt: skip
+    add("--export", type=Path, metavar="FILE", help="write the convictions, for other machines")
     add(
         "--import",
         dest="import_from",
@@ -57,13 +58,15 @@ def execute(arguments: argparse.Namespace) -> int:
 def quarantine_by_build(files: RunFiles | None) -> dict[Identity, known_faults.Entries]:
     if files is None:
         return known_faults.recall_all()
-    state = read_state(files)
+    state = read_current_state(files)
     return {state.identity: state.quarantine} if state.identity else {}
 
 
 def _release(files: RunFiles | None, wanted: list[str]) -> str:
     by_build = quarantine_by_build(files)
     known = dict.fromkeys(each for entries in by_build.values() for each in entries)
+    rejected = {each.id: None for each in read_current_state(files).rejections()} if files else {}
+    known |= rejected
     ids = list(known if "all" in wanted else dict.fromkeys(wanted))
     if unknown := [each for each in ids if each not in known]:
         place = files.output if files else "this machine"
@@ -72,14 +75,20 @@ def _release(files: RunFiles | None, wanted: list[str]) -> str:
         with open_journal(files) as journal:
             for each in ids:
                 journal.append(Released(each, "released by the user"))
+                if each in rejected:
+                    journal.append(RejectionsReleased(each))
     for identity in by_build:
         known_faults.remember(identity, (), released=ids)
     return f"Released {', '.join(ids) or 'nothing'}. Run the tuning command again."
 
 
 def _export(files: RunFiles | None, target: Path) -> str:
-    sure = {
-        identity: {each: entry for each, entry in entries.items() if known_faults.is_sure(entry)}
+    chosen = {
+        identity: {
+            each: entry
+            for each, entry in entries.items()
+            if known_faults.is_worth_remembering(entry)
+        }
         for identity, entries in quarantine_by_build(files).items()
     }
     if target.exists():
@@ -87,8 +96,8 @@ def _export(files: RunFiles | None, target: Path) -> str:
             read_export(target)
         except InputError:
             raise InputError(f"{target} exists and is no export; name another file") from None
-    replace_file(target, export_text(sure))
-    return f"Exported {sum(map(len, sure.values()))} entries to {target}."
+    replace_file(target, export_text(chosen))
+    return f"Exported {sum(map(len, chosen.values()))} entries to {target}."
 
 
 def _import(source: Path) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from gemmtune.atomic_file import is_replaceable, replace_file
 from gemmtune.errors import InputError
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.store import read_state
+from gemmtune.journal.known_faults import read_current_state
 from gemmtune.report.page import MARK, page
 from gemmtune.report.summary import RunStatus, describe, describe_identity
 
@@ -23,7 +23,7 @@ def parser() -> argparse.ArgumentParser:
 
 def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
-    state, target = read_state(files), arguments.to or Path(f"{files.output}.report.html")
+    state, target = read_current_state(files), arguments.to or Path(f"{files.output}.report.html")
     if not is_replaceable(target, MARK):
         raise InputError(f"{target} exists and is no report; name another file")
     status = RunStatus.of(state)

@@ -50,14 +50,16 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     # One kernel can have faulted in several builds. The latest is most likely the installed one.
     identity, entries = max(holders, key=lambda holder: holder[1][arguments.id].time)
-    entry, rerun = entries[arguments.id], None
-    if arguments.force or entry.cause is not Cause.MACHINE_DOWN:
-        rerun = reproduce(entry, identity, frozenset(entries), settings)
-    print("\n".join(_report(entry, identity, rerun)))
+    entry = entries[arguments.id]
+    is_run = arguments.force or entry.cause is not Cause.MACHINE_DOWN
+    rerun = reproduce(entry, identity, frozenset(entries), settings) if is_run else None
+    print("\n".join(_report(entry, identity, is_run, rerun)))
     return 0
 
 
-def _report(entry: Quarantined, identity: Identity, rerun: Death | None) -> Iterator[str]:
+def _report(
+    entry: Quarantined, identity: Identity, is_run: bool, rerun: Death | None
+) -> Iterator[str]:
     shape = replace(entry.shape, m=entry.setup.m) if entry.setup else entry.shape
     solution, device = entry.solution, entry.device
     yield f"# {identity.backend} solution {solution.index} on {device.gfx}: {entry.cause}\n"
@@ -73,13 +75,13 @@ def _report(entry: Quarantined, identity: Identity, rerun: Death | None) -> Iter
     yield f"\n## First seen, {entry.time}\n"
     yield from _evidence(entry.message or str(entry.cause), entry.signal, entry.setup)
     yield "\n## Run again, alone in a fresh process\n"
-    if rerun is None:
+    if not is_run:
         yield "Not run, since it took the machine down. `--force` runs it."
-    elif rerun.cause is not Cause.RERUN_SURVIVED:
+    elif rerun and rerun.cause is not Cause.WRONG:
         yield f"Reproduced: {rerun.cause}.\n"
         yield from _evidence(rerun.message, rerun.signal, rerun.setup)
     else:
-        flaw = f" Its output was wrong: {rerun.message}." if rerun.message else ""
+        flaw = f" Its output was wrong: {rerun.message}." if rerun else ""
         yield f"It did not fault this time, so the fault is intermittent.{flaw}"
     if identity.backend == "hipblaslt":
         yield "\n## The same launch in hipblaslt-bench\n"

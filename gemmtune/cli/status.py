@@ -2,13 +2,15 @@
 
 import argparse
 import json
+import shlex
 from pathlib import Path
 
 import msgspec
 
 from gemmtune.journal.files import RunFiles
+from gemmtune.journal.known_faults import read_current_state
 from gemmtune.journal.lock import current_holder
-from gemmtune.journal.store import read_state
+from gemmtune.report.diagnosis import diagnosis
 from gemmtune.report.summary import RunStatus, describe, describe_identity
 
 
@@ -21,7 +23,7 @@ def parser() -> argparse.ArgumentParser:
 
 def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
-    holder, state = current_holder(files), read_state(files)
+    holder, state = current_holder(files), read_current_state(files)
     status = RunStatus.of(state)
     is_finished = state.started is not None and not status.pending
     stage = "running" if holder else "finished" if is_finished else "interrupted"
@@ -40,6 +42,18 @@ def execute(arguments: argparse.Namespace) -> int:
                 {"shape": shape, "reason": why} for shape, why in status.unsafe_defaults.items()
             ],
             "quarantined": len(state.quarantine),
+            "convicted": sum(entry.is_convicted for entry in state.quarantine.values()),
+            "diagnosis": diagnosis(state, shlex.quote(str(files.output))),
+            "rejected": [
+                {
+                    "id": r.id,
+                    "shape": r.shape,
+                    "solution": r.solution,
+                    "gpu": r.device,
+                    "reason": r.reason,
+                }
+                for r in state.rejections()
+            ],
             "retired": state.retired,
             "speedup": status.speedup,
             "weighted_speedup": status.weighted_speedup,

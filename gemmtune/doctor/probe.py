@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
 
 from gemmtune.backends.discovery import open_backend
 from gemmtune.backends.gpu.native import loaded_paths
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.gemm import DType, Placement, Shape
-from gemmtune.ipc.in_flight import InFlight
+from gemmtune.gemm import DType, LaunchSetup, Placement, Shape
+from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, InFlight
 from gemmtune.ipc.link import Link
 from gemmtune.ipc.messages import Open, Probed, Settings
+from gemmtune.journal.records import Phase
 from gemmtune.worker.isolation import mask_to
 
 if TYPE_CHECKING:
     from gemmtune.worker.launcher import Launcher
 
 TINY = Shape(16, 64, 128, DType.FP16, DType.FP16)  # every supported GPU has fp16 kernels
+_LATEST_FAULT_S = 2.0
 _LIBRARIES = {"hipblaslt": "libhipblaslt", "cublaslt": "libcublasLt"}
 
 
@@ -51,8 +54,8 @@ def probe(link: Link, in_flight: InFlight, settings: Settings) -> None:
     )
 
 
-def read_out_of_bounds(link: Link, in_flight: InFlight, settings: Settings) -> None:
-    """Makes a sound kernel read an unmapped page. Returning means that nothing noticed."""
+def go_out_of_bounds(operand: str, link: Link, in_flight: InFlight, settings: Settings) -> None:
+    """Makes a sound kernel read B, or store D, in an unmapped page."""
     from gemmtune.backends.gpu.engine import GpuBackend
     from gemmtune.doctor.out_of_bounds import OutOfBoundsGemm
 
@@ -60,9 +63,24 @@ def read_out_of_bounds(link: Link, in_flight: InFlight, settings: Settings) -> N
     assert isinstance(order, Open)
     launcher, default = _open(order, link, in_flight, settings)
     assert isinstance(launcher.worker.backend, GpuBackend)
-    launcher.gemm = OutOfBoundsGemm(launcher.worker.backend, TINY)
+    launcher.gemm = OutOfBoundsGemm(launcher.worker.backend, TINY, operand)
     launcher.load()
-    launcher.flaw(default, Placement.PAGE_END)
+    launch_and_await_fault(launcher, default)
+
+
+def launch_and_await_fault(launcher: Launcher, index: int) -> None:
+    """Returning means that none came. Each step leaves its time, which shows how late one did."""
+    gemm, in_flight, solution = launcher.gemm, launcher.worker.in_flight, launcher.solution(index)
+    buffers = gemm.arrange(Placement.PAGE_END, index)
+    in_flight.set_setup(LaunchSetup(TINY.m, Placement.PAGE_END, buffers))
+    in_flight.enter(Phase.AUDIT, LOAD_DEADLINE_S, solution)
+    gemm.start_check(index, 1)
+    gemm.settle()
+    in_flight.launch_finished(solution)
+    give_up_at = time.monotonic() + _LATEST_FAULT_S
+    while time.monotonic() < give_up_at:
+        in_flight.enter(Phase.IDLE, LOAD_DEADLINE_S)
+        gemm.settle()
 
 
 def _open(order: Open, link: Link, in_flight: InFlight, settings: Settings) -> tuple[Launcher, int]:

@@ -6,16 +6,18 @@ from dataclasses import replace
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.fleet.processes.pool import Pool, scratch_folder
 from gemmtune.gemm import Identity
-from gemmtune.ipc.messages import Death, Postponed, Quarantine, Ready, Report, Settings, Trial
+from gemmtune.ipc.messages import Death, Postponed, Quarantine, Ready, Report, Retrial, Settings
 from gemmtune.journal.known_faults import build_of
 from gemmtune.journal.records import Cause, Failed, Quarantined
 from gemmtune.journal.store import describe_difference
-from gemmtune.supervisor.faults.verdict import is_nobodys_fault
+from gemmtune.supervisor.faults.assignment import RETRIAL_LAUNCHES
+from gemmtune.supervisor.faults.deaths import NOBODYS_FAULT
 
 
 def reproduce(
     entry: Quarantined, recorded: Identity, quarantined: frozenset[str], settings: Settings
-) -> Death:
+) -> Death | None:
+    """None if it survives."""
     if settings.backend == "auto":
         settings = replace(settings, backend=recorded.backend)
     with scratch_folder() as logs, closing(Pool(settings, logs)) as pool:
@@ -34,15 +36,17 @@ def reproduce(
                 f"solution {entry.solution.index} means something else here. "
                 "Run this where it faulted, or name that build with --library."
             )
-        flaw = entry.message if entry.cause is Cause.SPOILS else None
-        pool.send(device, Quarantine(quarantined))
-        pool.send(device, Trial(entry.shape, entry.solution, flaw, (), entry.setup, is_rerun=True))
+        pool.send(device, Quarantine(dict.fromkeys(quarantined, 0)))
+        spoils = entry.cause is Cause.SPOILS
+        pool.send(
+            device, Retrial(entry.shape, entry.solution, entry.setup, RETRIAL_LAUNCHES, spoils)
+        )
         ending = _next_event(pool)
     if isinstance(ending, Failed | Postponed):
         raise UnusableDeviceError(f"{entry.id} cannot be run again: {ending.reason}")
-    assert isinstance(ending, Death)
-    is_about_it = ending.solution == entry.solution and not is_nobodys_fault(ending)
-    if not is_about_it and ending.cause is not Cause.RERUN_SURVIVED:
+    if not isinstance(ending, Death):
+        return None
+    if ending.cause in NOBODYS_FAULT or not ending.was_in(entry.solution):
         raise UnusableDeviceError(f"the worker ended for another reason ({ending}); try again")
     return ending
 

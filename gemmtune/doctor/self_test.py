@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gemmtune.doctor.gpu_checks import visit
-from gemmtune.doctor.probe import probe, read_out_of_bounds
+from gemmtune.doctor.probe import go_out_of_bounds, probe
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.fault_address import explain
 from gemmtune.formats.export import ExportOptions
@@ -78,13 +79,12 @@ def _shape_finding(shape: Shape, state: State, is_required: bool) -> Finding:
 
 def _fault_drill(found: Devices, settings: Settings, logs: Path) -> Iterator[Finding]:
     device, dumps_before = found.devices[0], _dumps()
-    death = visit(read_out_of_bounds, found.backend, [device], settings, logs)[device]
-    assert isinstance(death, Death)
-    if death.cause is Cause.MEMORY_FAULT and death.solution:
-        explanation = explain(death.message, death.setup) or "the message has no address"
-        yield ok("fault", f"a read of an unmapped page was caught ({death}); {explanation}")
-    else:
-        yield problem("fault", f"a read of an unmapped page ended as {death}", _SEND)
+    for operand, access in (("B", "a read of"), ("D", "a store to")):
+        death = visit(partial(go_out_of_bounds, operand), found.backend, [device], settings, logs)[
+            device
+        ]
+        assert isinstance(death, Death)
+        yield staged_fault_finding(f"{access} an unmapped page", death)
     if dumps := _dumps() - dumps_before:
         yield problem("fault", f"it left {', '.join(sorted(dumps))}", f"Delete that. {_SEND}")
     after = visit(probe, found.backend, [device], settings, logs)[device]
@@ -93,6 +93,19 @@ def _fault_drill(found: Devices, settings: Settings, logs: Path) -> Iterator[Fin
     else:
         cause = after.flaw if isinstance(after, Probed) else after
         yield problem("fault", f"{device} fails after the fault: {cause}", _SEND)
+
+
+def staged_fault_finding(what: str, death: Death) -> Finding:
+    if death.cause is not Cause.MEMORY_FAULT:
+        return problem("fault", f"{what} ended as {death}", _SEND)
+    when = "before the wait returned"
+    if death.solution is None:
+        when = f"about {death.since_launch_s * 1e3:.2f} ms after the wait had returned"
+    explanation = explain(death.message, death.setup) or "the message has no address"
+    text = f"{what} was caught {when} ({death}); {explanation}"
+    if death.solution or death.predecessors:
+        return ok("fault", text)
+    return warning("fault", text, f"That is too late to be traced to its kernel. {_SEND}")
 
 
 def _dumps() -> set[str]:

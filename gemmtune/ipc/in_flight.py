@@ -1,21 +1,24 @@
 """Shared memory in which a worker says what it is doing, so that it can be read after a death."""
 
 import ctypes
+import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
-from gemmtune.gemm import LaunchSetup, Shape, Solution
+from gemmtune.gemm import LaunchSetup, Shape, Solution, kernel_id
 from gemmtune.journal.records import Phase
 
 LOAD_DEADLINE_S = 300.0  # importing torch or reading kernel tables, perhaps from a cold NFS
 _NAME_BYTES = 4096
+_MAX_PREDECESSORS, _PREDECESSORS_S = 128, 0.25  # how far back a late fault is traced
 _PHASES = tuple(Phase)
 
 
-def launch_deadline_s(shape: Shape) -> float:
+def launch_deadline_s(shape: Shape, launches: int = 1) -> float:
     """Allows for a solution that is a thousand times slower than a good one."""
-    return 10 + shape.flops / 5e10 + shape.size_bytes / 1e9 + shape.k * 1e-6
+    return 10 + launches * (shape.flops / 5e10 + shape.size_bytes / 1e9 + shape.k * 1e-6)
 
 
 def reference_deadline_s(shape: Shape) -> float:
@@ -23,12 +26,19 @@ def reference_deadline_s(shape: Shape) -> float:
     return LOAD_DEADLINE_S + shape.flops / 5e8 + shape.size_bytes / 1e7
 
 
+class _Finished(ctypes.Structure):
+    _fields_ = (("index", ctypes.c_int64), ("at", ctypes.c_double), ("kernel", ctypes.c_char * 16))
+
+
 class _Shared(ctypes.Structure):
     _fields_ = (
         ("step", ctypes.c_uint64),
         ("deadline_s", ctypes.c_double),
+        ("entered_at", ctypes.c_double),
         ("index", ctypes.c_int64),
-        ("launches_finished", ctypes.c_uint64),
+        ("launches", ctypes.c_uint64),
+        ("finished_count", ctypes.c_uint64),
+        ("finished", _Finished * _MAX_PREDECESSORS),
         ("phase", ctypes.c_uint8),
         ("has_solution", ctypes.c_bool),
         ("name", ctypes.c_char * _NAME_BYTES),
@@ -43,8 +53,10 @@ SIZE_BYTES = ctypes.sizeof(_Shared)
 class Position(NamedTuple):
     phase: Phase
     solution: Solution | None
-    launches_finished: int  # in the current job
     setup: LaunchSetup | None
+    launches: int  # begun in the current job
+    predecessors: dict[int, str]  # kernel ids of the solutions that just finished, latest first
+    since_launch_s: float  # from the end of the last launch to the worker's last step
 
 
 class InFlight:
@@ -59,7 +71,7 @@ class InFlight:
             shared.index = solution.index
             shared.name, shared.kernel = solution.name.encode(), solution.kernel.encode()
             self._written = solution
-        shared.step += 1
+        shared.step, shared.entered_at = shared.step + 1, time.monotonic()
         shared.phase, shared.deadline_s = _PHASES.index(phase), deadline_s
         shared.has_solution = solution is not None
 
@@ -67,13 +79,22 @@ class InFlight:
         """Only while no solution is in flight."""
         self._shared.setup = msgspec.json.encode(setup)
 
-    def launch_finished(self) -> None:
+    def count_launches(self, launches: int) -> None:
+        self._shared.launches += launches
+
+    def launch_finished(self, solution: Solution) -> None:
         """The device has been synchronised, so no solution is in flight."""
-        self._shared.launches_finished += 1
+        shared, count = self._shared, self._shared.finished_count
+        latest = shared.finished[(count - 1) % _MAX_PREDECESSORS]
+        if not count or latest.index != solution.index:
+            latest = shared.finished[count % _MAX_PREDECESSORS]
+            latest.index, latest.kernel = solution.index, kernel_id(solution.kernel).encode()
+            shared.finished_count += 1
+        latest.at = time.monotonic()
         self.enter(Phase.LOAD, LOAD_DEADLINE_S)
 
     def idle(self) -> None:
-        self._shared.launches_finished = 0
+        self._shared.launches, self._shared.finished_count, self._shared.setup = 0, 0, b""
         self.enter(Phase.IDLE, float("inf"))
 
     def step_and_deadline(self) -> tuple[int, float]:
@@ -81,9 +102,21 @@ class InFlight:
         return self._shared.step, self._shared.deadline_s
 
     def position(self) -> Position:
-        shared = self._shared
-        solution = setup = None
+        shared, solution, setup = self._shared, None, None
         if shared.has_solution:
             solution = Solution(shared.index, shared.name.decode(), shared.kernel.decode())
-            setup = msgspec.json.decode(shared.setup, type=LaunchSetup) if shared.setup else None
-        return Position(_PHASES[shared.phase], solution, shared.launches_finished, setup)
+        with suppress(msgspec.DecodeError):  # there is none, or a late fault tore it
+            setup = msgspec.json.decode(shared.setup, type=LaunchSetup)
+        places = reversed(range(shared.finished_count)[-_MAX_PREDECESSORS:])
+        finished = [shared.finished[place % _MAX_PREDECESSORS] for place in places]
+        predecessors = {
+            each.index: each.kernel.decode()
+            for each in finished
+            if shared.entered_at - each.at < _PREDECESSORS_S
+        }
+        since_s = shared.entered_at - finished[0].at if finished else 0.0
+        return Position(self.phase, solution, setup, shared.launches, predecessors, since_s)
+
+    @property
+    def phase(self) -> Phase:
+        return _PHASES[int(self._shared.phase)]

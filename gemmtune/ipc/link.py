@@ -4,8 +4,8 @@ import pickle
 import time
 from multiprocessing.connection import Connection
 
-from gemmtune.ipc.messages import Order, Quarantine, Report
-from gemmtune.journal.records import Launching
+from gemmtune.ipc.messages import ExitReport, Order, Quarantine, Quit, Report, WorkerExitError
+from gemmtune.journal.records import Cause, LaunchFinished, Launching
 
 _POLL_INTERVAL_S = 0.002
 
@@ -24,9 +24,9 @@ class Link:
             self.quarantine = order
         return order
 
-    def announce(self, launching: Launching) -> None:
+    def announce(self, record: Launching | LaunchFinished) -> None:
         """Returns once the supervisor has put it on the disk."""
-        self.send(launching)
+        self.send(record)
         self.next_order()
 
     def poll(self) -> None:
@@ -40,4 +40,6 @@ class Link:
 
     def _receive(self) -> Order:
         order: Order = pickle.loads(self._orders.recv_bytes())
+        if isinstance(order, Quit):
+            raise WorkerExitError(ExitReport("its GPU was retired", Cause.OUTSIDE))
         return order

@@ -8,6 +8,8 @@ from gemmtune.journal.records import (
     Cause,
     Effort,
     Failed,
+    Launched,
+    LaunchFinished,
     Launching,
     Phase,
     Rejected,
@@ -36,15 +38,20 @@ class Open:
 
 @dataclass(frozen=True)
 class Quarantine:
-    """Kernel ids. Sent whenever they change, even in the middle of a job."""
+    """Sent whenever it changes, even in the middle of a job."""
 
-    kernels: frozenset[str] = frozenset()
-    known_wrong: frozenset[str] = frozenset()  # already wrong in a fresh worker, at some shape
+    kernels: dict[str, int] = field(default_factory=dict)  # by id: the flops from which it holds
+    known_wrong: frozenset[str] = frozenset()  # ids of kernels that are rejected at some shape
+
+
+@dataclass(frozen=True)
+class Quit:
+    """The GPU is retired, so its worker drops its job and exits."""
 
 
 @dataclass(frozen=True)
 class Proceed:
-    """Answers `Launching`, once that is on the disk."""
+    """Answers `Launching` or `LaunchFinished`, once that is on the disk."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,7 @@ class Tune:
     screened: dict[Device, dict[int, float]] = field(default_factory=dict)
     rejected: dict[int, str] = field(default_factory=dict)
     earlier: Tuned | None = None  # a result whose winner must be chosen again
+    is_earlier_intact: bool = False  # and the only reason is that kernels were released
     row_to_verify: RowToVerify | None = None
     torch_on_host: bool = False
     announce_launches: bool = False  # a kernel of this shape may take the machine down
@@ -73,26 +81,47 @@ class Tune:
 
 @dataclass(frozen=True)
 class Control:
-    """Run, once, a GEMM that is known to have passed."""
+    """Run a GEMM that is known to have passed. With no solution, find one that does."""
 
     shape: Shape
-    solution: Solution
+    solution: Solution | None = None
+    is_long: bool = False  # it does all that a retrial does
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Run a suspect again. If it is right, look among its predecessors for what spoiled it."""
+class Retrial:
+    """Run a suspect by itself, in the recorded placement and the audit's, with pauses."""
 
     shape: Shape
     solution: Solution
-    flaw: str | None = None  # what was wrong with its output, if that is the charge
-    predecessors: tuple[int, ...] = ()
-    setup: LaunchSetup | None = None
-    is_rerun: bool = False  # of a quarantined kernel, after which the worker exits in any case
+    setup: LaunchSetup | None
+    launches: int
+    spoils: bool = False  # the charge is that other kernels go wrong after it
 
 
-Job = Tune | Control | Trial
-Order = Open | Quarantine | Proceed | Job
+@dataclass(frozen=True)
+class Replay:
+    """Run the solutions that finished just before a fault, each followed by a pause."""
+
+    shape: Shape
+    indices: tuple[int, ...]  # the latest first
+    setup: LaunchSetup | None
+    pause_s: float
+    suspect: str | None = None  # the id of the kernel that was in flight
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """Check a wrong solution in a fresh worker. If it is right, find what had spoiled it."""
+
+    shape: Shape
+    solution: Solution
+    setup: LaunchSetup | None
+    launched_before: tuple[int, ...]
+
+
+Job = Tune | Control | Retrial | Replay | Recheck
+Order = Open | Quarantine | Proceed | Quit | Job
 
 
 @dataclass(frozen=True)
@@ -123,26 +152,19 @@ class Probed:
 
 
 @dataclass(frozen=True)
-class Passed:
-    """This GEMM has just passed its check, and can serve as a control."""
-
-    shape: Shape
-    solution: Solution
-
-
-@dataclass(frozen=True)
 class Surveyed:
-    """Tells the shape's neighbours what they can pass over. It is not worth journalling."""
+    """Tells the shape's neighbours what they can pass over."""
 
     shape: Shape
     survey: Survey
 
 
 @dataclass(frozen=True)
-class Tried:
-    """Ends a control or a trial that the worker survived."""
+class Survived:
+    """Ends any job but `Tune`."""
 
-    flaw: str | None = None
+    launches: int = 0
+    solution: Solution | None = None  # that a control ran
 
 
 @dataclass(frozen=True)
@@ -158,7 +180,7 @@ class ExitReport:
 
     text: str
     cause: Cause | None = None
-    predecessors: tuple[int, ...] = ()
+    launched_before: tuple[int, ...] = ()  # any of which may have spoiled a wrong output
 
 
 class WorkerExitError(Exception):
@@ -169,8 +191,8 @@ class WorkerExitError(Exception):
         self.exit_report = exit_report
 
 
-_Recorded = Screened | Launching | Rejected | Tuned | Failed
-Report = Devices | Ready | Probed | Passed | Surveyed | Tried | Postponed | ExitReport | _Recorded
+_Recorded = Screened | Launching | LaunchFinished | Launched | Rejected | Tuned | Failed
+Report = Devices | Ready | Probed | Surveyed | Survived | Postponed | ExitReport | _Recorded
 
 
 @dataclass(frozen=True)
@@ -180,11 +202,16 @@ class Death:
     signal: str | None = None
     phase: Phase = Phase.IDLE
     solution: Solution | None = None  # in flight
-    progressed: bool = False  # some launch of the same job had finished
-    predecessors: tuple[int, ...] = ()
+    setup: LaunchSetup | None = None
+    launches: int = 0  # begun in its job
+    predecessors: dict[int, str] = field(default_factory=dict)  # as in `Position`
+    since_launch_s: float = 0.0
+    launched_before: tuple[int, ...] = ()  # as in `ExitReport`
     together: bool = False  # with other workers, and perhaps because of them
     unreaped: bool = False
-    setup: LaunchSetup | None = None
+
+    def was_in(self, solution: Solution) -> bool:
+        return self.solution is not None and self.solution.kernel == solution.kernel
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.message}" if self.message else str(self.cause)

@@ -1,15 +1,17 @@
-"""Remembers sure faults across outputs, in one small journal for each architecture and build."""
+"""Remembers convictions across outputs, in one small journal for each architecture and build."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gemmtune.fault_address import fault_address
+from gemmtune.errors import StorageError
 from gemmtune.gemm import Identity
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Quarantined, Recurrence, Released
+from gemmtune.journal.records import Cause, Quarantined, Released
+from gemmtune.journal.state import State
 from gemmtune.journal.store import open_journal, read_state
 
 Entries = Mapping[str, Quarantined]
@@ -17,8 +19,39 @@ Entries = Mapping[str, Quarantined]
 _LOCK_WAIT_S = 5.0
 
 
-def is_sure(entry: Quarantined) -> bool:
-    return entry.recurrence is Recurrence.REPRODUCED or fault_address(entry.message) is not None
+def is_worth_remembering(entry: Quarantined) -> bool:
+    """A missed deadline says something of one size and one --timeout only."""
+    return entry.remembered or (entry.is_convicted and entry.cause is not Cause.DEADLINE)
+
+
+def news_for(state: State) -> list[Quarantined | Released]:
+    """What this machine has learnt, or been told to forget, since the output last heard."""
+    if state.identity is None or not (files := _files(state.identity)).journal.exists():
+        return []
+    known = read_state(files)
+    inherited = (entry.id for entry in state.quarantine.values() if entry.remembered)
+    return [
+        *(
+            Released(each, "released for the machine")
+            for each in inherited
+            if each in known.released
+        ),
+        *(entry for entry in known.quarantine.values() if _adds_to(state, entry)),
+    ]
+
+
+def read_current_state(files: RunFiles) -> State:
+    """An output's state with those news. It changes no file."""
+    state = read_state(files)
+    with suppress(StorageError):  # a run says what is wrong with that file
+        for record in news_for(state):
+            state.apply(record)
+    return state
+
+
+def _adds_to(state: State, known: Quarantined) -> bool:
+    own = state.quarantine.get(known.id)
+    return own is None or (known.is_convicted and not own.is_convicted)
 
 
 def recall(identity: Identity) -> Entries:
@@ -35,7 +68,7 @@ def remember(
     identity: Identity, entries: Iterable[Quarantined], released: Iterable[str] = ()
 ) -> None:
     known = recall(identity)
-    marked = (replace(entry, remembered=True) for entry in entries)
+    marked = (replace(entry, remembered=True, predecessors={}) for entry in entries)
     records: list[Quarantined | Released] = [each for each in marked if known.get(each.id) != each]
     records += (Released(each, "released") for each in released if each in known)
     if records:

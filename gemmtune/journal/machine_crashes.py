@@ -3,19 +3,35 @@
 from dataclasses import dataclass, field
 
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import Failed, Launching, Quarantined, Started, Stopped, Taken, Tuned
+from gemmtune.journal.records import (
+    Failed,
+    LaunchFinished,
+    Launching,
+    Quarantined,
+    Stage,
+    Started,
+    Stopped,
+    Taken,
+    Tuned,
+)
 
 
 @dataclass
 class MachineCrashes:
     suspect_shapes: set[Shape] = field(default_factory=set)  # in hand at a crash, and unfinished
     culprit: Launching | None = None  # announced just before a crash, and not yet quarantined
-    fatal_reruns: set[str] = field(default_factory=set)  # kernel ids whose rerun was due at a crash
+    fatal_retrials: set[str] = field(
+        default_factory=set
+    )  # kernel ids whose retrial was due at a crash
     _boot_id: str = ""
-    _unlabelled: set[str] = field(default_factory=set)
+    _awaiting_retrial: set[str] = field(default_factory=set)
     _is_running: bool = False
     _in_hand: set[Shape] = field(default_factory=set)
     _launching: Launching | None = None
+
+    @property
+    def is_launch_announced(self) -> bool:
+        return self._launching is not None
 
     def apply(self, record: object) -> None:
         match record:
@@ -23,7 +39,7 @@ class MachineCrashes:
                 if self._boot_id and record.boot_id and record.boot_id != self._boot_id:
                     self.suspect_shapes |= self._in_hand
                     self.culprit = self._launching or self.culprit
-                    self.fatal_reruns |= self._unlabelled if self._is_running else set()
+                    self.fatal_retrials |= self._awaiting_retrial if self._is_running else set()
                 self._is_running = True
                 self._boot_id, self._in_hand, self._launching = record.boot_id, set(), None
             case Stopped():
@@ -33,6 +49,8 @@ class MachineCrashes:
                 self._launching = None
             case Launching():
                 self._launching = record
+            case LaunchFinished():
+                self._launching = None
             case Tuned() | Failed():
                 self._in_hand.discard(record.shape)
                 self.suspect_shapes.discard(record.shape)
@@ -41,10 +59,10 @@ class MachineCrashes:
                 self._note_quarantine(record)
 
     def _note_quarantine(self, entry: Quarantined) -> None:
-        if entry.recurrence is None:
-            self._unlabelled.add(entry.id)
+        if entry.stage is Stage.AWAITING_RETRIAL:
+            self._awaiting_retrial.add(entry.id)
         else:
-            self._unlabelled.discard(entry.id)
+            self._awaiting_retrial.discard(entry.id)
         if self.culprit and self.culprit.solution.kernel == entry.solution.kernel:
             self.culprit = None
         if self._launching and self._launching.solution.kernel == entry.solution.kernel:

@@ -35,6 +35,7 @@ class Cause(Code):
     ECC = "ecc", "ECC error"
     MEMORY_FAULT = "memory_fault"
     ILLEGAL_INSTRUCTION = "illegal_instruction"
+    EXCEPTION = "exception", "GPU exception"
     SEGFAULT = "segfault", "host segfault"
     STRAY_WRITE = "stray_write"
     SPOILS = "spoils", "spoils later launches"
@@ -42,7 +43,6 @@ class Cause(Code):
     EXIT = "exit", "unexplained exit"
     WRONG = "wrong", "wrong output"
     MACHINE_DOWN = "machine_down", "the machine went down"
-    RERUN_SURVIVED = "rerun_survived", "it ran without a fault"
 
 
 class Phase(Code):
@@ -59,9 +59,29 @@ class TimingMethod(Code):
     HOST_CLOCK = "host_clock", "the host's clock"
 
 
-class Recurrence(Enum):
-    REPRODUCED = "reproduced"
-    INTERMITTENT = "intermittent"
+class Stage(Code):
+    """How far the case against a quarantined kernel has come. Until convicted it is a suspect."""
+
+    AWAITING_RETRIAL = "awaiting_retrial", "it has not had its retrial"
+    PASSED = "passed", "it passed its retrial"
+    UNEXPLAINED = "unexplained", "it passed its retrial, but nothing else explains its fault"
+    UNDECIDED = "undecided", "its retrial reached a bound with no answer"
+    RERUN_ONCE = "rerun_once", "it passed one short rerun, in an earlier release"
+    CONVICTED = "convicted"
+
+
+class Retirement(Code):
+    """Why a GPU is used no more."""
+
+    FAULTS = "faults"  # far more than the other GPUs
+    CONTROLS = "controls"
+    DEVICE = "device"  # an ECC error, or the driver has lost it
+    MEMORY = "memory"
+    STARTS = "starts"
+
+    @property
+    def doubts_results(self) -> bool:
+        return self not in (Retirement.MEMORY, Retirement.STARTS)
 
 
 class Effort(IntEnum):
@@ -101,6 +121,28 @@ class Launching:
     device: Device
     solution: Solution
     setup: LaunchSetup
+
+
+@dataclass(frozen=True)
+class LaunchFinished:
+    """The announced launch is over, so it is not what takes the machine down from here on."""
+
+
+@dataclass(frozen=True)
+class Launched:
+    """So many more launches ran on the GPU. Its faults are weighed against their number."""
+
+    device: Device
+    count: int
+
+
+@dataclass(frozen=True)
+class SavedSurvey:
+    """A shape's times, which rule solutions out for its neighbours."""
+
+    shape: Shape
+    indices: bytes  # int64, compressed with zlib
+    times_us: bytes  # float32
 
 
 @dataclass(frozen=True)
@@ -188,6 +230,10 @@ class Tuned:
     exact_size: Pick | None = None  # faster, but unsupported at a size that aiter pads to this one
 
     @property
+    def picks(self) -> tuple[Pick, ...]:
+        return self.winner, *self.small_workspace, *filter(None, [self.exact_size])
+
+    @property
     def solution(self) -> Solution:
         return self.winner.solution
 
@@ -209,6 +255,7 @@ class Failed:
     shape: Shape
     reason: str
     quarantined: str | None = None  # the id of a verified row's kernel, if that is the reason
+    skipped: tuple[str, ...] = ()  # ids of quarantined kernels, whose release voids the failure
 
 
 @dataclass(frozen=True)
@@ -220,10 +267,23 @@ class Rejected:
     solution: Solution
     reason: str
 
+    @property
+    def id(self) -> str:
+        return kernel_id(self.solution.kernel)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Faults in so many launches on one GPU."""
+
+    device: Device
+    faults: int = 0
+    launches: int = 0
+
 
 @dataclass(frozen=True)
 class Quarantined:
-    """No solution of this kernel may run again, for any shape. A later record replaces it."""
+    """No solution of this kernel may run again. A later record replaces it."""
 
     shape: Shape
     device: Device
@@ -234,12 +294,26 @@ class Quarantined:
     message: str  # the runtime's own words
     time: str
     setup: LaunchSetup | None = None
-    recurrence: Recurrence | None = None  # None until it has had its second run
+    stage: Stage = Stage.AWAITING_RETRIAL
     remembered: bool = False  # from another output or another machine
+    retrial: tuple[Tally, ...] = ()
+    controls: tuple[Tally, ...] = ()  # other kernels on the same GPUs, when it was convicted
+    predecessors: dict[int, str] = field(default_factory=dict)  # kernel ids by index, latest first
+    in_incident: bool = False  # other workers died with this one
+    gpu_retired: Retirement | None = None
 
     @property
     def id(self) -> str:
         return kernel_id(self.solution.kernel)
+
+    @property
+    def is_convicted(self) -> bool:
+        return self.stage is Stage.CONVICTED
+
+    @property
+    def from_flops(self) -> int:
+        """A kernel that is too slow at one size may be the best at a smaller one."""
+        return self.shape.flops if self.cause is Cause.DEADLINE and not self.remembered else 0
 
 
 @dataclass(frozen=True)
@@ -249,11 +323,20 @@ class Released:
 
 
 @dataclass(frozen=True)
+class RejectionsReleased:
+    """Those of this kernel, or else at this shape, are void."""
+
+    kernel: str | None = None  # its id
+    shape: Shape | None = None
+
+
+@dataclass(frozen=True)
 class Retired:
-    """The device is used no more in this run, and its rejections are void."""
+    """The device is used no more in this run. If it is doubted, its rejections are void."""
 
     device: Device
     reason: str
+    cause: Retirement = Retirement.DEVICE
 
 
 @dataclass(frozen=True)
@@ -264,8 +347,9 @@ class Header:
     identity: Identity
 
 
-_Progress = Started | Stopped | Taken | Launching | Screened | Tuned | Failed
-Record = Header | _Progress | Rejected | Quarantined | Released | Retired
+Bookkeeping = Taken | Launching | LaunchFinished | Launched | Screened | SavedSurvey
+_Blame = Rejected | RejectionsReleased | Quarantined | Released | Retired
+Record = Header | Started | Stopped | Tuned | Failed | Bookkeeping | _Blame
 # The names in the file. They stay when a class is renamed.
 KINDS: dict[str, type[Record]] = {
     "header": Header,
@@ -273,10 +357,14 @@ KINDS: dict[str, type[Record]] = {
     "stopped": Stopped,
     "taken": Taken,
     "launching": Launching,
+    "launch_finished": LaunchFinished,
+    "launched": Launched,
+    "survey": SavedSurvey,
     "screened": Screened,
     "tuned": Tuned,
     "failed": Failed,
     "rejected": Rejected,
+    "rejections_released": RejectionsReleased,
     "quarantined": Quarantined,
     "released": Released,
     "retired": Retired,

@@ -21,8 +21,8 @@ _CAUSES = {
     "unexplained exit": "exit",
     "wrong output": "wrong",
     "the machine went down": "machine_down",
-    "it ran without a fault": "rerun_survived",
 }
+_STAGES = {None: "awaiting_retrial", "intermittent": "rerun_once", "reproduced": "convicted"}
 _TIMING_METHODS = {
     "graphs": "graphs",
     "plain batches": "plain_batches",
@@ -69,6 +69,7 @@ def migrate(kind: str, data: bytes) -> bytes:
         _split_into_parts(record)
     elif kind == "quarantined":
         record["cause"] = _CAUSES[record.pop("reason")]
+        record["stage"] = _STAGES[record.pop("recurrence", None)]
     return msgspec.json.encode(record)
 
 

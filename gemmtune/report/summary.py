@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from gemmtune.formats.aiter.padding import serving_row
-from gemmtune.gemm import Shape, kernel_id
+from gemmtune.gemm import Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Effort, TimingMethod, Tuned
 from gemmtune.journal.state import State
+from gemmtune.report.diagnosis import diagnosis
 
 _LISTED = 10
 
@@ -73,7 +74,7 @@ class RunStatus:
     def unsafe_defaults(self) -> dict[Shape, str]:
         unsafe = {}
         for shape, default in ((row.shape, row.default) for row in self.rows if row.default):
-            if entry := self.state.quarantine.get(kernel_id(default.solution.kernel)):
+            if entry := self.state.entry_against(shape, default.solution):
                 unsafe[shape] = f"{entry.cause}, quarantined as {entry.id}"
             elif default.flaw:
                 unsafe[shape] = default.flaw
@@ -91,7 +92,7 @@ def describe_identity(state: State) -> list[str]:
 
 def describe(status: RunStatus, files: RunFiles) -> list[str]:
     state, out = status.state, shlex.quote(str(files.output))
-    lines = [f"Tuned {len(status.rows)} of {status.total} shapes."]
+    lines = [*diagnosis(state, out), f"Tuned {len(status.rows)} of {status.total} shapes."]
     if status.skipped:
         lines.append(f"Skipped {status.skipped} with a row that is not ours; --all tunes them too.")
     if status.speedup:
@@ -126,13 +127,24 @@ def describe(status: RunStatus, files: RunFiles) -> list[str]:
         more=f"gemmtune status {out} --json",
     )
     lines += listing("Retired", [f"{each.device}: {each.reason}" for each in state.retired])
+    rejections = [
+        f"{each.id} solution {each.solution.index} at {each.shape}: {each.reason}"
+        for each in state.rejections()
+    ]
+    lines += listing("Rejected as wrong", rejections, more=f"gemmtune status {out} --json")
+    if rejections:
+        lines.append(f"  To try them again: gemmtune quarantine {out} --release ID, or all")
+    inherited = sum(entry.remembered for entry in state.quarantine.values())
     entries = [
         f"{entry.id} {entry.cause}: solution {entry.solution.index}, "
         f"{_shortened(entry.solution.kernel)}"
         for entry in state.quarantine.values()
+        if not entry.remembered
     ]
-    lines += listing("Quarantined", entries) or ["Quarantined: nothing."]
-    if entries:
+    lines += listing("Quarantined", entries) or ([] if inherited else ["Quarantined: nothing."])
+    if inherited:
+        lines.append(f"Kernels kept out because they faulted in other runs: {inherited}.")
+    if entries or inherited:
         lines.append(f"  For the evidence: gemmtune quarantine {out}")
     return lines
 

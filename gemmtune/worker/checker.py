@@ -2,13 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.gemm import kernel_id
-from gemmtune.ipc.messages import ExitReport, Passed
+from gemmtune.ipc.messages import ExitReport
 from gemmtune.journal.records import Cause
 from gemmtune.worker.audit import Audit
+from gemmtune.worker.fault_jobs import right_solutions
 from gemmtune.worker.launcher import Launcher
+
+# After so many fresh workers at one shape, wrong kernels are common there, and a worker is dear.
+_REJECTIONS_IN_FRESH_WORKERS = 3
 
 
 class Checker:
@@ -18,6 +23,7 @@ class Checker:
         self._passed: set[tuple[str, int]] = set()
         self._audit = Audit(launcher)
         self._why_no_audit = launcher.worker.backend.why_no_audit if audit else "it was turned off"
+        self._right: list[int] = []
         self.audit_s = 0.0
 
     @property
@@ -25,9 +31,9 @@ class Checker:
         return f"all, because {self._why_no_audit}" if self._why_no_audit else self._audit.left_out
 
     def check_default(self) -> None:
-        """First of all, so that the supervisor soon has a control."""
-        if self.default is not None and self._is_right(self.default):
-            self._link.send(Passed(self._launcher.shape, self._launcher.solution(self.default)))
+        """Before any other kernel has run, so that none can have spoiled it."""
+        if self.default is not None:
+            self._is_right(self.default)
 
     def safe_default(self, others: Iterable[int]) -> int | None:
         return (
@@ -67,6 +73,13 @@ class Checker:
         self.audit_s += time.monotonic() - began
         return ratios
 
+    def _is_process_sound(self) -> bool:
+        """Two kernels are still right. One is not enough, since a spoiler is right itself."""
+        if len(self._launcher.rejected) < _REJECTIONS_IN_FRESH_WORKERS:
+            return False
+        self._right = list(islice(right_solutions(self._launcher, self._right), 2))
+        return len(self._right) == 2
+
     def _is_right(self, index: int) -> bool:
         return self._passes("plain", index, self._launcher.flaw)
 
@@ -91,11 +104,11 @@ class Checker:
         if flaw is None:
             self._passed.add((test, index))
             return True
-        if kernel not in self._link.quarantine.known_wrong:
+        if kernel not in self._link.quarantine.known_wrong and not self._is_process_sound():
             # Perhaps an earlier launch spoiled this process. Only a fresh one can tell.
-            predecessors = tuple(
+            before = tuple(
                 other for other in reversed(self._launcher.job_state.launched) if other != index
             )
-            raise self._launcher.exit_blaming(index, ExitReport(flaw, Cause.WRONG, predecessors))
+            raise self._launcher.exit_blaming(index, ExitReport(flaw, Cause.WRONG, before))
         self._launcher.reject(index, flaw)
         return False

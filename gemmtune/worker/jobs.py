@@ -1,31 +1,27 @@
-"""The three jobs of a worker: tune a shape, run a control, try a suspect."""
+"""Sets a job's shape up, and runs the job."""
 
-from collections.abc import Callable
 from contextlib import closing
-from functools import partial
+from dataclasses import replace
 
 from gemmtune.backends.protocol import OutOfMemoryError, RefusedLaunchError, UnsupportedShapeError
-from gemmtune.gemm import Placement
 from gemmtune.ipc.messages import (
     Control,
-    ExitReport,
     Job,
     Order,
     Postponed,
+    Recheck,
+    Replay,
     Report,
-    Trial,
-    Tried,
+    Retrial,
+    Survived,
     Tune,
-    WorkerExitError,
 )
-from gemmtune.journal.records import Cause, Failed
-from gemmtune.worker.audit import REPEATS
+from gemmtune.journal.records import Failed, Launched, Tuned
+from gemmtune.worker.fault_jobs import run_control, run_recheck, run_replay, run_retrial
 from gemmtune.worker.launcher import JobState, Launcher, WorkerContext
+from gemmtune.worker.retuning import retune_after_release
 from gemmtune.worker.row_verification import verify_row
 from gemmtune.worker.tuning import tune_shape
-
-_TRIAL_BATCHES, _TRIAL_LAUNCHES = 4, 8
-_HUNT_GROUPS = 32
 
 
 def run_job(job: Order, worker: WorkerContext) -> Report:
@@ -33,7 +29,8 @@ def run_job(job: Order, worker: WorkerContext) -> Report:
     if isinstance(job, Tune):
         job_state = JobState(job.shape, job.torch_on_host, job.announce_launches, job.rejected)
     else:
-        job_state = JobState(job.shape, exempt=job.solution.index)
+        subject = None if isinstance(job, Replay) else job.solution
+        job_state = JobState(job.shape, exempt=subject.index if subject else None)
     try:
         launcher = Launcher(worker, job_state)
     except OutOfMemoryError as error:
@@ -44,73 +41,45 @@ def run_job(job: Order, worker: WorkerContext) -> Report:
         if not launcher.gemm.suggested and not launcher.gemm.space:
             return Failed(job.shape, "the library has no solution for it on this GPU")
         launcher.load()
-        if isinstance(job, Tune):
-            row = job.row_to_verify
-            return verify_row(job, row, launcher) if row else tune_shape(job, launcher)
-        if launcher.gemm.solution(index := job.solution.index) != job.solution:
-            return Failed(job.shape, f"this library build has no such solution {index}")
         try:
-            if isinstance(job, Control):
-                return _run_control(job, launcher)
-            return _run_trial(job, launcher)
+            return _tune(job, launcher) if isinstance(job, Tune) else _investigate(job, launcher)
         except RefusedLaunchError as error:
-            raise launcher.exit_blaming(index, ExitReport(str(error), Cause.EXIT)) from error
+            return Failed(job.shape, str(error))
 
 
-def _run_control(job: Control, launcher: Launcher) -> Tried:
-    if flaw := launcher.flaw(job.solution.index):
-        raise launcher.exit_blaming(job.solution.index, ExitReport(flaw, Cause.WRONG))
-    return Tried()
+def _tune(job: Tune, launcher: Launcher) -> Tuned | Failed:
+    if job.row_to_verify:
+        outcome = verify_row(job, job.row_to_verify, launcher)
+    elif job.earlier and job.is_earlier_intact:
+        outcome = retune_after_release(job, job.earlier, launcher)
+    else:
+        outcome = tune_shape(job, launcher)
+    worker = launcher.worker
+    worker.link.send(Launched(worker.device, worker.in_flight.position().launches))
+    if isinstance(outcome, Tuned):
+        return outcome
+    skipped = {*launcher.job_state.skipped, *filter(None, [outcome.quarantined])}
+    return replace(outcome, skipped=tuple(sorted(skipped)))
 
 
-def _run_trial(job: Trial, launcher: Launcher) -> Tried:
-    suspect = job.solution.index
-    resized = launcher.at(job.setup.m) if job.setup else launcher
-    placement = job.setup.placement if job.setup else Placement.PLAIN
-    if placement in (Placement.ROTATING, Placement.PLAIN) or resized.gemm.why_no_mapping():
-        placement = Placement.PLAIN
-    find_flaw = partial(resized.flaw, suspect, placement, REPEATS)
-    victim = _sound_other(suspect, launcher) if job.is_rerun and job.flaw is not None else None
-    flaw = find_flaw()
-    for _ in range(_TRIAL_BATCHES):
-        resized.time(suspect, _TRIAL_LAUNCHES)
-    flaw = flaw or find_flaw()
-    if victim is not None and (damage := launcher.flaw(victim)):
-        raise _exit_blaming_spoiler(suspect, victim, damage, launcher)
-    if job.is_rerun:
-        raise WorkerExitError(ExitReport(flaw or "", Cause.RERUN_SURVIVED))
-    if flaw is None:
-        _hunt_spoiler(job, launcher, find_flaw)
-    return Tried(flaw)
-
-
-def _hunt_spoiler(job: Trial, launcher: Launcher, find_flaw: Callable[[], str | None]) -> None:
-    """A spoiled process stays spoiled, so each fresh worker narrows the hunt to one group."""
-    size = max(1, -(-len(job.predecessors) // _HUNT_GROUPS))
-    for start in range(0, len(job.predecessors), size):
-        candidates = job.predecessors[start : start + size]
-        group = tuple(index for index in candidates if launcher.time(index, 1) is not None)
-        if group and (flaw := find_flaw()):
-            if len(group) > 1:
-                raise launcher.exit_blaming(
-                    job.solution.index, ExitReport(flaw, Cause.WRONG, group)
-                )
-            raise _exit_blaming_spoiler(group[0], job.solution.index, flaw, launcher)
-
-
-def _sound_other(suspect: int, launcher: Launcher) -> int | None:
-    """A spoiler is right itself, so its rerun needs another kernel to spoil."""
-    kernel = launcher.solution(suspect).kernel
-    candidates = (*launcher.gemm.suggested, *launcher.gemm.space)
-    other = next(
-        (i for i in candidates if launcher.may_run(i) and launcher.solution(i).kernel != kernel),
-        None,
-    )
-    return None if other is None or launcher.flaw(other) else other
-
-
-def _exit_blaming_spoiler(
-    spoiler: int, victim: int, flaw: str, launcher: Launcher
-) -> WorkerExitError:
-    text = f"after it ran, solution {victim} went from right to wrong: {flaw}"
-    return launcher.exit_blaming(spoiler, ExitReport(text, Cause.SPOILS))
+def _investigate(
+    job: Control | Retrial | Replay | Recheck, launcher: Launcher
+) -> Survived | Failed:
+    if not isinstance(job, Replay) and job.solution:
+        found = launcher.gemm.solution(job.solution.index)
+        if found is None or found.kernel != job.solution.kernel:
+            return Failed(
+                job.shape, f"this library build has no such solution {job.solution.index}"
+            )
+    control = None
+    match job:
+        case Control():
+            if (control := run_control(job, launcher)) is None:
+                return Failed(job.shape, "no solution is left to try")
+        case Retrial():
+            run_retrial(job, launcher)
+        case Replay():
+            run_replay(job, launcher)
+        case Recheck():
+            run_recheck(job, launcher)
+    return Survived(launcher.worker.in_flight.position().launches, control)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from time import sleep
 from typing import TypeVar
 
 import torch
@@ -18,7 +19,7 @@ from gemmtune.ipc.in_flight import (
 )
 from gemmtune.ipc.link import Link
 from gemmtune.ipc.messages import ExitReport, Settings, WorkerExitError
-from gemmtune.journal.records import Cause, Launching, Phase, Rejected
+from gemmtune.journal.records import Cause, LaunchFinished, Launching, Phase, Rejected
 from gemmtune.worker.reference import Reference
 
 _GLANCE_TRIES, _TIMING_TRIES = 2, 3
@@ -48,6 +49,7 @@ class JobState:
     skipped: set[str] = field(default_factory=set)  # ids of quarantined kernels that were wanted
     launched: dict[int, None] = field(default_factory=dict)  # the latest last
     setup: LaunchSetup | None = None
+    pause_s: float = 0.0  # after each launch, so that a late fault finds it still in flight
 
 
 class Launcher:
@@ -61,7 +63,6 @@ class Launcher:
         self.gemm = worker.backend.open(self.shape)
         self.rejected = {} if m else dict(job_state.rejected_before)  # with the reason
         self._refused: set[int] = set()  # by the library
-        self._deadline_s = worker.settings.timeout_s or launch_deadline_s(self.shape)
         self._resized: dict[int, Launcher] = {}
 
     def close(self) -> None:
@@ -100,7 +101,8 @@ class Launcher:
         if not kernels or index == self.job_state.exempt:
             return False
         solution = self.gemm.solution(index)
-        return solution is not None and kernel_id(solution.kernel) in kernels
+        from_flops = kernels.get(kernel_id(solution.kernel)) if solution else None
+        return from_flops is not None and self.job_state.shape.flops >= from_flops
 
     def note_quarantined(self, wanted: Iterable[int]) -> None:
         """So that the shape is tuned again if one of them is released."""
@@ -115,12 +117,12 @@ class Launcher:
         )
 
     def glance(self, index: int) -> float | None:
-        time_us = self._sample(index, partial(self.gemm.start_glance, index), _GLANCE_TRIES)
+        time_us = self._sample(index, partial(self.gemm.start_glance, index), 1, _GLANCE_TRIES)
         return None if time_us is None else max(0.0, time_us)
 
     def time(self, index: int, launches: int) -> float | None:
         start = partial(self.gemm.start_timing, index, launches)
-        time_us = self._sample(index, start, _TIMING_TRIES)
+        time_us = self._sample(index, start, launches, _TIMING_TRIES)
         return time_us if time_us is not None and time_us > 0 else None
 
     def flaw(
@@ -128,7 +130,7 @@ class Launcher:
     ) -> str | None:
         """Launch into an output of NaN and check every element. Raises if it cannot be launched."""
         start = partial(self.gemm.start_check, index, launches)
-        output = self._launch(index, placement, start, self.gemm.finish_check)
+        output = self._launch(index, placement, launches, start, self.gemm.finish_check)
         if output is None:
             raise RefusedLaunchError(f"the library does not launch it{self._where(placement)}")
         if output.stray_write:
@@ -137,15 +139,25 @@ class Launcher:
         flaw = self._reference.mismatch(output.values, output.roundings)
         return flaw and flaw + self._where(placement)
 
+    def pause(self, index: int, pause_s: float) -> None:
+        """Waits with the solution still in flight, since its fault may arrive after its end."""
+        self._in_flight.enter(self._running_phase(), LOAD_DEADLINE_S, self.solution(index))
+        sleep(pause_s)
+        self.gemm.settle()
+
     def exit_blaming(self, index: int, exit_report: ExitReport) -> WorkerExitError:
         """Raising this ends the worker with the solution in flight, like any other fault."""
-        self._in_flight.enter(self._running_phase(), self._deadline_s, self.solution(index))
+        self._in_flight.enter(self._running_phase(), LOAD_DEADLINE_S, self.solution(index))
         return WorkerExitError(exit_report)
 
-    def _sample(self, index: int, start: Callable[[], None], tries: int) -> float | None:
+    def _sample(
+        self, index: int, start: Callable[[], None], launches: int, tries: int
+    ) -> float | None:
         """Not positive if every try was void."""
         for _ in range(tries):
-            time_us = self._launch(index, Placement.ROTATING, start, self.gemm.finish_timing)
+            time_us = self._launch(
+                index, Placement.ROTATING, launches, start, self.gemm.finish_timing
+            )
             if time_us is None or time_us > 0:
                 break
         return time_us
@@ -171,6 +183,7 @@ class Launcher:
         self,
         index: int,
         placement: Placement,
+        launches: int,
         start: Callable[[], None],
         finish: Callable[[], Result],
     ) -> Result | None:
@@ -179,7 +192,10 @@ class Launcher:
             return None
         solution = self.solution(index)
         self._place_operands(solution, placement)
-        self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S + self._deadline_s, solution)
+        timeout_s = self.worker.settings.timeout_s
+        deadline_s = timeout_s * launches if timeout_s else launch_deadline_s(self.shape, launches)
+        self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S + deadline_s, solution)
+        self._in_flight.count_launches(launches)
         try:
             start()
         except RefusedLaunchError:
@@ -187,9 +203,13 @@ class Launcher:
             self._refused.add(index)
             result = None
         else:
-            self._in_flight.enter(self._running_phase(), self._deadline_s, solution)
+            self._in_flight.enter(self._running_phase(), deadline_s, solution)
             result = finish()
-        self._in_flight.launch_finished()
+            if self.job_state.pause_s:
+                self.pause(index, self.job_state.pause_s)
+        self._in_flight.launch_finished(solution)
+        if self.job_state.announces_launches:
+            self.worker.link.announce(LaunchFinished())
         return result
 
     def _place_operands(self, solution: Solution, placement: Placement) -> None:
@@ -199,9 +219,7 @@ class Launcher:
         if setup != job_state.setup:
             job_state.setup = setup
             self._in_flight.set_setup(setup)
-        if job_state.announces_launches and solution.index != next(
-            reversed(job_state.launched), None
-        ):
+        if job_state.announces_launches:
             self.worker.link.announce(
                 Launching(job_state.shape, self.worker.device, solution, setup)
             )

@@ -49,9 +49,12 @@ def test_variables_stand_in_for_flags_and_yield_to_them(request_of, project, mon
     monkeypatch.setenv("GTUNE_INPUT", "untuned.csv")
     monkeypatch.setenv("GTUNE_TUNED", "first.csv:second.csv")
     request = request_of()
-    assert (request.plan.shapes, request.output.name) == ((shape(8),), "first.csv")
+    assert (request.plan.shapes, request.exports.output.name) == ((shape(8),), "first.csv")
     monkeypatch.setenv("GTUNE_INPUT", "absent.csv")
-    assert request_of("--untune_file", project.input, "--tune_file", "x.csv").output.name == "x.csv"
+    assert (
+        request_of("--untune_file", project.input, "--tune_file", "x.csv").exports.output.name
+        == "x.csv"
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import json
+import re
+import sys
 from dataclasses import replace
 
 import pytest
@@ -62,3 +64,9 @@ def test_library_without_kernels_and_mixed_gpus_are_problems():
     mixed = Devices("hipblaslt", (GPU, replace(BAD_GPU, cu_num=38)))
     findings = [*gpu_findings(GPU, no_kernels), *device_findings(mixed, Settings())]
     assert complaints(findings) == [("problem", "library"), ("problem", "devices")]
+
+
+def test_self_test_says_how_late_a_fault_came(project, gpus):
+    on = gpus(1, "--fault", "late=.", "--late-us", 100_000)
+    run = project.spawn(sys.executable, "-m", "tests.doctor.late_fault", "logs", on=on).finish(0)
+    assert 50 < float(re.search(r"caught about (\S+) ms after the wait", run.stdout)[1]) < 2000

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gemmtune.gemm import DType, Placement, Scale
-from gemmtune.journal.records import Phase, Recurrence, Rejected, TimingMethod, Tuned
+from gemmtune.journal.records import Phase, Rejected, TimingMethod, Tuned
 from tests.gpu import needs
 from tests.support import shape, wait_until
 
@@ -57,7 +57,7 @@ def test_real_fault_is_survived_and_blamed_on_its_kernel(
 
     (entry,) = project.state().quarantine.values()
     assert (entry.solution.kernel, str(entry.cause)) == (victim, reason) and words in entry.message
-    assert entry.recurrence is Recurrence.REPRODUCED
+    assert entry.is_convicted
     assert len(project.rows()) == 1 and victim not in project.kernels_in_rows()
 
 

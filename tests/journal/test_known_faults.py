@@ -2,22 +2,30 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
 from gemmtune.cli.main import main
+from gemmtune.exports.publisher import Publisher
+from gemmtune.formats.export import ExportOptions
 from gemmtune.journal import known_faults
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Recurrence, Released
+from gemmtune.journal.records import Cause, Pick, Stage, Tuned
 from gemmtune.journal.store import open_journal
 from gemmtune.supervisor.faults.known_faults import KnownFaults
-from tests.journal.records import ACCUSED, FAULTY, IDENTITY, WRONG, quarantined
+from tests.exports.journals import export as export_to
+from tests.exports.journals import write_journal
+from tests.journal.records import ACCUSED, FAULTY, GOOD, GPU, IDENTITY, TUNED, WRONG, quarantined
 from tests.supervisor.scripted import MemoryJournal
 
-REPRODUCED = replace(quarantined(FAULTY), recurrence=Recurrence.REPRODUCED)
-ADDRESSED = replace(quarantined(WRONG), message="fault on address 0x7f0300000000.")
-DOUBTFUL = replace(quarantined(ACCUSED), recurrence=Recurrence.INTERMITTENT)
+REPRODUCED = replace(quarantined(FAULTY), stage=Stage.CONVICTED)
+SUSPECT = replace(
+    quarantined(ACCUSED), message="on address 0x7f0300000000.", stage=Stage.UNEXPLAINED
+)
+ADDRESSED = replace(SUSPECT, solution=WRONG, stage=Stage.CONVICTED)
+SLOW = replace(REPRODUCED, solution=GOOD, cause=Cause.DEADLINE)
 SURE = {REPRODUCED.id, ADDRESSED.id}
 
 
@@ -37,26 +45,46 @@ def export(tmp_path):
     files, path = RunFiles.of(tmp_path / "tuned.csv"), tmp_path / "faults.jsonl"
     with open_journal(files) as journal:
         journal.adopt(IDENTITY)
-        for entry in (REPRODUCED, ADDRESSED, DOUBTFUL):
+        for entry in (REPRODUCED, ADDRESSED, SUSPECT, SLOW):
             journal.append(entry)
     assert main(["quarantine", str(files.output), "--export", str(path)]) == 0
     return path
 
 
-def test_sure_faults_reach_later_runs_of_the_same_architecture_and_build_only():
-    run_that_finds(REPRODUCED, ADDRESSED, DOUBTFUL)
+def test_convictions_reach_later_runs_of_the_same_architecture_and_build_only():
+    run_that_finds(REPRODUCED, ADDRESSED, SUSPECT, SLOW)
 
     assert run_that_finds(identity=replace(IDENTITY, model="other", cu_num=80)) == SURE
     assert not run_that_finds(identity=replace(IDENTITY, gfx="gfx950"))
     assert not run_that_finds(identity=replace(IDENTITY, library_fingerprint="upgraded"))
 
 
-def test_release_by_a_run_or_by_the_user_is_remembered():
-    run_that_finds(REPRODUCED, ADDRESSED, Released(ADDRESSED.id, "its GPU was retired"))
-    assert run_that_finds() == {REPRODUCED.id}
+def test_release_for_the_machine_reaches_new_outputs_and_those_that_inherited(project):
+    run_that_finds(REPRODUCED, ADDRESSED)
+    write_journal(project, *known_faults.recall(IDENTITY).values())
 
     assert main(["quarantine", "--release", REPRODUCED.id]) == 0
-    assert not run_that_finds()
+
+    assert (
+        run_that_finds()
+        == {ADDRESSED.id}
+        == known_faults.read_current_state(project.files).quarantine.keys()
+    )
+
+
+def test_conviction_under_another_output_reaches_status_and_export(project, capsys):
+    write_journal(project, Tuned(TUNED, GPU, Pick(replace(FAULTY, index=777001), 1.0)))
+    state = project.state()
+    Publisher(ExportOptions(project.output), state, [TUNED], replace_all=False).publish()
+    assert "777001" in project.output.read_text()
+    run_that_finds(REPRODUCED)
+
+    assert main(["status", str(project.output)]) == 0
+    assert "because they faulted in other runs: 1" in capsys.readouterr().out
+    assert "777001" not in "".join(export_to(project, "hipblaslt"))
+    assert main(["export", str(project.output)]) == 0
+    served = [project.output, *Path(f"{project.output}.exports").iterdir()]
+    assert not any("777001" in path.read_text() for path in served)
 
 
 def test_memory_that_cannot_be_written_does_not_end_a_run(tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ def state_of(records):
 
 
 def findings(state):
-    return replace(state, revision=0, withdrawals=0, damaged_lines=[])
+    return replace(state, revision=0, withdrawals=0, releases=0, damaged_lines=[])
 
 
 def intact_line(kind, data):

@@ -12,6 +12,7 @@ from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lines import decode
 from gemmtune.journal.records import KINDS, Quarantined, Record, Taken, Tuned
 from gemmtune.journal.store import open_journal, read_state
+from gemmtune.report.quarantine import entry_as_json
 from tests.journal.records import FAILED, IDENTITY
 from tests.journal.test_store import VERSION_1, findings, overwrite
 from tests.support import REPOSITORY
@@ -34,6 +35,7 @@ def test_every_value_of_every_line_is_kept():
         kept = Counter(leaves(msgspec.to_builtins(record)))
         if isinstance(record, Quarantined):
             assert str(record.cause) == written["data"].pop("reason")
+            assert entry_as_json(record)["recurrence"] == written["data"].pop("recurrence")
         if isinstance(record, Tuned):
             assert str(record.search.timing_method or "") == written["data"].pop("timing_method")
             if record.default is None:  # and then nothing reads this

@@ -1,12 +1,13 @@
 """The real coordinator, with workers that a function plays and a journal in memory."""
 
+import math
 from collections import Counter
 from contextlib import nullcontext
 from unittest.mock import Mock
 
 from gemmtune.gemm import Device, Identity, Solution, kernel_id
-from gemmtune.ipc.messages import Death, Quarantine, Ready, Tried, Tune
-from gemmtune.journal.records import Failed, Phase, Pick, SearchSummary, Tuned
+from gemmtune.ipc.messages import Control, Death, Quarantine, Quit, Ready, Survived, Tune
+from gemmtune.journal.records import Cause, Failed, Phase, Pick, SearchSummary, Tuned
 from gemmtune.journal.state import State
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.scheduling.plan import Plan
@@ -33,6 +34,7 @@ class MemoryJournal:
 class Scripted:
     """`mishap(device, job, solution)` may end a job otherwise than well; job is None at a start.
 
+    A control with no solution takes the last that it may.
     A tuning job runs the first of `solutions` that it may, and that one wins.
     """
 
@@ -50,7 +52,9 @@ class Scripted:
         self._quarantines[device], self._due[device] = Quarantine(), None
 
     def send(self, device, order):
-        if not isinstance(order, Quarantine):
+        if isinstance(order, Quit):
+            self._due[device] = order
+        elif not isinstance(order, Quarantine):
             assert device in self._quarantines and device not in self._due, (
                 "its worker is dead or busy"
             )
@@ -77,25 +81,52 @@ class Scripted:
         job = self._due.pop(device)
         if job is None:
             answer = mishap(device, None, None) or Ready(IDENTITY)
+        elif isinstance(job, Quit):
+            answer = Death(Cause.OUTSIDE)
         elif not isinstance(job, Tune):
-            answer = mishap(device, job, job.solution) or Tried()
+            answer = self._investigate(device, job, mishap)
         else:
             answer = self._tune(device, job, mishap)
         if isinstance(answer, Death):
             del self._quarantines[device]
         return answer
 
+    def _investigate(self, device, job, mishap):
+        solution = getattr(job, "solution", None)
+        if isinstance(job, Control) and solution is None:
+            usable = [
+                s
+                for s in self.solutions
+                if kernel_id(s.kernel) not in self._quarantines[device].kernels
+            ]
+            if not usable:
+                return Failed(job.shape, "no solution is left to try")
+            solution = usable[-1]
+        is_short = isinstance(job, Control) and not job.is_long
+        return mishap(device, job, solution) or Survived(
+            getattr(job, "launches", 16 if is_short else 256), solution
+        )
+
     def _tune(self, device, job, mishap):
         skipped = []
         for solution in self.solutions:
-            if (kernel := kernel_id(solution.kernel)) in self._quarantines[device].kernels:
+            if job.shape.flops >= self._quarantines[device].kernels.get(
+                kernel := kernel_id(solution.kernel), math.inf
+            ):
                 skipped.append(kernel)
             elif solution.index not in job.rejected:
                 result = Tuned(
                     job.shape,
                     device,
-                    Pick(solution, 1.0),
+                    Pick(solution, 1 + solution.index / 10),
                     search=SearchSummary(quarantined=tuple(skipped)),
                 )
                 return mishap(device, job, solution) or result
-        return Failed(job.shape, "no correct solution")
+        return Failed(job.shape, "no correct solution", skipped=tuple(skipped))
+
+
+def journal_of(records):
+    journal = MemoryJournal()
+    for record in records:
+        journal.append(record)
+    return journal

@@ -1,5 +1,6 @@
 """Every loop has a bound, and blame falls only where it belongs."""
 
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -7,9 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.ipc.messages import Control, Death, Postponed, Trial, Tried, Tune
-from gemmtune.journal.records import Cause
+from gemmtune.gemm import kernel_id
+from gemmtune.ipc.messages import Control, Death, Postponed, Recheck, Retrial, Tune
+from gemmtune.journal.known_faults import is_worth_remembering
+from gemmtune.journal.records import Cause, Failed, Pick, Quarantined, Stage, Tuned
+from gemmtune.report.diagnosis import diagnosis
 from gemmtune.supervisor.scheduling.plan import Plan
+from tests.journal.records import quarantined
 from tests.supervisor.scripted import Scripted, death_in
 from tests.support import shape
 
@@ -49,24 +54,36 @@ def test_setbacks_that_are_nobodys_fault_get_three_retries(cause):
     assert winners(script) == dict.fromkeys(SHAPES[1:], 0) and not script.state.quarantine
 
 
-@pytest.mark.parametrize(("progressed", "quarantined"), [(False, 20), (True, 30)])
-def test_twenty_faults_fail_a_shape_only_if_nothing_passed_between(progressed, quarantined):
+def stages(script):
+    return {entry.solution.index: entry.stage for entry in script.state.quarantine.values()}
+
+
+@pytest.mark.parametrize(("predecessors", "quarantined"), [({}, 20), ({99: "id"}, 30)])
+def test_twenty_faults_fail_a_shape_only_if_nothing_passed_between(predecessors, quarantined):
     script = Scripted(SHAPES).run(
         lambda _, job, solution: (
-            tunes(job, LAST)
-            and solution.index < 30
-            and death_in(solution, Cause.MEMORY_FAULT, progressed=progressed)
+            solution
+            and (job.shape, solution.index < 30) == (LAST, True)
+            and death_in(solution, Cause.SEGFAULT, predecessors=predecessors)
         )
     )
-    assert len(script.state.quarantine) == quarantined
-    assert winners(script) == dict.fromkeys(SHAPES if progressed else SHAPES[:-1], quarantined)
+    assert list(stages(script).values()) == [Stage.CONVICTED] * quarantined
+    assert winners(script) == dict.fromkeys(SHAPES if predecessors else SHAPES[:-1], quarantined)
 
 
-def test_run_stops_when_its_first_shapes_are_all_hopeless():
+def test_faults_that_convict_nobody_fail_a_shape_at_the_hundredth():
+    script = Scripted([FIRST]).run(
+        lambda _, job, it: tunes(job) and death_in(it, Cause.SEGFAULT, predecessors={99: "id"})
+    )
+    assert sum(map(tunes, script.jobs)) == 100
+    assert "100 faults that convicted no kernel" in script.state.failures[FIRST].reason
+
+
+def test_run_stops_when_nothing_passes_on_its_only_gpu():
     script = Scripted(SHAPES)
-    with pytest.raises(UnusableDeviceError, match="first 3 shapes"):
+    with pytest.raises(UnusableDeviceError, match="no GEMM has passed on it"):
         script.run(lambda _, job, solution: job and death_in(solution, Cause.MEMORY_FAULT))
-    assert len(script.state.quarantine) == 60
+    assert set(stages(script).values()) == {Stage.AWAITING_RETRIAL} and script.starts[0] == 9
 
 
 def test_unreaped_worker_retires_its_gpu_and_gets_no_successor():
@@ -93,53 +110,152 @@ def test_losing_the_last_gpu_stops_the_run_and_keeps_its_results():
     assert not script.state.quarantine
 
 
-def test_control_that_faults_on_a_sound_gpu_is_quarantined():
+@pytest.mark.parametrize("cause", [Cause.MEMORY_FAULT, Cause.DEADLINE, Cause.WRONG])
+def test_published_winner_that_fails_as_a_control_loses_its_row_at_once(cause):
+    rows = []
+
     def mishap(_, job, solution):
-        if tunes(job, LAST) and not script.starts[0] > 1:
-            return Death(Cause.OUTSIDE)
-        is_first_control = isinstance(job, Control) and script.starts[0] == 2
-        return is_first_control and death_in(solution, Cause.MEMORY_FAULT)
+        if tunes(job, LAST) and solution.index == 0 and not rows:
+            return death_in(script.solutions[50], Cause.SEGFAULT)
+        if isinstance(job, Control) and not rows:
+            rows.append(script.state.row(job.shape))
+            return death_in(solution, cause)
+        if len(rows) == 1:
+            rows.append(script.state.row(rows[0].shape))
+        return None
 
     script = Scripted(SHAPES)
-    assert winners(script.run(mishap)) == dict.fromkeys(SHAPES, 1) and not script.state.retired
+    script.run(mishap)
+    assert rows[0].solution.index == 0 and rows[1] is None
+    assert winners(script)[rows[0].shape] == 1 and not script.state.retired
 
 
-@pytest.mark.parametrize("cause", [Cause.DEADLINE, Cause.EXIT, Cause.RESET])
-def test_only_solution_is_not_lost_to_other_shapes_while_it_awaits_its_trial(cause):
-    script = Scripted(SHAPES, gpus=2, solutions=1).run(
-        once(lambda _, job, solution: job and death_in(solution, cause))
+@pytest.mark.parametrize("cause", [Cause.MEMORY_FAULT, Cause.DEADLINE, Cause.EXIT])
+def test_suspect_with_no_other_explanation_stays_out_and_its_cost_is_told(cause):
+    script = Scripted(SHAPES)
+    script.run(once(lambda _, job, it: len(script.state.results) == 4 and death_in(it, cause)))
+
+    assert stages(script) == {0: Stage.UNEXPLAINED}
+    larger = [each for each in SHAPES if cause is not Cause.DEADLINE or each.m >= LAST.m]
+    assert winners(script) == {each: int(each in larger) for each in SHAPES}
+    assert diagnosis(script.state, "OUT")[0] == (
+        f"Kernels kept out as suspects: 1. Shapes tuned without them: {len(larger)}; "
+        f"they had won {len(larger) - 1}, which are now up to 10.0% slower."
     )
+
+
+def test_winner_is_not_lost_to_one_reset():
+    script = Scripted(SHAPES, gpus=2, solutions=2)
+    script.run(once(lambda _, job, solution: job and death_in(solution, Cause.RESET)))
     assert winners(script) == dict.fromkeys(SHAPES, 0) and not script.state.failures
 
 
-@pytest.mark.parametrize("cause", [Cause.DEADLINE, Cause.EXIT, Cause.RESET])
-def test_earlier_winner_convicted_at_its_trial_is_elected_again(cause):
+@pytest.mark.parametrize("cause", [Cause.MEMORY_FAULT, Cause.EXIT, Cause.RESET, Cause.DEADLINE])
+def test_earlier_winner_that_is_convicted_is_replaced_where_its_fault_holds(cause):
     script = Scripted(SHAPES).run(
-        lambda _, job, solution: (
-            job and (job.shape, solution.index) == (LAST, 0) and death_in(solution, cause)
-        )
+        lambda _, job, it: it and (job.shape, it.index) == (LAST, 0) and death_in(it, cause)
     )
-    assert winners(script) == dict.fromkeys(SHAPES, 1)
+    (entry,) = script.state.quarantine.values()
+    is_everywhere = cause is not Cause.DEADLINE
+    assert entry.is_convicted and is_worth_remembering(entry) == is_everywhere
+    assert winners(script) == {each: int(is_everywhere or each.m >= LAST.m) for each in SHAPES}
+    assert min(each.m for each in SHAPES) < LAST.m
+
+
+def test_retrial_runs_on_another_gpu_after_a_long_control_there():
+    ran = []
+
+    def mishap(device, job, solution):
+        ran.append((device.number, job))
+        return solution and solution.index == 0 and death_in(solution, Cause.SEGFAULT)
+
+    Scripted([FIRST], gpus=2).run(mishap)
+    at = next(n for n, (_, job) in enumerate(ran) if isinstance(job, Retrial))
+    assert next(gpu for gpu, job in ran if tunes(job)) == 0 and ran[at][0] == 1
+    assert [job for gpu, job in ran[:at] if gpu == 1][-1].is_long
+
+
+def test_kernel_that_the_runtime_names_comes_before_the_one_in_flight():
+    def mishap(_, job, solution):
+        if tunes(job) and not script.state.quarantine:
+            before = {7: kernel_id("kernel7"), 8: kernel_id("kernel8")}
+            message = "[GPU index: 0, faulting addr: 0x7, kernel: kernel8]"
+            return death_in(solution, Cause.MEMORY_FAULT, message=message, predecessors=before)
+        return isinstance(job, Retrial) and death_in(script.solutions[8], Cause.MEMORY_FAULT)
+
+    script = Scripted([FIRST])
+    script.run(mishap)
+    entries = (each for each in script.journal.records if isinstance(each, Quarantined))
+    assert {entry.solution.kernel for entry in entries} == {"kernel8"}
+    assert stages(script) == {8: Stage.CONVICTED} and winners(script) == {FIRST: 0}
+
+
+def test_retrial_that_faults_no_more_often_than_other_kernels_ends_undecided():
+    def mishap(_, job, solution):
+        is_late = isinstance(job, Retrial)
+        return (is_late or (tunes(job) and solution.index == 0)) and death_in(
+            solution, Cause.SEGFAULT, launches=200
+        )
+
+    script = Scripted([FIRST]).run(mishap)
+    assert stages(script) == {0: Stage.UNDECIDED}
+    assert "reached a bound" in diagnosis(script.state, "OUT")[1]
 
 
 def test_hunt_for_a_spoiler_ends_once_it_stops_narrowing():
     script = Scripted([FIRST]).run(
-        lambda _, job, solution: (
-            job and solution.index == 0 and death_in(solution, Cause.WRONG, predecessors=(5, 6))
+        lambda _, job, it: (
+            it and it.index == 0 and death_in(it, Cause.WRONG, launched_before=(5, 6))
         )
     )
     assert winners(script) == {FIRST: 1} and list(script.state.rejected[FIRST]) == [0]
+    assert sum(isinstance(job, Recheck) for job in script.jobs) == 1
 
 
-def test_shapes_that_failed_on_a_bad_gpus_word_are_tuned_after_its_retirement():
+@pytest.mark.parametrize("cause", [Cause.MEMORY_FAULT, Cause.WRONG])
+def test_shapes_that_failed_on_a_bad_gpus_word_are_tuned_after_its_retirement(cause):
     def mishap(device, job, solution):
-        cause = Cause.ECC if script.state.quarantine else Cause.MEMORY_FAULT
-        if device.number and script.state.quarantine:
-            return Death(cause)
+        if device.number and (script.state.quarantine or script.state.rejected):
+            return job and Death(Cause.ECC)
         return device.number and job and death_in(solution, cause)
 
-    script = Scripted(SHAPES, gpus=2, solutions=1)
-    assert winners(script.run(mishap)) == dict.fromkeys(SHAPES, 0) and not script.state.quarantine
+    script = Scripted(SHAPES, gpus=2, solutions=2)
+    assert winners(script.run(mishap)) == dict.fromkeys(SHAPES, 0)
+    assert script.state.retired and not script.state.quarantine and not script.state.rejected
+
+
+@pytest.mark.parametrize("ending", [Death(Cause.ECC), Postponed("full")])
+def test_retiring_a_gpu_clears_no_convicted_kernel(ending):
+    script = Scripted(SHAPES, gpus=2)
+    for index, cause in enumerate((Cause.MACHINE_DOWN, Cause.MEMORY_FAULT)):
+        entry = quarantined(script.solutions[index], script.devices[1])
+        script.journal.append(replace(entry, cause=cause, stage=Stage.CONVICTED))
+
+    script.run(lambda device, job, _: device.number and job and ending)
+
+    assert script.state.retired and winners(script) == dict.fromkeys(SHAPES, 2)
+
+
+def test_gpu_short_of_memory_keeps_the_shapes_that_fit_and_fails_none():
+    shapes = [shape(m) for m in range(1, 108)]
+    script = Scripted(shapes, gpus=8).run(
+        lambda device, job, _: (
+            job and (device.number, job.shape.m > 20) == (0, True) and Postponed("")
+        )
+    )
+    assert len(winners(script)) == 107 and not script.state.retired
+    assert 0 < max(row.shape.m for row in script.state.rows() if row.device.number == 0) <= 20
+
+
+def test_shape_whose_small_workspace_pick_is_quarantined_is_tuned_again():
+    script = Scripted([FIRST])
+    winner, small = (Pick(each, 1.0) for each in script.solutions[:2])
+    script.journal.append(Tuned(FIRST, script.devices[0], winner, small_workspace=(small,)))
+    script.journal.append(replace(quarantined(small.solution), stage=Stage.CONVICTED))
+
+    (job,) = script.run(lambda *_: None).jobs
+
+    assert tunes(job, FIRST) and not job.is_earlier_intact
 
 
 def tuned_while_the_largest_anchor_lags(lag_rounds):
@@ -170,7 +286,7 @@ def test_no_gpu_stands_idle_for_an_anchor():
 
 MISHAPS = st.one_of(
     st.none(),
-    st.sampled_from(["no memory", "flaw"]),
+    st.sampled_from(["no memory", "failure"]),
     st.tuples(st.sampled_from(list(Cause)), st.booleans(), st.booleans()),
 )
 
@@ -194,10 +310,10 @@ def test_any_sequence_of_deaths_ends_with_every_shape_accounted_for(
         match upcoming.pop(0) if upcoming else None:
             case "no memory" if job:
                 return Postponed("full")
-            case "flaw" if isinstance(job, Trial):
-                return Tried("wrong")
+            case "failure" if job:
+                return Failed(job.shape, "no solution")
             case (cause, in_flight, together):
-                if not (in_flight and job):
+                if not (in_flight and solution):
                     return Death(cause, together=together)
                 if cause not in (Cause.OUTSIDE, Cause.OUT_OF_MEMORY, Cause.OUR_ERROR):
                     in_flight_at_a_death.add(solution)

@@ -19,7 +19,7 @@ from gemmtune.fleet.processes.evidence import find_fault
 from gemmtune.gemm import DType, Shape, kernel_id
 from gemmtune.ipc.in_flight import SIZE_BYTES, InFlight
 from gemmtune.ipc.link import Link
-from gemmtune.ipc.messages import Quarantine, Settings, Trial, WorkerExitError
+from gemmtune.ipc.messages import Quarantine, Retrial, Settings, WorkerExitError
 from gemmtune.worker.checker import Checker
 from gemmtune.worker.isolation import isolate
 from gemmtune.worker.jobs import run_job
@@ -51,7 +51,7 @@ def examine(launcher, subject, audit):
 
 
 def rerun_as_spoiler(launcher, subject, _):
-    return run_job(Trial(SHAPE, subject, flaw="it spoils", is_rerun=True), launcher.worker)
+    return run_job(Retrial(SHAPE, subject, None, 16, spoils=True), launcher.worker)
 
 
 def in_child(task, subject, options, audit, folder):

@@ -1,5 +1,6 @@
 """One child process: its pipes, its log, its deadline and its end."""
 
+import os
 import pickle
 import queue
 import signal
@@ -7,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from os import getpid
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Child:
         self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
         their_orders, orders = _CONTEXT.Pipe(duplex=False)
         self._reports, their_reports = _CONTEXT.Pipe(duplex=False)
-        arguments = (role, their_orders, their_reports, memory, settings, log, getpid())
+        arguments = (role, their_orders, their_reports, memory, settings, log, os.getpid())
         self._process = _CONTEXT.Process(target=run_child, args=arguments, daemon=True)
         self._start_deaf_to_interrupts()
         their_orders.close()
@@ -73,7 +74,7 @@ class Child:
 
     @property
     def is_loading(self) -> bool:
-        return self._in_flight.position().phase is Phase.LOAD and self._process.exitcode is None
+        return self._in_flight.phase is Phase.LOAD and self._process.exitcode is None
 
     def send(self, order: Order) -> None:
         self._outbox.put(order)
@@ -110,24 +111,22 @@ class Child:
 
     def death(self) -> Death:
         self._read_log()
-        exit_code, position = self._process.exitcode, self._in_flight.position()
-        evidence = self._weigh_evidence(exit_code)
-        return Death(
-            evidence.cause,
-            evidence.message,
-            signal_name(exit_code),
-            position.phase,
-            position.solution,
-            progressed=position.launches_finished > 0,
-            predecessors=self._exit_report.predecessors if self._exit_report else (),
+        exit_code, report = self._process.exitcode, self._exit_report
+        return replace(
+            self._weigh_evidence(exit_code),
+            **self._in_flight.position()._asdict(),
+            signal=signal_name(exit_code),
+            launched_before=report.launched_before if report else (),
             unreaped=exit_code is None,
-            setup=position.setup,
         )
 
     def close(self, wait_s: float = 0) -> None:
         self._outbox.put(None)
         self._reports.close()
         self._process.join(wait_s)
+        # It leads a process group, which holds whatever it started, such as aiter's compilers.
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         if self._process.exitcode is None:
             # Stuck in the driver. Left in this set, it would block the interpreter's exit.
             multiprocess.process._children.discard(self._process)

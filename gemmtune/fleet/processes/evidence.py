@@ -24,6 +24,7 @@ _SIGNS = tuple(
             Cause.ILLEGAL_INSTRUCTION,
             r"HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION|cudaError(?:IllegalInstruction|InvalidPc)",
         ),
+        (Cause.EXCEPTION, r"HSA_STATUS_ERROR_EXCEPTION|(?:hip|cuda)ErrorLaunchFailure"),
         (Cause.EXIT, r"Queue \S+ [aA]borting with error|Memory critical error|due to async error"),
     )
 )

@@ -44,6 +44,7 @@ class Cluster:
         self._free_devices, self._deaths = FreeDevices(), SimultaneousDeaths()
         self._actors: dict[ActorHandle, None] = {}
         self._joined: dict[Device, ActorHandle] = {}
+        self._without_worker: set[Device] = set()  # a retired GPU stays so
         self._events: list[Event] = []
         self._said: set[str] = set()
         self._refusal = ""  # the latest
@@ -73,6 +74,7 @@ class Cluster:
         return FleetStart(self._identity, list(self._joined), self._take_events())
 
     def start(self, device: Device, delay_s: float = 0) -> None:
+        self._without_worker.discard(device)
         if actor := self._joined.get(device):
             actor.post(Restart(delay_s))
 
@@ -92,7 +94,9 @@ class Cluster:
 
     def _take_events(self) -> list[Event]:
         events, self._events = self._events, []
-        return [*events, *self._deaths.due()]
+        deaths = self._deaths.due()
+        self._without_worker.update(device for device, _ in deaths)
+        return [*events, *deaths]
 
     def _watch_nodes(self) -> None:
         """On its own thread, because the call blocks while the head does not answer."""
@@ -221,10 +225,11 @@ class Cluster:
         if actor.device and actor.has_joined:
             del self._joined[actor.device]
             self._deaths.forget(actor.device)
+            self._without_worker.discard(actor.device)
             self._events.append((actor.device, Left(reason)))
 
     def _bound_wait_for_devices(self) -> None:
-        if self._joined:
+        if len(self._joined) > len(self._without_worker):
             self._empty_since = None
         elif self._empty_since is None:
             self._empty_since = time.monotonic()

@@ -3,6 +3,7 @@
 from gemmtune.errors import StorageError
 from gemmtune.gemm import Identity
 from gemmtune.journal import known_faults
+from gemmtune.journal.records import Quarantined
 from gemmtune.journal.store import Journal
 from gemmtune.supervisor.listener import Listener
 
@@ -17,16 +18,16 @@ class KnownFaults:
 
     def load(self) -> None:
         try:
-            known = known_faults.recall(self._identity)
+            news = known_faults.news_for(self._journal.state)
         except StorageError as error:
             self._give_up(error)
             return
-        new = [entry for entry in known.values() if entry.id not in self._quarantine]
-        for entry in new:
-            self._journal.append(entry)
-        if new:
-            text = f"Avoiding {len(new)} kernels that faulted in other runs with this build."
-            self._listener.notice(text)
+        for record in news:
+            self._journal.append(record)
+        if count := sum(isinstance(record, Quarantined) for record in news):
+            self._listener.notice(
+                f"Avoiding {count} kernels that faulted in other runs with this build."
+            )
         self._seen = dict(self._quarantine)
 
     def update(self) -> None:
@@ -36,7 +37,7 @@ class KnownFaults:
         changed = (entry for entry in self._seen.values() if seen.get(entry.id) != entry)
         try:
             known_faults.remember(
-                self._identity, filter(known_faults.is_sure, changed), seen.keys() - self._seen
+                self._identity, filter(known_faults.is_worth_remembering, changed)
             )
         except StorageError as error:
             self._give_up(error)

@@ -1,22 +1,22 @@
 """Which shape comes next, and what a worker should know before it starts on it."""
 
 import time
-from collections import Counter, deque
-from collections.abc import Iterable
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import takewhile
 
 from gemmtune.gemm import Shape
 from gemmtune.ipc.messages import Surveyed, Tune
-from gemmtune.journal.records import Effort, Failed, Screened, Taken, Tuned
+from gemmtune.journal.records import Effort, Failed, SavedSurvey, Screened, Taken, Tuned
 from gemmtune.journal.store import Journal
 from gemmtune.search.neighbours import Neighbours
+from gemmtune.search.survey import Survey
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.scheduling.plan import Plan
 from gemmtune.supervisor.scheduling.waiting_shapes import WaitingShapes
 
-MAX_RETRIES = 3
-MAX_LOSSES = 5  # pre-emption is common, but the shape may be what takes the nodes down
 _CHECKPOINT_INTERVAL_S = 2.0
 
 
@@ -25,14 +25,13 @@ class Backlog:
         self._journal, self._state, self._listener = journal, journal.state, listener
         self._plan = plan
         self._rowless: deque[Shape] = deque()
-        self._improvable: deque[Shape] = deque()  # they have a row, so they can wait
+        self._improvable: deque[Shape] = deque()  # they have had a result, so they can wait
         self._waiting_shapes = WaitingShapes()
-        self._open: set[Shape] = set()  # queued, or in some slot's hands
-        self._failed_under: dict[Shape, frozenset[str]] = {}  # the quarantine at the time
+        self._open: set[Shape] = set()  # queued, or in some GPU's hands
         self._unsaved: dict[Shape, tuple[float, Screened]] = {}
-        self._retries: Counter[Shape] = Counter()
-        self._losses: Counter[Shape] = Counter()
-        self.torch_on_host: set[Shape] = set()  # where torch's own GPU work has ended a worker
+        self._torch_on_host: set[Shape] = set()  # where torch's own GPU work has ended a worker
+        self._stale: set[Shape] = set()  # a rejection was voided while they were in hand
+        self._withdrawals, self._releases = self._state.withdrawals, self._state.releases
 
     def __len__(self) -> int:
         return len(self._open)
@@ -58,69 +57,74 @@ class Backlog:
         neighbours = Neighbours()
         for result in self._state.results.values():
             self._teach(neighbours, result)
+        for saved in self._state.surveys.values():
+            neighbours.add_survey(
+                saved.shape, Survey(zlib.decompress(saved.indices), saved.times_us)
+            )
         return neighbours
 
-    def reopen(self, quarantined: frozenset[str], shapes: Iterable[Shape] | None = None) -> None:
+    def reopen(self, shapes: Iterable[Shape] | None = None) -> None:
         """Queue every shape that lacks a usable result."""
-        reopened = []
-        for shape in self._plan.shapes if shapes is None else shapes:
-            if not self._failed_under.get(shape, quarantined) <= quarantined:
-                # It may have failed for want of a kernel that has been released since.
-                del self._failed_under[shape]
-                self._state.failures.pop(shape, None)  # its next outcome tells the journal
-            if shape not in self._open and not self._is_done(shape, quarantined):
-                self._open.add(shape)
-                reopened.append(shape)
-        # The rerun of a quarantined kernel may be at a shape that this run was not asked for.
-        for shape in sorted(reopened, key=lambda shape: self._places.get(shape, 0)):
+        asked = self._plan.shapes if shapes is None else filter(self._places.__contains__, shapes)
+        reopened = [
+            shape for shape in asked if shape not in self._open and not self._is_done(shape)
+        ]
+        self._open.update(reopened)
+        for shape in sorted(reopened, key=lambda shape: self._places[shape]):
             self.put_back(shape, first=False)
 
-    def reopen_withdrawn(self, quarantined: frozenset[str]) -> None:
-        """Does as much as `reopen` if no kernel was released, without a look at every shape."""
-        self.reopen(
-            quarantined, [shape for shape in self._state.withdrawn() if shape in self._places]
-        )
+    def follow_journal(self) -> None:
+        """After a change to the quarantine or the rejections."""
+        state = self._state
+        if state.releases != self._releases:
+            self.reopen()
+        elif state.withdrawals != self._withdrawals:
+            self.reopen(state.withdrawn())
+        self._withdrawals, self._releases = state.withdrawals, state.releases
 
-    def take(self) -> Shape | None:
-        while shape := self._next_in_line():
-            if shape in self._open:
-                if shape in self._plan.anchors:
-                    self._waiting_shapes.note_taken(shape)
-                return shape
-        return None
+    def take(
+        self, should_leave: Callable[[Shape], bool], may_retune: Callable[[], bool]
+    ) -> Shape | None:
+        left = []
+        while shape := self._next_in_line(may_retune):
+            if shape in self._open and self._is_done(shape):
+                self._open.remove(shape)  # its winner has been cleared meanwhile
+            elif shape in self._open and should_leave(shape):
+                left.append(shape)
+            elif shape in self._open:
+                break
+        for each in reversed(left):
+            self._queue_of(each).appendleft(each)
+        if shape and shape in self._plan.anchors:
+            self._waiting_shapes.note_taken(shape)
+        return shape
 
     def put_back(self, shape: Shape, first: bool) -> None:
         self._requeue_waiting(shape)
-        queue = self._improvable if self._state.row(shape) else self._rowless
-        queue.insert(0 if first else len(queue), shape)
+        queue = self._queue_of(shape)
+        is_withdrawn = queue is self._improvable and not self._state.row(shape)
+        queue.insert(0 if first or is_withdrawn else len(queue), shape)
 
-    def record(self, result: Tuned) -> None:
-        self._teach(self._neighbours, result)
-        self._close(result)
+    def finish(self, job: Tune, outcome: Tuned | Failed) -> None:
+        """The quarantine and the rejections may have changed while it was on its way."""
+        shape, state = job.shape, self._state
+        is_stale = not job.rejected.keys() <= state.rejected.get(shape, {}).keys()
+        (self._stale.add if is_stale else self._stale.discard)(shape)
+        if isinstance(outcome, Tuned):
+            self._teach(self._neighbours, outcome)
+            self._close(outcome)
+            self.reopen([shape])
+        elif is_stale or not all(kernel in state.quarantine for kernel in outcome.skipped):
+            self.put_back(shape, first=True)
+        else:
+            self.fail(outcome)
 
-    def fail(self, failure: Failed, quarantined: frozenset[str] = frozenset()) -> None:
+    def fail(self, failure: Failed) -> None:
         if failure.shape in self._open:
-            self._failed_under[failure.shape] = quarantined
             self._close(failure)
 
-    def charge_retry(self, shape: Shape, reason: str) -> None:
-        """For a setback that is nobody's fault."""
-        self._retries[shape] += 1
-        if self._retries[shape] > MAX_RETRIES:
-            self.fail(Failed(shape, f"given up after {MAX_RETRIES} retries: {reason}"))
-
-    def charge_loss(self, shape: Shape, reason: str) -> bool:
-        """For work in hand on a device that left. Says whether the shape may be run again."""
-        self._losses[shape] += 1
-        if self._losses[shape] < MAX_LOSSES:
-            return True
-        self.fail(
-            Failed(shape, f"{MAX_LOSSES} nodes were lost with it in hand, the last: {reason}")
-        )
-        return False
-
-    def refund(self, shapes: Iterable[Shape]) -> None:
-        self._retries -= Counter(shapes)
+    def keep_torch_on_host(self, shape: Shape) -> None:
+        self._torch_on_host.add(shape)
 
     def note_looks(self, looks: Screened) -> None:
         """Most shapes finish within one interval, and their looks never reach the journal."""
@@ -128,7 +132,9 @@ class Backlog:
         unsaved.times_us.update(looks.times_us)
 
     def note_survey(self, surveyed: Surveyed) -> None:
-        self._neighbours.add_survey(surveyed.shape, surveyed.survey)
+        shape, survey = surveyed.shape, surveyed.survey
+        self._neighbours.add_survey(shape, survey)
+        self._journal.append(SavedSurvey(shape, zlib.compress(survey.indices, 1), survey.times_us))
 
     def checkpoint(self, shape: Shape | None = None) -> None:
         """Save the looks at one shape, or at all."""
@@ -155,19 +161,24 @@ class Backlog:
             hints=self._neighbours.hints(shape),
             screened={gpu: dict(times) for gpu, times in state.screened.get(shape, {}).items()},
             rejected={i: each.reason for i, each in state.rejected.get(shape, {}).items()},
-            earlier=state.results.get(shape),
+            earlier=None
+            if shape in state.stale or shape in self._stale
+            else state.results.get(shape),
+            is_earlier_intact=state.is_intact(shape) and self._is_enough(shape),
             row_to_verify=self._plan.rows_to_verify.get(shape),
-            torch_on_host=shape in self.torch_on_host,
+            torch_on_host=shape in self._torch_on_host,
             announce_launches=shape in state.crashes.suspect_shapes,
         )
 
-    def _next_in_line(self) -> Shape | None:
+    def _next_in_line(self, may_retune: Callable[[], bool]) -> Shape | None:
         while self._rowless:
             if not self._should_wait(shape := self._rowless.popleft()):
                 return shape
             self._waiting_shapes.add(shape)
-        waiting = self._waiting_shapes.take(lambda shape: self._places.get(shape, 0))
-        return waiting or (self._improvable.popleft() if self._improvable else None)
+        waiting = self._waiting_shapes.take(lambda shape: self._places[shape])
+        return waiting or (
+            self._improvable.popleft() if self._improvable and may_retune() else None
+        )
 
     def _should_wait(self, shape: Shape) -> bool:
         plan = self._plan
@@ -189,13 +200,17 @@ class Backlog:
         if shape in self._plan.anchors:
             self._rowless.extendleft(reversed(self._waiting_shapes.release(shape)))
 
-    def _is_done(self, shape: Shape, quarantined: frozenset[str]) -> bool:
-        if shape in self._state.failures:
-            return True
-        if not self._state.is_settled(shape, quarantined):
-            return False
-        row = self._state.results[shape]
-        return row.search.effort >= self._plan.effort and (row.audit.wanted or not self._plan.audit)
+    def _queue_of(self, shape: Shape) -> deque[Shape]:
+        return self._improvable if shape in self._state.results else self._rowless
+
+    def _is_done(self, shape: Shape) -> bool:
+        state = self._state
+        return shape in state.failures or (state.is_settled(shape) and self._is_enough(shape))
+
+    def _is_enough(self, shape: Shape) -> bool:
+        result, plan = self._state.results[shape], self._plan
+        is_thorough = result.search.effort >= plan.effort and shape not in self._stale
+        return is_thorough and (result.audit.wanted or not plan.audit)
 
     def _close(self, outcome: Tuned | Failed) -> None:
         self._open.discard(outcome.shape)

@@ -40,8 +40,11 @@ LINES = {
         f"{PREFIX}Callback: Queue 0x7f Aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES: "
         "The runtime failed to allocate. Code: 0x1008 Available Free mem : 12 MB"
     ],
-    Cause.EXIT: [
+    Cause.EXCEPTION: [
         f"{QUEUE}EXCEPTION: An HSAIL operation resulted in a hardware exception. code: 0x1016",
+        "hipErrorLaunchFailure: unspecified launch failure",
+    ],
+    Cause.EXIT: [
         f"{QUEUE}INVALID_ISA: The instruction set architecture is invalid. code: 0x100f",
         "Memory critical error by agent node-0 (Agent handle: 0x1) on address 0x2. Reason: In use.",
         "Queue at 0x7f2a00 inactivated due to async error:",

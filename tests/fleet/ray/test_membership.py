@@ -8,10 +8,20 @@ from gemmtune.fleet.protocol import Joined, Left
 from gemmtune.fleet.ray.actor import without_superseded_looks
 from gemmtune.fleet.ray.free_devices import FreeDevices, Node
 from gemmtune.gemm import Device, Solution, kernel_id
-from gemmtune.ipc.messages import Death, Job, Proceed, Quarantine, Ready, Trial, Tried, Tune
+from gemmtune.ipc.messages import (
+    Control,
+    Death,
+    Job,
+    Proceed,
+    Quarantine,
+    Ready,
+    Retrial,
+    Survived,
+    Tune,
+)
 from gemmtune.journal.records import Cause, Launching, Pick, Released, Screened, Tuned
 from gemmtune.supervisor.coordinator import Coordinator
-from gemmtune.supervisor.scheduling.backlog import MAX_LOSSES
+from gemmtune.supervisor.faults.deaths import MAX_NODES_LOST
 from gemmtune.supervisor.scheduling.plan import Plan
 from tests.supervisor.scripted import IDENTITY, MemoryJournal, death_in
 from tests.support import shape
@@ -57,8 +67,15 @@ class Stage:
     def finish(self, device):
         job = self.jobs[device]
         self.end(
-            device, Tuned(job.shape, device, Pick(SOUND, 1.0)) if isinstance(job, Tune) else Tried()
+            device,
+            Tuned(job.shape, device, Pick(SOUND, 1.0))
+            if isinstance(job, Tune)
+            else Survived(256, SOUND),
         )
+
+    def finish_controls(self, device):
+        while isinstance(self.jobs.get(device), Control):
+            self.finish(device)
 
 
 def test_the_work_of_a_node_that_leaves_goes_first_to_one_that_joins():
@@ -75,11 +92,11 @@ def test_the_work_of_a_node_that_leaves_goes_first_to_one_that_joins():
 
 def test_pre_emptions_cost_no_retries_but_have_a_bound_of_their_own():
     stage = Stage(1, gpu("0"))
-    for number in range(MAX_LOSSES - 1):
+    for number in range(MAX_NODES_LOST - 1):
         stage.end(gpu(str(number)), death_in(SUSPECT, Cause.OUTSIDE), Left("pre-empted"))
         stage.join(gpu(str(number + 1)))
     assert not stage.state.failures
-    for number in range(MAX_LOSSES - 1, 2 * MAX_LOSSES - 1):
+    for number in range(MAX_NODES_LOST - 1, 2 * MAX_NODES_LOST - 1):
         assert not stage.state.failures
         stage.leave(gpu(str(number)))
         stage.join(gpu(str(number + 1)))
@@ -91,12 +108,11 @@ def test_pre_emptions_cost_no_retries_but_have_a_bound_of_their_own():
 def test_a_quarantine_reaches_every_node_and_outlives_its_accuser():
     stage = Stage(3, A0, B0)
     stage.kill(A0, Cause.MEMORY_FAULT)
-    quarantine = Quarantine(frozenset({kernel_id(SUSPECT.kernel)}))
+    quarantine = Quarantine({kernel_id(SUSPECT.kernel): 0})
     assert stage.orders[B0][-1] == quarantine
-    assert stage.jobs[A0].is_rerun
     stage.leave(A0)
     stage.join(gpu("c"))
-    assert stage.orders[gpu("c")][0] == quarantine and isinstance(stage.jobs[gpu("c")], Tune)
+    assert stage.orders[gpu("c")][0] == quarantine
     assert not any(isinstance(record, Released) for record in stage.journal.records)
 
 
@@ -105,9 +121,12 @@ def test_a_suspect_whose_node_leaves_is_tried_on_another():
     stage.kill(A0, Cause.DEADLINE)
     stage.leave(A0)
     stage.join(B0)
-    assert isinstance(stage.jobs[B0], Trial) and not stage.state.quarantine
-    stage.kill(B0, Cause.DEADLINE)
-    assert list(stage.state.quarantine) == [kernel_id(SUSPECT.kernel)]
+    for _ in range(3):
+        stage.finish_controls(B0)
+        if isinstance(stage.jobs[B0], Retrial):
+            stage.kill(B0, Cause.DEADLINE)
+    (entry,) = stage.state.quarantine.values()
+    assert entry.is_convicted and [each.device for each in entry.retrial] == [B0]
 
 
 def test_an_incident_pauses_its_own_node_only():
@@ -115,8 +134,9 @@ def test_an_incident_pauses_its_own_node_only():
     stage.kill(A0, Cause.RESET)
     assert A0 not in stage.jobs
     stage.finish(A1)
-    stage.finish(A0)  # its control
-    assert [type(stage.jobs[each]) for each in (A0, A1) if each in stage.jobs] == [Trial]
+    for each in (A0, A1, A0):
+        stage.finish_controls(each)
+    assert [type(stage.jobs[each]) for each in (A0, A1) if each in stage.jobs] == [Retrial]
     stage.finish(B0)
     assert isinstance(stage.jobs[B0], Tune)
 
@@ -126,6 +146,7 @@ def test_an_incident_moves_on_when_its_node_leaves():
     stage.kill(A0, Cause.RESET)
     stage.leave(A0)
     stage.finish(B0)
+    stage.finish_controls(B0)
     assert stage.jobs[B0].solution == SUSPECT
 
 

@@ -8,6 +8,7 @@ from gemmtune.gemm import LaunchSetup, Placement
 from gemmtune.ipc.messages import Tune
 from gemmtune.journal.lines import decode, encode
 from gemmtune.journal.records import (
+    LaunchFinished,
     Launching,
     Pick,
     Quarantined,
@@ -18,8 +19,7 @@ from gemmtune.journal.records import (
     Tuned,
 )
 from tests.journal.records import FAILED, FAULTY, GOOD, GPU, TUNED, quarantined
-from tests.supervisor.faults.test_soak import journal_of
-from tests.supervisor.scripted import Scripted
+from tests.supervisor.scripted import Scripted, journal_of
 from tests.support import shape
 
 LAUNCHING = Launching(TUNED, GPU, FAULTY, LaunchSetup(1, Placement.PLAIN))
@@ -62,6 +62,7 @@ def test_second_crash_names_the_kernel(project, gpus, clean):
     ("ending", "suspects", "culprit"),
     [
         ([boot("b")], {TUNED, FAILED}, LAUNCHING),
+        ([LaunchFinished(), boot("b")], {TUNED, FAILED}, None),
         ([boot("a")], set(), None),
         ([Stopped(), boot("b")], set(), None),
         ([Tuned(TUNED, GPU, Pick(GOOD, 1.0)), boot("b")], {FAILED}, None),

@@ -1,57 +1,62 @@
 """Mixed faults, with the supervisor killed at every step. Only its journal survives a kill."""
 
-from dataclasses import replace
+from functools import partial
 
 import pytest
 
-from gemmtune.ipc.messages import Trial, Tune
+from gemmtune.ipc.messages import Retrial, Tune
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lines import FORMAT_VERSION, encode
-from gemmtune.journal.records import Cause, Header, Recurrence
+from gemmtune.journal.records import Cause, Header, Quarantined
 from gemmtune.journal.store import open_journal, read_state
-from tests.journal.records import quarantined
 from tests.journal.test_store import findings, overwrite
-from tests.supervisor.faults.faulty_kernels import CAUSES, FaultyKernels
-from tests.supervisor.scripted import IDENTITY, MemoryJournal, Scripted, death_in
-from tests.supervisor.test_coordinator import once
+from tests.supervisor.faults.test_worlds import assert_only_culprits_are_blamed
+from tests.supervisor.faults.world import CAUSES, World
+from tests.supervisor.scripted import IDENTITY, Scripted, death_in, journal_of
 from tests.support import shape
 
-
-def journal_of(records):
-    journal = MemoryJournal()
-    for record in records:
-        journal.append(record)
-    return journal
+# Not the spoiler: two of them make each other wrong.
+MIXED = [kind for kind in CAUSES if kind != "poison"]
 
 
-def assert_resumes(field):
-    rows, banned = field.state.rows(), set(field.state.quarantine)
-    settled = {row.shape for row in rows if field.state.is_settled(row.shape, banned)}
+def assert_resumes(world, journal):
+    world.journal, state = journal, journal.state
+    convicted = {entry.id for entry in state.quarantine.values() if entry.is_convicted}
+    # The best sound kernel's rows, which nothing can improve or withdraw.
+    settled = {
+        row.shape
+        for row in state.rows()
+        if row.solution not in world.kinds and convicted.issuperset(row.search.quarantined)
+    }
 
-    assert field.cross().misses() == []
+    assert_only_culprits_are_blamed(world.run())
 
-    assert banned <= field.state.quarantine.keys()
-    assert not settled & {job.shape for job in field.jobs if isinstance(job, Tune)}
+    assert convicted <= state.quarantine.keys()
+    assert not settled & {job.shape for job in world.jobs if isinstance(job, Tune)}
 
 
 @pytest.mark.parametrize(("seed", "gpus"), [(0, 1), (1, 3), (2, 8)])
 def test_soak_accounts_for_every_shape_and_blames_only_the_faulty(seed, gpus):
-    field = FaultyKernels(45, gpus, seed).cross()
+    world = World(seed, gpus, shapes=15, kernels=100, faulty=[*MIXED * 4, "poison"]).run()
 
-    assert field.misses() == [] and field.faults.keys() == CAUSES.keys()
-    assert {entry.recurrence for entry in field.state.quarantine.values()} >= set(Recurrence)
+    assert_only_culprits_are_blamed(world)
+    assert {entry.cause for entry in world.state.quarantine.values()} == {*CAUSES.values()} - {
+        Cause.WRONG
+    }
 
 
 @pytest.mark.parametrize("gpus", [1, 3])
 def test_supervisor_killed_after_any_record_resumes_and_loses_nothing(gpus):
-    records = FaultyKernels(len(CAUSES), gpus, seed=0).cross().journal.records
+    new_world = partial(World, 0, gpus, shapes=3, kernels=24, faulty=CAUSES)
+    records = new_world().run().journal.records
     for count in range(len(records) + 1):
-        assert_resumes(FaultyKernels(len(CAUSES), gpus, 0, journal_of(records[:count])))
+        assert_resumes(new_world(), journal_of(records[:count]))
 
 
 def test_journal_cut_at_any_byte_resumes_and_loses_nothing(tmp_path):
     files, before = RunFiles.of(tmp_path / "tuned.csv"), None
-    records = FaultyKernels(2, 1, seed=0).cross().journal.records
+    new_world = partial(World, shapes=1, kernels=6, faulty=["abort", "wrong"])
+    records = new_world().run().journal.records
     whole = b"".join(map(encode, [Header(FORMAT_VERSION, IDENTITY), *records]))
     for size in range(len(whole) + 1):
         overwrite(files, whole[:size])
@@ -60,20 +65,10 @@ def test_journal_cut_at_any_byte_resumes_and_loses_nothing(tmp_path):
         if state != before or whole[size : size + 1] == b"\n":
             with open_journal(files) as journal:
                 journal.adopt(IDENTITY)
-                assert_resumes(FaultyKernels(2, 1, 0, journal))
+                assert_resumes(new_world(), journal)
             written = read_state(files)
             assert findings(written) == findings(journal.state) and not written.damaged_lines
         before = state
-
-
-def test_victim_is_not_rejected_when_its_spoiler_was_caught_elsewhere_first():
-    script = Scripted([shape(1)])
-    spoiler = replace(quarantined(script.solutions[5]), cause=Cause.SPOILS, remembered=True)
-    script.journal.append(spoiler)
-
-    script.run(once(lambda _, job, it: job and death_in(it, Cause.WRONG, predecessors=(5, 6))))
-
-    assert script.state.row(shape(1)).solution.index == 0 and not script.state.rejected
 
 
 def test_gpu_retired_after_a_resume_takes_back_what_it_said_before():
@@ -95,13 +90,15 @@ def test_gpu_retired_after_a_resume_takes_back_what_it_said_before():
     assert second.state.retired and not second.state.quarantine
 
 
-@pytest.mark.parametrize(("next_boot_id", "reruns"), [("first", 1), ("second", 0)])
-def test_rerun_that_was_due_when_the_machine_went_down_is_not_tried_again(next_boot_id, reruns):
-    field = FaultyKernels(1, 1, seed=0).cross("first")
-    (entry,) = field.state.quarantine.values()
-    until_its_label = field.journal.records[: field.journal.records.index(entry)]
+@pytest.mark.parametrize(("next_boot_id", "is_retried"), [("first", True), ("second", False)])
+def test_retrial_that_was_due_when_the_machine_went_down_is_not_run(next_boot_id, is_retried):
+    new_world = partial(World, shapes=1, faulty=["abort"])
+    records = new_world().run(boot_id="first").journal.records
+    entry = next(record for record in records if isinstance(record, Quarantined))
+    resumed = new_world()
+    resumed.journal = journal_of(records[: records.index(entry) + 1])
 
-    resumed = FaultyKernels(1, 1, 0, journal_of(until_its_label)).cross(next_boot_id)
+    resumed.run(boot_id=next_boot_id)
 
-    assert sum(isinstance(job, Trial) for job in resumed.jobs) == reruns
-    assert resumed.misses() == [] and entry.id in resumed.state.quarantine
+    assert any(isinstance(job, Retrial) for job in resumed.jobs) == is_retried
+    assert resumed.state.rows() and list(resumed.state.quarantine) == [entry.id]

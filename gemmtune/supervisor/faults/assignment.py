@@ -1,0 +1,111 @@
+"""Which control, retrial, replay or recheck an idle GPU runs before it tunes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gemmtune.gemm import Device, Shape
+from gemmtune.ipc.messages import Control, Job, Replay, Retrial, Tune
+from gemmtune.journal.records import Cause, Quarantined
+from gemmtune.supervisor.faults.situation import Action, Assign, Gpu, Situation, Wait
+
+RETRIAL_LAUNCHES = 512
+_LAUNCHES_FOR_EACH_FAULT = 256  # more, so that a suspect is not cleared by one lucky stretch
+
+
+def next_job(situation: Situation, gpu: Gpu) -> list[Action]:
+    """Nothing if the GPU is free to tune."""
+    if not (gpu.faulted_at or situation.queued or situation.state.awaiting_retrial):
+        return []
+    is_paused = gpu.device.node == _paused_node(situation)
+    neighbours = (other for other in situation.others(gpu) if other.device.node == gpu.device.node)
+    if any(other.job and (is_paused or other.is_alone) for other in neighbours):
+        return [Wait()]
+    if job := _job_for(situation, gpu):
+        return [Assign(gpu.device, job, is_paused)]
+    return [Wait()] if is_paused else []
+
+
+def has_work(situation: Situation) -> bool:
+    """Some GPU is running such a job, or will."""
+    return any(
+        (gpu.job and not isinstance(gpu.job, Tune)) or _job_for(situation, gpu)
+        for gpu in situation.active()
+    )
+
+
+def _job_for(situation: Situation, gpu: Gpu) -> Job | None:
+    # Before the control, which might be the spoiler.
+    if recheck := next((job for job, at in situation.queued.items() if at == gpu.device), None):
+        return recheck
+    if gpu.faulted_at and (control := _control(situation, gpu, gpu.faulted_at)):
+        return control
+    if not (situation.queued or situation.state.awaiting_retrial):
+        return None
+    running = [other.job for other in situation.active()]
+    due: list[Replay | Retrial] = [*_replays(situation), *_retrials(situation, gpu)]
+    for job in due:
+        if job.shape in gpu.cannot_investigate or any(_is_same(job, each) for each in running):
+            continue
+        if gpu.has_passed and (gpu.has_long_control or isinstance(job, Replay)):
+            return job
+        if control := _control(situation, gpu, job.shape):
+            return replace(control, is_long=gpu.has_passed)
+    return None
+
+
+def _is_same(job: Job, other: Job | None) -> bool:
+    if isinstance(job, Retrial) and isinstance(other, Retrial):
+        return job.solution.kernel == other.solution.kernel
+    return isinstance(other, Replay) and job == other
+
+
+def _control(situation: Situation, gpu: Gpu, shape: Shape) -> Control | None:
+    """The cheapest proven one, or else whatever passes at `shape`."""
+    usable = (
+        each
+        for each in situation.controls.values()
+        if situation.state.allows(each.shape, each.solution)
+        and each.shape not in gpu.cannot_investigate
+    )
+    if proven := min(usable, key=lambda each: each.shape.flops, default=None):
+        return Control(proven.shape, proven.solution)
+    return None if shape in gpu.cannot_investigate else Control(shape)
+
+
+def _replays(situation: Situation) -> Iterator[Replay]:
+    return (job for job in situation.queued if isinstance(job, Replay))
+
+
+def _retrials(situation: Situation, gpu: Gpu) -> Iterator[Retrial]:
+    for entry in situation.awaiting_retrial():
+        if gpu.device in _places(situation, entry):
+            faults = sum(each.faults for each in entry.retrial)
+            needed = RETRIAL_LAUNCHES + _LAUNCHES_FOR_EACH_FAULT * faults
+            left = max(
+                _LAUNCHES_FOR_EACH_FAULT, needed - sum(each.launches for each in entry.retrial)
+            )
+            yield Retrial(
+                entry.shape, entry.solution, entry.setup, left, entry.cause is Cause.SPOILS
+            )
+
+
+def _places(situation: Situation, entry: Quarantined) -> list[Device]:
+    """The GPUs on which the suspect has faulted least: another one, where there is one."""
+    able = [gpu.device for gpu in situation.active() if entry.shape not in gpu.cannot_investigate]
+    if entry.in_incident:
+        node = _paused_node(situation)
+        able = [device for device in able if device.node == node]
+    faults = Counter({each.device: each.faults for each in entry.retrial}) + Counter([entry.device])
+    fewest = min((faults[device] for device in able), default=0)
+    return [device for device in able if faults[device] == fewest]
+
+
+def _paused_node(situation: Situation) -> str | None:
+    """Where an incident's suspects run alone. A reset reaches one machine only."""
+    for entry in situation.awaiting_retrial():
+        if entry.in_incident:
+            able = (gpu for gpu in situation.active() if entry.shape not in gpu.cannot_investigate)
+            if nodes := [gpu.device.node for gpu in able]:
+                return entry.device.node if entry.device.node in nodes else nodes[0]
+    return None

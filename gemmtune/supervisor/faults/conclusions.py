@@ -1,0 +1,94 @@
+"""What the evidence so far adds up to: a GPU to retire, or a suspect to clear."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from gemmtune.ipc.messages import Replay
+from gemmtune.journal.gpu_history import are_scattered
+from gemmtune.journal.records import Cause, Quarantined, Released, Retired, Retirement, Stage
+from gemmtune.supervisor.faults.odds import stands_out
+from gemmtune.supervisor.faults.situation import Action, Say, Situation, Stop
+
+_KERNELS_TO_RETIRE = 4
+
+
+def next_conclusion(situation: Situation) -> list[Action]:
+    """One step, since each changes the evidence for the next."""
+    state = situation.state
+    if (
+        state.retired
+        and not situation.active()
+        and situation.gpus[state.retired[-1].device].is_present
+    ):
+        last = state.retired[-1]
+        return [Stop(f"no usable GPU is left: {last.device}: {last.reason}. {_advice(last)}")]
+    is_machine = are_scattered(state.gpus.faults, len(situation.gpus))
+    for entry in state.quarantine.values():
+        if not entry.remembered and (actions := _about_suspect(situation, entry, is_machine)):
+            return actions
+    return list(islice(_outstanding_gpus(situation), 1))
+
+
+def _advice(retired: Retired) -> str:
+    doubt = "Doubt the GPU, its driver or the library, not single kernels: run `gemmtune doctor`. "
+    return doubt * retired.cause.doubts_results + "Nothing is lost, and the same command resumes."
+
+
+def _about_suspect(situation: Situation, entry: Quarantined, is_machine: bool) -> list[Action]:
+    state = situation.state
+    if entry.stage in (Stage.AWAITING_RETRIAL, Stage.UNDECIDED):
+        doubted = {each.device for each in state.retired if each.cause.doubts_results}
+        kept = tuple(each for each in entry.retrial if each.device not in doubted)
+        is_same = len(kept) == len(entry.retrial)
+        return [] if is_same else [replace(entry, retrial=kept, stage=Stage.AWAITING_RETRIAL)]
+    if entry.stage not in (Stage.PASSED, Stage.UNEXPLAINED):
+        return []
+    before = [
+        state.quarantine[each] for each in entry.predecessors.values() if each in state.quarantine
+    ]
+    if culprit := next((each for each in before if _faults_late(each)), None):
+        return _clear(entry, f"the fault came late from {culprit.id}")
+    if entry.in_incident:
+        return _clear(entry, "it only ran beside a reset")
+    if entry.stage is Stage.PASSED and entry.gpu_retired in (None, Retirement.FAULTS):
+        replays = (job for job in situation.queued if isinstance(job, Replay))
+        is_open = any(job.suspect == entry.id for job in replays) or any(
+            each.id in state.awaiting_retrial for each in before
+        )
+        return [] if is_open else [replace(entry, stage=Stage.UNEXPLAINED)]
+    if entry.gpu_retired:
+        return _clear(entry, f"it faulted on {entry.device}, which was retired")
+    return _clear(entry, "faults are scattered over the machine") if is_machine else []
+
+
+def _faults_late(entry: Quarantined) -> bool:
+    """It may, since it had finished when a fault came, and is convicted of such faults."""
+    return entry.is_convicted and entry.cause is Cause.MEMORY_FAULT
+
+
+def _clear(entry: Quarantined, reason: str) -> list[Action]:
+    return [
+        Released(entry.id, reason),
+        Say(f"Cleared {entry.id}: it passed its retrial, and {reason}."),
+    ]
+
+
+def _outstanding_gpus(situation: Situation) -> Iterator[Action]:
+    history = situation.state.gpus
+    faults, possible = history.on_working_gpus(), situation.unconvicted_faults()
+    for device, count in Counter(each.device for each in faults).most_common():
+        kernels = len({each.kernel for each in faults if each.device == device})
+        gpu = situation.gpus.get(device)
+        if kernels < _KERNELS_TO_RETIRE or gpu is None or not gpu.is_active:
+            continue
+        others = [each.device for each in situation.others(gpu)]
+        others_faults = sum(possible[other] for other in others)
+        others_launches = sum(history.launches[other] for other in others)
+        if stands_out(count, history.launches[device], others_faults, others_launches):
+            where = "each in another kernel" if kernels == count else f"in {kernels} kernels"
+            share = history.launches[device] / (history.launches[device] + others_launches)
+            reason = f"it had {count} of {count + others_faults} faults, {where}"
+            reason += f", in {share:.0%} of the launches"
+            yield Retired(device, reason, Retirement.FAULTS)

@@ -1,0 +1,274 @@
+"""What follows from the death of a worker, the loss of a node or the crash of the machine."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gemmtune.fault_address import named_kernel
+from gemmtune.gemm import Solution, kernel_id
+from gemmtune.ipc.messages import Control, Death, Job, Recheck, Replay, Retrial, Tune
+from gemmtune.journal.records import (
+    Cause,
+    Failed,
+    Launched,
+    Phase,
+    Quarantined,
+    Rejected,
+    RejectionsReleased,
+    Retired,
+    Retirement,
+    Stage,
+    Tally,
+)
+from gemmtune.supervisor.faults.job_ends import awaiting, on_refusal, retry, with_round
+from gemmtune.supervisor.faults.odds import faults_more_than_controls
+from gemmtune.supervisor.faults.situation import (
+    Action,
+    Add,
+    Count,
+    Died,
+    Gpu,
+    KeepTorchOnHost,
+    Lost,
+    MoveShape,
+    Queue,
+    RestartWorker,
+    Say,
+    Situation,
+    Unqueue,
+)
+
+RESTART_DELAYS_S = (0, 1, 4, 10)  # by failed starts in a row; a reset takes a GPU some seconds
+MAX_NODES_LOST = 5  # pre-emption is common, but the shape may be what takes the nodes down
+MAX_FAULTS_IN_A_ROW = 20
+MAX_UNCONVICTED_FAULTS = 100  # at one shape
+MAX_RETRIAL_FAULTS = 8
+_FAILED_CONTROLS, _FAILED_PROVEN_CONTROLS = 8, 3
+_REPLAY_PAUSES_S = (0.004, 0.04)  # the second is for a fault that outlasted the first
+
+NOBODYS_FAULT = {Cause.OUTSIDE, Cause.OUT_OF_MEMORY, Cause.OUR_ERROR}
+
+
+def on_death(situation: Situation, event: Died) -> Iterator[Action]:
+    before, death = situation.gpus[event.device], event.death
+    job, gpu = before.job, replace(before, job=None, is_alone=False)
+    if gpu.is_retired:
+        return
+    if death.unreaped or death.cause in (Cause.ECC, Cause.UNUSABLE):
+        yield Retired(gpu.device, str(death), Retirement.DEVICE)
+        return
+    if job is None or death.cause in NOBODYS_FAULT:
+        yield from _on_setback(situation, gpu, job, event)
+    else:
+        yield from _on_fault(situation, before, job, replace(event, death=_attributed(job, death)))
+
+
+def _attributed(job: Job, death: Death) -> Death:
+    """A kernel that the runtime names comes before the one in flight."""
+    named = named_kernel(death.message)
+    if named and not (death.solution and death.solution.kernel == named):
+        for index, kernel in death.predecessors.items():
+            if kernel == kernel_id(named):
+                return replace(death, solution=Solution(index, named, named), predecessors={})
+    is_late = not death.solution and death.cause is Cause.MEMORY_FAULT and death.predecessors
+    if is_late and isinstance(job, Control | Retrial):  # and nothing else has run
+        return replace(death, solution=job.solution)
+    return death
+
+
+def _on_setback(situation: Situation, gpu: Gpu, job: Job | None, event: Died) -> Iterator[Action]:
+    death = event.death
+    if job is None or isinstance(job, Control):
+        # Every reset takes the idle workers with it, which says nothing about their GPUs.
+        is_bystander = event.was_ready and job is None and death.cause is Cause.RESET
+        gpu = replace(gpu, failed_starts=gpu.failed_starts + (not is_bystander))
+        yield gpu
+        if gpu.failed_starts == len(RESTART_DELAYS_S):
+            reason = f"its workers keep dying before any work ({death})"
+            yield Retired(gpu.device, reason, Retirement.STARTS)
+            return
+    else:
+        yield Say(f"Lost the worker on {gpu.device} ({death}). No solution is blamed.")
+        if death.cause is Cause.OUT_OF_MEMORY:
+            yield from on_refusal(situation, gpu, job, death.message)
+        else:
+            is_killed = isinstance(job, Tune) and death.cause is Cause.OUTSIDE
+            yield replace(gpu, killed_at=job.shape if is_killed else None)
+            yield from retry(situation, job, str(death))
+        if death.phase is Phase.REFERENCE:
+            yield KeepTorchOnHost(job.shape)
+    yield RestartWorker(gpu.device, RESTART_DELAYS_S[gpu.failed_starts])
+
+
+def _on_fault(situation: Situation, before: Gpu, job: Job, event: Died) -> Iterator[Action]:
+    death, gpu = event.death, replace(before, job=None, is_alone=False, faulted_at=job.shape)
+    in_incident = (death.cause is Cause.RESET or death.together) and not before.is_alone
+    may_be_late = death.cause is Cause.MEMORY_FAULT and bool(death.predecessors)
+    if death.solution is None and not may_be_late:
+        yield from _on_setback(situation, gpu, job, event)
+        return
+    if isinstance(job, Retrial) and death.was_in(job.solution) and death.cause is not Cause.WRONG:
+        yield from _on_retrial_fault(situation, gpu, job, death, in_incident)
+    else:
+        yield Launched(gpu.device, death.launches)
+        if death.cause is Cause.WRONG:
+            yield from _on_wrong_output(gpu, job, death)
+        else:
+            yield from _on_new_fault(situation, job, event, in_incident)
+        yield from _bound(situation, job, death)
+    if isinstance(job, Control) and not in_incident:
+        gpu = _with_failed_control(gpu, job)
+    yield gpu
+    if _has_failed_too_often(situation, gpu):
+        reason = f"controls keep failing ({death})"
+        reason = reason if gpu.has_passed else f"no GEMM has passed on it ({death})"
+        yield Retired(gpu.device, reason, Retirement.CONTROLS)
+        return
+    if gpu.failed_controls or not gpu.has_passed:
+        yield MoveShape(gpu.device)
+    yield RestartWorker(gpu.device, 0)
+
+
+def _on_new_fault(
+    situation: Situation, job: Job, event: Died, in_incident: bool
+) -> Iterator[Action]:
+    death, solution = event.death, event.death.solution
+    kernel = kernel_id(solution.kernel) if solution else None
+    before = {i: each for i, each in death.predecessors.items() if each != kernel}
+    predecessors = before if death.cause is Cause.MEMORY_FAULT and not in_incident else {}
+    if solution is None:
+        yield Say(f"A fault came with no solution in flight on {event.device} ({death}).")
+        if death.phase is Phase.REFERENCE:
+            yield KeepTorchOnHost(job.shape)
+    elif not situation.state.entry_against(job.shape, solution):
+        entry = Quarantined(
+            *(job.shape, event.device, solution, death.cause, death.phase),
+            *(death.signal, death.message, event.time, death.setup),
+            predecessors=predecessors,
+            in_incident=in_incident,
+        )
+        earlier = situation.state.quarantine.get(entry.id)
+        if earlier and earlier.is_convicted and death.cause is Cause.DEADLINE:
+            entry = replace(earlier, shape=job.shape, solution=solution, setup=death.setup)
+        yield entry
+        yield Say(
+            f"Quarantined {entry.id}: {entry.cause} on {event.device} at {entry.shape}, "
+            f"solution {solution.index}, kernel {solution.kernel}"
+        )
+        if in_incident and not any(each.in_incident for each in situation.awaiting_retrial()):
+            yield Say(f"Incident ({death}). Each suspect will run alone.")
+    if death.cause is Cause.SPOILS:
+        yield RejectionsReleased(shape=job.shape)
+    pauses = list(_REPLAY_PAUSES_S)
+    if isinstance(job, Replay):
+        pauses = [each for each in pauses if each > job.pause_s]
+        reached = [solution.index] if solution else death.predecessors
+        place = next((job.indices.index(i) for i in reached if i in job.indices), 0)
+        if rest := job.indices[place + 1 :]:
+            yield Queue(replace(job, indices=rest))
+    if predecessors and pauses:
+        yield Queue(Replay(job.shape, tuple(predecessors), death.setup, pauses[0], kernel))
+
+
+def _on_wrong_output(gpu: Gpu, job: Job, death: Death) -> Iterator[Action]:
+    """Rejected at once. That is taken back if a spoiler is found or the GPU is retired."""
+    assert death.solution is not None
+    if not isinstance(job, Recheck):
+        yield Rejected(job.shape, gpu.device, death.solution, death.message)
+    # Each further recheck must have fewer solutions to search, which bounds their number.
+    limit = len(job.launched_before) if isinstance(job, Recheck) else math.inf
+    if 0 < len(death.launched_before) < limit:
+        setup = job.setup if isinstance(job, Recheck) else death.setup
+        yield Queue(Recheck(job.shape, death.solution, setup, death.launched_before), gpu.device)
+
+
+def _on_retrial_fault(
+    situation: Situation, gpu: Gpu, job: Retrial, death: Death, in_incident: bool
+) -> Iterator[Action]:
+    if (entry := awaiting(situation, job)) is None:
+        return
+    if in_incident:
+        yield replace(entry, in_incident=True)
+        return
+    retrial = with_round(entry.retrial, Tally(gpu.device, 1, max(1, death.launches)))
+    faults = situation.unconvicted_faults() - Counter([entry.device])
+    launches = situation.state.gpus.launches
+    controls = tuple(Tally(t.device, faults[t.device], launches[t.device]) for t in retrial)
+    entry = replace(entry, retrial=retrial, solution=death.solution or entry.solution)
+    if faults_more_than_controls(retrial, controls, len(situation.state.gpus.faults)):
+        yield replace(entry, stage=Stage.CONVICTED, controls=controls, gpu_retired=None)
+        yield Say(f"Convicted {entry.id}: it faults again when it runs alone, and controls do not.")
+    elif sum(each.faults for each in retrial) >= MAX_RETRIAL_FAULTS:
+        yield replace(entry, stage=Stage.UNDECIDED)
+    else:
+        yield entry
+
+
+def _bound(situation: Situation, job: Job, death: Death) -> Iterator[Action]:
+    if isinstance(job, Replay | Recheck):
+        yield Unqueue(job)
+    elif isinstance(job, Retrial):
+        yield from retry(situation, job, str(death))
+    elif isinstance(job, Tune):
+        shape, counts = job.shape, situation.counts
+        in_a_row = counts[Count.FAULTS_IN_A_ROW, shape]
+        step = 1 - in_a_row if death.predecessors else 1
+        yield from (Add(Count.FAULTS, shape), Add(Count.FAULTS_IN_A_ROW, shape, step))
+        entries = situation.state.quarantine.values()
+        convicted = sum(entry.is_convicted and entry.shape == shape for entry in entries)
+        if in_a_row + step >= MAX_FAULTS_IN_A_ROW:
+            count = f"{MAX_FAULTS_IN_A_ROW} faults in a row with no solution passing"
+            yield Failed(shape, f"{count}, the last: {death}")
+        elif counts[Count.FAULTS, shape] + 1 - convicted >= MAX_UNCONVICTED_FAULTS:
+            count = f"{MAX_UNCONVICTED_FAULTS} faults that convicted no kernel"
+            yield Failed(shape, f"{count}, the last: {death}")
+
+
+def _with_failed_control(gpu: Gpu, job: Control) -> Gpu:
+    if job.is_long:  # which a mere background of faults often ends
+        return replace(gpu, failed_long_controls=gpu.failed_long_controls + 1)
+    is_proven = gpu.failed_proven_control or job.solution is not None
+    return replace(gpu, failed_controls=gpu.failed_controls + 1, failed_proven_control=is_proven)
+
+
+def _has_failed_too_often(situation: Situation, gpu: Gpu) -> bool:
+    if gpu.failed_proven_control and gpu.failed_controls >= _FAILED_PROVEN_CONTROLS:
+        return gpu.failed_controls >= _FAILED_CONTROLS or any(
+            other.has_passed and not other.failed_controls for other in situation.others(gpu)
+        )
+    return max(gpu.failed_controls, gpu.failed_long_controls) >= _FAILED_CONTROLS
+
+
+def on_lost(situation: Situation, event: Lost) -> Iterator[Action]:
+    gpu = situation.gpus[event.device]
+    yield replace(gpu, is_present=False, job=None, is_alone=False, killed_at=None)
+    yield MoveShape(gpu.device)
+    if gpu.killed_at:  # a pre-emption often kills the worker first
+        yield Add(Count.RETRIES, gpu.killed_at, -1)
+    if isinstance(job := gpu.job, Tune):
+        yield Add(Count.NODES_LOST, job.shape)
+        if situation.counts[Count.NODES_LOST, job.shape] + 1 >= MAX_NODES_LOST:
+            count = f"{MAX_NODES_LOST} nodes were lost with it in hand"
+            yield Failed(job.shape, f"{count}, the last: {event.reason}")
+    elif job and not isinstance(job, Control):
+        yield from retry(situation, job, event.reason)
+    yield from (Unqueue(job) for job, at in situation.queued.items() if at == gpu.device)
+
+
+def on_resume(situation: Situation, time: str) -> Iterator[Action]:
+    state = situation.state
+    for entry in state.quarantine.values():
+        if entry.id in state.awaiting_retrial and entry.id in state.crashes.fatal_retrials:
+            # An answer is not worth a second crash of the machine.
+            yield replace(entry, stage=Stage.UNDECIDED)
+        elif entry.stage in (Stage.AWAITING_RETRIAL, Stage.PASSED) and entry.predecessors:
+            indices = tuple(entry.predecessors)
+            yield Queue(Replay(entry.shape, indices, entry.setup, _REPLAY_PAUSES_S[0], entry.id))
+    if culprit := state.crashes.culprit:
+        entry = Quarantined(
+            *(culprit.shape, culprit.device, culprit.solution, Cause.MACHINE_DOWN, Phase.LAUNCH),
+            *(None, "", time, culprit.setup, Stage.CONVICTED),
+        )
+        yield entry
+        yield Say(f"Quarantined {entry.id}: {entry.cause} in kernel {entry.solution.kernel}")

@@ -1,0 +1,121 @@
+"""Drawn machines with known faults, and a supervisor that is killed at drawn points."""
+
+from copy import deepcopy
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gemmtune.errors import UnusableDeviceError
+from gemmtune.journal.known_faults import is_worth_remembering
+from gemmtune.journal.records import Quarantined, Rejected, Released, Retired
+from gemmtune.report.diagnosis import diagnosis
+from gemmtune.supervisor import coordinator
+from tests.supervisor.faults.world import BAD_GPUS, CAUSES, World
+
+SEEDS = st.integers(0, 2**32)
+KILLS = st.lists(st.integers(1, 150), max_size=3)
+ONE_BAD_OF_EIGHT = [8e-3 * 5 / 6] + [8e-3 / 6 / 7] * 7
+LONG_RUN = {"shapes": 107, "kernels": 300}
+
+
+def remembered(world):
+    entries = (each for each in world.journal.records if isinstance(each, Quarantined))
+    return [entry for entry in entries if is_worth_remembering(entry)]
+
+
+def assert_only_culprits_are_blamed(world):
+    state = world.state
+    assert len(state.rows()) == len(world.shapes) and world.slowdown() == pytest.approx(1)
+    assert not world.innocents()
+    assert all(entry.solution in world.kinds for entry in remembered(world))
+    for entry in state.quarantine.values():
+        assert entry.is_convicted or world.kinds[entry.solution] in ("flaky", "wrong"), entry
+
+
+@settings(max_examples=8)
+@given(SEEDS, KILLS)
+def test_gpu_with_five_in_six_random_faults_is_retired_and_no_other(seed, kills):
+    world = World(seed, gpus=8, rates=ONE_BAD_OF_EIGHT, **LONG_RUN).run(kills)
+
+    assert world.retired() == {0} and not remembered(world)
+    assert_only_culprits_are_blamed(world)
+
+
+@settings(max_examples=8)
+@given(SEEDS, KILLS, st.sampled_from([1, 2, 8]))
+def test_random_faults_on_all_gpus_alike_are_the_machines(seed, kills, gpus):
+    world = World(seed, gpus, rates=[1e-3] * gpus, **LONG_RUN).run(kills)
+
+    assert diagnosis(world.state, "OUT")[0].startswith("The machine is the likely cause")
+    assert len(world.state.rows()) == len(world.shapes) and world.slowdown() < 1.01
+    assert not world.retired() and not remembered(world)
+
+
+@settings(max_examples=120)
+@given(SEEDS, KILLS, st.integers(1, 3), st.sampled_from(list(CAUSES)), st.integers(1, 3))
+def test_each_kind_of_faulty_kernel_is_caught(seed, kills, gpus, kind, count):
+    world = World(seed, gpus, faulty=[kind] * (1 if kind == "poison" else count)).run(kills)
+
+    assert_only_culprits_are_blamed(world)
+    assert not world.retired() and "machine" not in " ".join(diagnosis(world.state, "OUT"))
+
+
+@settings(max_examples=120)
+@given(SEEDS, KILLS, st.integers(2, 3), st.sampled_from(list(CAUSES)), st.sampled_from(BAD_GPUS))
+def test_faulty_kernel_is_told_from_a_bad_gpu_beside_it(seed, kills, gpus, kind, flaw):
+    world = World(seed, gpus, faulty=[kind], bad_gpus={seed % gpus: flaw}).run(kills)
+
+    assert_only_culprits_are_blamed(world)
+    assert world.retired() <= {seed % gpus}
+
+
+@settings(max_examples=12)
+@given(SEEDS, KILLS, st.sampled_from(list(CAUSES)))
+def test_faulty_kernel_is_told_from_a_gpu_with_random_faults(seed, kills, kind):
+    world = World(seed, 8, faulty=[kind], rates=ONE_BAD_OF_EIGHT, **LONG_RUN).run(kills)
+
+    assert_only_culprits_are_blamed(world)
+    assert world.retired() == {0}
+
+
+@settings(max_examples=80)
+@given(SEEDS, KILLS, st.sampled_from([1, 12]), st.sampled_from(BAD_GPUS), st.integers(0, 1))
+def test_one_bad_gpu_of_two_costs_no_row_and_blames_nobody(seed, kills, shapes, flaw, bad):
+    world = World(seed, 2, shapes, bad_gpus={bad: flaw}).run(kills)
+
+    assert_only_culprits_are_blamed(world)
+    assert {row.device.number for row in world.state.rows()} == {1 - bad}
+    assert world.retired() <= {bad}
+
+
+@settings(max_examples=30)
+@given(SEEDS, KILLS, st.sampled_from([1, 12]), st.sampled_from(["dead", "wrong", "load"]))
+def test_bad_gpu_alone_stops_the_run_and_a_sound_one_later_clears_all(seed, kills, shapes, flaw):
+    world = World(seed, 1, shapes, bad_gpus={0: flaw})
+    with pytest.raises(UnusableDeviceError, match="Doubt the GPU"):
+        world.run(kills)
+    assert not remembered(world) and not world.state.rows()
+
+    world.bad_gpus = {}
+    assert_only_culprits_are_blamed(world.run())
+
+
+def test_best_right_kernel_wins_behind_sixty_wrong_ones():
+    assert_only_culprits_are_blamed(World(gpus=2, kernels=100, faulty=["wrong"] * 60).run())
+
+
+def test_policy_changes_nothing_and_repeats_its_answer(monkeypatch):
+    decide, kinds = coordinator.decide, set()
+
+    def decide_twice(situation, event):
+        before = deepcopy(situation)
+        actions = decide(situation, event)
+        assert situation == before and decide(before, event) == actions
+        kinds.update(map(type, actions))
+        return actions
+
+    monkeypatch.setattr(coordinator, "decide", decide_twice)
+    for faulty in ("late", "wrong"):
+        World(gpus=2, shapes=2, kernels=20, faulty=[faulty], bad_gpus={0: "dead"}).run()
+    assert kinds >= {Quarantined, Released, Rejected, Retired}

@@ -1,0 +1,339 @@
+"""A machine whose faults are known, under the real coordinator, with workers that are played.
+
+Time is counted in launches. A shape takes the way that it takes in a real worker: check the
+default, look at every solution, race the best, then check, audit and confirm the winner.
+"""
+
+import heapq
+import itertools
+import math
+import random
+from contextlib import suppress
+from dataclasses import replace
+from statistics import geometric_mean
+
+from gemmtune.gemm import Device, Solution, kernel_id
+from gemmtune.ipc.messages import Death, Job, Postponed, Quarantine, Quit, Ready, Survived, Tune
+from gemmtune.journal.records import (
+    Cause,
+    Failed,
+    Launched,
+    Phase,
+    Pick,
+    Rejected,
+    Retired,
+    Screened,
+    SearchSummary,
+    Started,
+    Tuned,
+)
+from gemmtune.supervisor.coordinator import Coordinator
+from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.scheduling.plan import Plan
+from tests.supervisor.scripted import IDENTITY, MemoryJournal
+from tests.support import shape
+
+CAUSES = {
+    "abort": Cause.MEMORY_FAULT,
+    "flaky": Cause.MEMORY_FAULT,
+    "late": Cause.MEMORY_FAULT,
+    "wrap4g": Cause.MEMORY_FAULT,  # but only in the audit's placements
+    "illegal": Cause.ILLEGAL_INSTRUCTION,
+    "segv": Cause.SEGFAULT,
+    "overwrite": Cause.STRAY_WRITE,  # which only a check sees
+    "hang": Cause.DEADLINE,
+    "exit": Cause.EXIT,
+    "reset": Cause.RESET,  # which takes every other worker with it
+    "wrong": Cause.WRONG,
+    "poison": Cause.SPOILS,
+}
+BAD_GPUS = ("dead", "wrong", "load", "full")
+FLAKY_SHARE, START_LAUNCHES = 0.05, 1500
+
+
+class Killed(Exception):
+    """The supervisor is gone, and only its journal is left."""
+
+
+class WorkerDied(Exception):
+    pass
+
+
+class MortalJournal(MemoryJournal):
+    records_left = math.inf
+
+    def append(self, record):
+        if (left := self.records_left) <= 0:
+            raise Killed
+        self.records_left = left - 1
+        super().append(record)
+
+
+class World:
+    """`faulty` has a kind for each of the most often winning kernels; `rates` one for each GPU."""
+
+    def __init__(self, seed=0, gpus=1, shapes=6, kernels=60, faulty=(), rates=None, bad_gpus=None):
+        self.rng = random.Random(seed)
+        self.devices = [Device(n, f"bus {n}", "model", "gfx942", 304) for n in range(gpus)]
+        self.shapes = [shape(8 * (m + 1)) for m in range(shapes)]
+        self.solutions = [Solution(n, f"solution{n}", f"kernel{n}") for n in range(kernels)]
+        self.rates, self.bad_gpus = rates or [0] * gpus, bad_gpus or {}
+        typical = [1 + self.rng.random() * 3 for _ in self.solutions]
+        self.times_us = {
+            each: [us * self.rng.uniform(1, 1.3) for us in typical] for each in self.shapes
+        }
+        fastest = sorted(self.solutions, key=lambda each: typical[each.index])
+        self.kinds = dict(zip(fastest, faulty, strict=False))
+        self.defaults = {each: self.rng.choice(fastest[: kernels // 2]) for each in self.shapes}
+        self.journal, self.worker_starts, self.jobs = MortalJournal(), 0, []
+
+    @property
+    def state(self):
+        return self.journal.state
+
+    def run(self, kills=(), boot_id=""):
+        """`kills` says after how many more records the supervisor dies, each time."""
+        for records in kills:
+            self.journal.records_left = records
+            with suppress(Killed):
+                self._run(boot_id)
+        self.journal.records_left = math.inf
+        self._run(boot_id)
+        return self
+
+    def slowdown(self):
+        """Against the best sound solutions, in geometric mean."""
+        sound = [each.index for each in self.solutions if each not in self.kinds]
+        return geometric_mean(
+            times_us[self.state.row(each).solution.index] / min(times_us[i] for i in sound)
+            for each, times_us in self.times_us.items()
+        )
+
+    def innocents(self):
+        entries = [*self.state.quarantine.values(), *self.state.rejections()]
+        return [entry for entry in entries if entry.solution not in self.kinds]
+
+    def retired(self):
+        return {each.device.number for each in self.journal.records if isinstance(each, Retired)}
+
+    def start(self, device, delay_s=0):
+        assert device not in self._workers, "two workers on one GPU"
+        self.worker_starts += 1
+        self._workers[device] = _Worker(self, device)
+        self._post(START_LAUNCHES, device, [Ready(IDENTITY)])
+
+    def send(self, device, order):
+        worker = self._workers.get(device)
+        if isinstance(order, Quarantine) and worker:
+            worker.quarantine = order
+        elif isinstance(order, Quit) and worker:
+            self._drop(device)
+            self._post(1, device, [Death(Cause.OUTSIDE)])
+        elif isinstance(order, Job):
+            assert worker and all(due[2] != device for due in self._due), "it is dead or busy"
+            self.jobs.append(order)
+            reports = worker.run(order)
+            self._post(worker.launches + 10, device, reports)
+
+    def _run(self, boot_id):
+        self._workers, self._due, self._now, self._numbers = {}, [], 0, itertools.count()
+        self.journal.append(Started("now", tuple(self.shapes), boot_id=boot_id))
+        for device in self.devices:
+            self.start(device)
+        self.coordinator = Coordinator(
+            self, self.devices, self.journal, Plan(self.shapes, audit=False), Listener()
+        )
+        self.coordinator.begin()
+        for _ in range(100_000):
+            if self.coordinator.is_done:
+                return
+            assert self._due, "work is left, and nobody does it"
+            self._now, _, device, reports = heapq.heappop(self._due)
+            events = [(device, report) for report in reports]
+            if isinstance(reports[-1], Death):
+                del self._workers[device]
+                if reports[-1].cause is Cause.RESET:
+                    events += [(other, self._reset(other)) for other in list(self._workers)]
+            self.coordinator.handle(events)
+        raise AssertionError("it never ends")
+
+    def _reset(self, device):
+        worker, was_busy = self._workers.pop(device), self._drop(device)
+        solution = worker.in_flight if was_busy else None
+        return Death(Cause.RESET, phase=Phase.LAUNCH, solution=solution)
+
+    def _drop(self, device):
+        count, self._due = len(self._due), [due for due in self._due if due[2] != device]
+        heapq.heapify(self._due)
+        return len(self._due) < count
+
+    def _post(self, delay, device, reports):
+        heapq.heappush(self._due, (self._now + delay, next(self._numbers), device, reports))
+
+
+class _Worker:
+    def __init__(self, world, device):
+        self.world, self.device, self.quarantine = world, device, Quarantine()
+        self.flaw = world.bad_gpus.get(device.number)
+        self.in_flight = self.poisoned_by = None
+
+    def run(self, job):
+        self.job, self.launches, self.finished, self.reports = job, 0, {}, []
+        self.late_in, self.skipped, self.pauses = math.inf, set(), not isinstance(job, Tune)
+        if self.flaw == "full":
+            return [Postponed("no memory")]
+        try:
+            ending = getattr(self, f"_{type(job).__name__.lower()}")(job)
+        except WorkerDied as died:
+            (ending,) = died.args
+        if self.late_in < math.inf and not isinstance(ending, Death):
+            ending = self._death(Cause.MEMORY_FAULT, None)
+        return [*self.reports, ending]
+
+    def _death(self, cause, solution, **more):
+        before = {each.index: kernel_id(each.kernel) for each in reversed(self.finished)}
+        return Death(
+            cause, str(cause), None, Phase.LAUNCH, solution, None, self.launches, before, **more
+        )
+
+    def _may_run(self, solution):
+        from_flops = self.quarantine.kernels.get(kernel_id(solution.kernel), math.inf)
+        if self.job.shape.flops >= from_flops:
+            self.skipped.add(kernel_id(solution.kernel))
+        return self.job.shape.flops < from_flops
+
+    def _launch(self, solution, count=1, is_checked=False, is_mapped=False):
+        world, kind = self.world, self.world.kinds.get(solution)
+        self.in_flight, self.launches = solution, self.launches + count
+        self.late_in -= 1
+        if self.late_in <= 0:  # in the next solution, or between two
+            raise WorkerDied(
+                self._death(Cause.MEMORY_FAULT, world.rng.choice([solution, solution, None]))
+            )
+        survives = (1 - world.rates[self.device.number]) ** count
+        if (
+            self.flaw == "dead"
+            or (self.flaw == "load" and count > 1)
+            or world.rng.random() > survives
+        ):
+            raise WorkerDied(self._death(Cause.MEMORY_FAULT, solution))
+        shows = {
+            "flaky": world.rng.random() > (1 - FLAKY_SHARE) ** count,
+            "late": self.pauses,
+            "wrap4g": is_mapped,
+            "overwrite": is_checked,
+            **dict.fromkeys((None, "wrong", "poison"), False),
+        }
+        if shows.get(kind, True):
+            raise WorkerDied(self._death(CAUSES[kind], solution))
+        if kind == "late":
+            self.late_in = min(self.late_in, world.rng.randint(1, 6))
+        self.poisoned_by = self.poisoned_by or (solution if kind == "poison" else None)
+        self.finished.pop(solution, None)
+        self.finished[solution] = None
+
+    def _is_right(self, solution, is_mapped=False):
+        self._launch(solution, is_checked=True, is_mapped=is_mapped)
+        is_spoiled = self.poisoned_by not in (None, solution)
+        return not (is_spoiled or "wrong" in (self.flaw, self.world.kinds.get(solution)))
+
+    def _require_right(self, solution, is_mapped=False):
+        if not self._is_right(solution, is_mapped):
+            before = tuple(each.index for each in reversed(self.finished) if each != solution)
+            raise WorkerDied(self._death(Cause.WRONG, solution, launched_before=before))
+
+    def _passes(self, solution, is_mapped=False):
+        if kernel_id(solution.kernel) not in self.quarantine.known_wrong:
+            self._require_right(solution, is_mapped)
+        elif not self._is_right(solution, is_mapped):
+            self.reports.append(Rejected(self.job.shape, self.device, solution, "wrong"))
+            return False
+        return True
+
+    def _batches(self, solution, launches):
+        for _ in range(-(-launches // 16)):
+            self._launch(solution, 16)
+
+    def _tune(self, job):
+        world, default = self.world, self.world.defaults[job.shape]
+        times_us = world.times_us[job.shape]
+        wanted = [each for each in world.solutions if each.index not in job.rejected]
+        if job.is_earlier_intact:
+            wanted_again = [
+                s for s in wanted if kernel_id(s.kernel) in job.earlier.search.quarantined
+            ]
+            released = list(filter(self._may_run, wanted_again))
+            for each in released:
+                self._launch(each)
+            if all(times_us[each.index] > job.earlier.time_us for each in released):
+                self.reports.append(Launched(self.device, self.launches))
+                return replace(job.earlier, search=SearchSummary(quarantined=tuple(self.skipped)))
+        usable = list(filter(self._may_run, wanted))
+        if default in usable and not self._passes(default):
+            usable.remove(default)
+        looks = Screened(job.shape, self.device, {})
+        self.reports.append(looks)
+        for each in usable:
+            if not any(each.index in seen for seen in job.screened.values()):
+                self._launch(each, 2)
+                looks.times_us[each.index] = times_us[each.index]
+        ranking = sorted(usable, key=lambda each: times_us[each.index])
+        for each in ranking[:8]:
+            self._batches(each, 32)
+        outcome = None
+        for winner in ranking:
+            control = next(
+                (each for each in (default, *ranking) if each != winner and each in usable), None
+            )
+            if self._passes(winner, is_mapped=True):
+                if control:
+                    self._passes(control, is_mapped=control == default)
+                self._batches(winner, 224)
+                search = SearchSummary(quarantined=tuple(self.skipped))
+                outcome = Tuned(
+                    job.shape, self.device, Pick(winner, times_us[winner.index]), search=search
+                )
+                break
+        self.reports.append(Launched(self.device, self.launches))
+        return outcome or Failed(job.shape, "no correct solution", skipped=tuple(self.skipped))
+
+    def _right_ones(self, count, but=None):
+        usable = [each for each in self.world.solutions if each != but and self._may_run(each)]
+        return usable, list(itertools.islice(filter(self._is_right, usable), count))
+
+    def _control(self, job):
+        if (control := job.solution) is None:
+            usable, right = self._right_ones(2)
+            if not usable:
+                return Failed(job.shape, "no solution is left to try")
+            if len(right) < min(2, len(usable)):
+                before = tuple(each.index for each in right)
+                return self._death(Cause.WRONG, usable[-1], launched_before=before)
+            control = right[0]
+        self._require_right(control, is_mapped=job.is_long)
+        self._batches(control, 256 if job.is_long else 16)
+        return Survived(self.launches, control)
+
+    def _retrial(self, job):
+        victims = self._right_ones(1, but=job.solution)[1] if job.spoils else []
+        self._require_right(job.solution, is_mapped=True)
+        if not all(map(self._is_right, victims)):
+            return self._death(Cause.SPOILS, job.solution)
+        self._batches(job.solution, job.launches)
+        return Survived(self.launches)
+
+    def _replay(self, job):
+        for place, each in enumerate(map(self.world.solutions.__getitem__, job.indices)):
+            if self._may_run(each):
+                self._launch(each, is_mapped=place < 4)
+        return Survived(self.launches)
+
+    def _recheck(self, job):
+        if self._is_right(job.solution):
+            for each in filter(
+                self._may_run, map(self.world.solutions.__getitem__, job.launched_before)
+            ):
+                self._launch(each)
+                if not self._is_right(job.solution):
+                    return self._death(Cause.SPOILS, each)
+        return Survived(self.launches)
