@@ -14,24 +14,30 @@ import pytest
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Scale
-from tests.formats.aiter.aiter_loader import load_as_aiter_does
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.store import read_state
+from tests.real_aiter.client import Dispatch
+from tests.real_aiter.shared import loaded_by_aiter, shared_aiter
 from tests.support import REPOSITORY, shape
 
 ROUTER_SHAPES = REPOSITORY / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
 
 
-def test_router_shapes_on_eight_gpus_get_rows_that_aiter_finds(project, gpus):
-    run = project.gemmtune("-i", ROUTER_SHAPES, "--mp", 8, on=gpus(8, "--trace", arch="gfx1201"))
+def test_router_shapes_on_eight_mi308x_reach_hipb_mm_with_our_index(project, gpus):
+    mi308x = gpus(8, "--trace", "--cus", 80, arch="gfx942")
+    run = project.gemmtune("-i", ROUTER_SHAPES, "--mp", 8, on=mi308x)
 
     output = project.folder / "tuned" / "router_gemm_bf16_to_fp32_tuned.csv"
-    table, model = load_as_aiter_does(output), run.model_times_us()
+    table, model = loaded_by_aiter(output), run.model_times_us()
     shapes = read_workload([ROUTER_SHAPES], ReadOptions()).shapes
     assert len(table) == len(shapes) == 107
+    reached = shared_aiter().dispatch(shapes, output, cu_num=80)
+    results = read_state(RunFiles.of(output)).results
+    assert reached == [Dispatch("hipb_mm", results[each].solution.index) for each in shapes]
     regrets = []
     for each in shapes:
-        # HIP reports 32 workgroup processors, and rocminfo 64 compute units.
         types = "torch.bfloat16", "torch.float32"
-        key = "gfx1201", 64, each.m, 128, 4096, False, *types, False, False
+        key = "gfx942", 80, each.m, 128, 4096, False, *types, False, False
         row = table[key]
         assert row["libtype"] == "hipblaslt" and type(row["solidx"]) is int
         assert row["kernelName"].startswith("Cijk_")
@@ -43,6 +49,20 @@ def test_router_shapes_on_eight_gpus_get_rows_that_aiter_finds(project, gpus):
     assert not run.events("shared") and not run.events("fault")
     assert f"export AITER_CONFIG_GEMM_BF16={output}" in run.stdout
     assert "[107/107]" in run.stderr and "\r" not in run.stderr
+
+
+def test_some_router_shapes_on_gfx950_reach_hipb_mm_with_our_index(project, gpus):
+    listed = read_workload([ROUTER_SHAPES], ReadOptions()).shapes
+    shapes = [each for each in listed if each.m in (1, 13, 320)]
+    project.write_shapes(*shapes)
+
+    run = project.tune(on=gpus(1, arch="gfx950"))
+
+    results = project.state().results
+    reached = shared_aiter().dispatch(shapes, project.output, cu_num=256)
+    assert reached == [Dispatch("hipb_mm", results[each].solution.index) for each in shapes]
+    assert [row["gfx"] for row in project.rows()] == ["gfx950"] * 3
+    assert "3 rows passed the whole audit" in run.stdout and "WARNING" not in run.stdout
 
 
 def test_exhaustive_run_times_every_solution_and_picks_the_fastest(clean):
@@ -116,6 +136,8 @@ def test_each_type_gets_a_row_or_a_reason_and_nobody_is_blamed(project, gpus):
 
     state = project.state()
     assert set(state.results) == set(supported) and len(project.rows()) == len(supported)
+    # HIP reports 32 workgroup processors, and rocminfo 64 compute units.
+    assert {key[:2] for key in loaded_by_aiter(project.output)} == {("gfx1201", 64)}
     for each, reason in reasons.items():
         found = state.failures[each].reason
         assert reason in found and f"{each}: {found}" in run.stdout

@@ -12,8 +12,9 @@ from gemmtune.exports.publisher import Publisher
 from gemmtune.formats.export import ExportOptions
 from gemmtune.journal.records import Rejected
 from tests.exports.journals import MIB, export, small_pick, solution, tuned, write_journal
-from tests.formats.aiter import fake_aiter
 from tests.journal.records import GPU, quarantined
+from tests.real_aiter.installation import install
+from tests.real_aiter.tables import row
 from tests.support import shape
 
 WINNER, SMALL, LATER = 777001, 777002, 777003
@@ -60,8 +61,8 @@ def test_it_is_withdrawn_although_the_shape_has_another_winner_by_now(project, p
 
 def test_a_kernel_of_aiters_own_rows_is_withdrawn_at_once(project, published, monkeypatch):
     state, publisher = published
-    shipped = fake_aiter.row(64, 512, "hipblaslt", LATER, kernel=solution(LATER).kernel)
-    monkeypatch.syspath_prepend(fake_aiter.install(project.folder / "site", [shipped]).parent)
+    shipped = row(shape(64, 512), "hipblaslt", LATER, kernel=solution(LATER).kernel)
+    monkeypatch.syspath_prepend(install(project.folder / "site", main=[shipped]).site)
     publisher.publish()
     assert naming(project, LATER) == {"aiter.csv"}
     state.apply(quarantined(solution(LATER)))

@@ -11,8 +11,9 @@ from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Identity, Layout, Scale, Shape, Solution
 from gemmtune.journal.records import Pick
-from tests.formats.aiter.aiter_loader import load_as_aiter_does
+from tests.formats.aiter.fake_aiter import load_as_latest_does
 from tests.formats.real_files import real_aiter_file
+from tests.real_aiter.shared import loaded_by_aiter
 
 IDENTITY = Identity("hipblaslt", "MI355X", "gfx950", 256, "1.0", "fingerprint")
 SHAPE = Shape(128, 32, 6144, DType.BF16, DType.BF16)
@@ -47,7 +48,7 @@ def has_foreign_row(output, identity, shape):
 
 
 def indices(path):
-    return [values["solidx"] for values in load_as_aiter_does(path).values()]
+    return [values["solidx"] for values in loaded_by_aiter(path).values()]
 
 
 def each_line(change):
@@ -63,7 +64,7 @@ def test_row_has_the_spelling_and_figures_of_aiters_tuner(path, content):
 
 def test_time_is_never_zero(path):
     opened(path).write(IDENTITY, [row(time_us=0.00001)])
-    assert load_as_aiter_does(path)[key_of(IDENTITY, SHAPE)]["us"] == 0.0001
+    assert loaded_by_aiter(path)[key_of(IDENTITY, SHAPE)]["us"] == 0.0001
 
 
 def test_our_rows_follow_the_foreign_ones_sorted_by_layer_and_m(path):
@@ -213,7 +214,7 @@ def test_aiter_finds_every_row_and_the_file_reads_back(path):
         rows = [row(shape, index, kernel=kernel) for shape, (index, kernel) in winners.items()]
         opened(path, "").write(IDENTITY, rows)
         content = path.read_bytes()
-        loaded = load_as_aiter_does(path)
+        loaded = loaded_by_aiter(path)
         for shape, winner in winners.items():
             values = loaded[key_of(IDENTITY, shape)]
             assert (values["solidx"], values["kernelName"]) == winner
@@ -229,7 +230,8 @@ def test_aiters_shipped_table_stays_byte_for_byte(path):
     shipped = real_aiter_file("bf16_tuned_gemm.csv").read_bytes()
     opened(path, shipped).write(IDENTITY, [row(replace(SHAPE, m=12345))])
     assert path.read_bytes().startswith(shipped)
-    assert len(load_as_aiter_does(path)) == 232 + 1
+    # Some of its rows differ only in gfx, which the real aiter of these tests cannot load.
+    assert len(load_as_latest_does(path)) == 232 + 1
 
 
 def test_aiters_older_table_is_refused_as_output(path):

@@ -1,4 +1,4 @@
-"""A fake aiter, which calls F.linear, under the real device timer."""
+"""The real device timer, over a fake aiter: the GPU machine cannot download the real one."""
 
 import os
 
@@ -10,7 +10,7 @@ pytestmark = needs.nvidia_gpu
 
 
 def test_torchs_own_product_takes_about_as_long_as_the_default(project, tmp_path):
-    site = fake_aiter.install(tmp_path / "site").parent
+    site = fake_aiter.install_latest(tmp_path / "site").parent
     raising, timed = shape(14, 8192, 8192), shape(64, 2048, 4096)
     project.write_shapes(raising, timed)
     options = ("--backend", "cublaslt", "--mp", 1, "--budget", "1s")

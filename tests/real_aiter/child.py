@@ -60,7 +60,9 @@ def _op_reached(m, n, k, dtype, out_dtype, bias, scale, preshuffled) -> tuple:
     raise AssertionError(f"M={m} N={n} K={k} reached no known op")
 
 
-def dispatch(tables: list[str], gemms: list[tuple]) -> list[tuple]:
+def dispatch(tables: list[str], gemms: list[tuple], cu_num: int | None) -> list[tuple]:
+    os.environ["CU_NUM"] = str(cu_num or 0)  # with 0 it asks rocminfo
+    tuned_gemm.get_cu_num.cache_clear()
     _select(tables)
     return [_op_reached(*gemm) for gemm in gemms]
 

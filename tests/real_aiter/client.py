@@ -43,9 +43,11 @@ class Aiter:
     def __exit__(self, *_) -> None:
         self.close()
 
-    def dispatch(self, shapes: Iterable[Shape], *tables: Path) -> list[Dispatch]:
-        """Where `tgemm.mm` sends each."""
-        answers = self._ask("dispatch", _paths(tables), list(map(_describe, shapes)))
+    def dispatch(
+        self, shapes: Iterable[Shape], *tables: Path, cu_num: int | None = None
+    ) -> list[Dispatch]:
+        """Where `tgemm.mm` sends each, on the installation's GPU or on one with `cu_num`."""
+        answers = self._ask("dispatch", _paths(tables), list(map(_describe, shapes)), cu_num)
         return list(map(Dispatch._make, answers))
 
     def load(self, *tables: Path) -> dict[tuple, dict]:

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from gemmtune.journal.records import Screened, Started, Tuned
-from tests.formats.aiter.aiter_loader import load_as_aiter_does
+from tests.real_aiter.shared import loaded_by_aiter
 from tests.support import shape, wait_until
 
 
@@ -79,13 +79,13 @@ def test_run_resumes_after_each_way_of_being_stopped(project, gpus, fill_disk):
     os.killpg(run.pid, signal.SIGINT)
     assert_ended(run, family, 128 + signal.SIGINT)
     assert "The same command resumes" in run.stdout
-    assert len(load_as_aiter_does(project.output)) == len(project.journal(Tuned)) < len(shapes)
+    assert len(loaded_by_aiter(project.output)) == len(project.journal(Tuned)) < len(shapes)
 
     run, family = start(1000, until=Started)
     make_room = fill_disk(run)
     assert_ended(run, family, 2)
     assert "No space left" in run.stderr or "File too large" in run.stderr
-    assert load_as_aiter_does(project.output)
+    assert loaded_by_aiter(project.output)
     make_room()
 
     assert "Resuming" in project.tune("--exhaustive", on=gpus(1)).stderr

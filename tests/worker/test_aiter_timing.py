@@ -1,8 +1,10 @@
-"""With a fake aiter and the host's clock: `DeviceClock` needs a GPU, and is in tests/gpu."""
+"""With the real aiter and the host's clock: `DeviceClock` needs a GPU, and is in tests/gpu."""
 
 from gemmtune.formats.aiter.package import tables_fingerprint
-from tests.formats.aiter import fake_aiter
-from tests.support import REPOSITORY, shape
+from tests.real_aiter.client import Dispatch
+from tests.real_aiter.installation import install
+from tests.real_aiter.tables import row, write_table
+from tests.support import shape
 
 _HOST_CLOCK = """
 import sys, time
@@ -25,20 +27,25 @@ sys.addaudithook(on_import)
 
 
 def test_aiter_is_timed_and_neither_its_error_nor_its_crash_costs_a_row(project, tmp_path):
-    aiter = fake_aiter.install(tmp_path / "site")
-    (aiter.parent / "sitecustomize.py").write_text(_HOST_CLOCK)
-    # The largest goes first. The fake raises at M=14 and aborts at M=13.
+    # The largest goes first.
     timed, raising = shape(32, 512, bias=True), shape(14, 256)
     crashing, later = shape(13, 128), shape(13, 64)
     project.write_shapes(timed, raising, crashing, later)
-    env = {"PYTHONPATH": f"{aiter.parent}:{REPOSITORY}", "AITER_CONFIG_GEMM_BF16": "ours.csv"}
+    aiter = install(tmp_path / "site", main=[row(timed)], raise_at_m=[14], abort_at_m=[13])
+    (aiter.site / "sitecustomize.py").write_text(_HOST_CLOCK)
+    earlier_export = write_table(tmp_path / "ours.csv", [row(timed, "hipblaslt")])
 
-    project.tune("--mp", 1, env=env)
+    project.tune("--mp", 1, env=aiter.env | {"AITER_CONFIG_GEMM_BF16": str(earlier_export)})
 
     state = project.state()
     rows = state.results
     assert len(project.rows()) == 4 and not state.quarantine
-    assert rows[timed].aiter.tables == tables_fingerprint(aiter)
+    assert rows[timed].aiter.tables == tables_fingerprint(aiter.folder)
     assert rows[raising].why_aiter_untimed == "aiter raised RuntimeError: no kernel for it"
     assert all("a worker ended" in rows[each].why_aiter_untimed for each in (crashing, later))
-    assert (project.folder / "crashes").read_text() == "x"
+    # Its shipped row and not the variable's, and no second crash.
+    asm, skinny = (
+        Dispatch("gemm_a16w16_asm", kernel="theirs"),
+        Dispatch("wv_splitk_small_fp16_bf16"),
+    )
+    assert aiter.calls() == [(32, asm), (14, skinny), (13, skinny)]

@@ -1,19 +1,27 @@
-"""Just enough of the aiter and SGLang packages, in a folder for sys.path."""
+"""Imitations of what `tests/real_aiter` cannot show. Use that wherever it will do.
 
-from gemmtune.formats.aiter.rows import HEADER
+Its one release is neither among the oldest, which have no variable, nor among the latest, which
+key on `gfx` and `bpreshuffle`. And `tests/gpu` runs on a machine that cannot download it.
+"""
 
-_TUNED_GEMM = """
-import json, os, types, torch
+from pathlib import Path
+
+import pandas
+
+from tests.real_aiter.tables import write_table
+
+_LATEST_KEY = [
+    *("gfx", "cu_num", "M", "N", "K"),
+    *("bias", "dtype", "outdtype", "scaleAB", "bpreshuffle"),
+]
+_LATEST_TUNED_GEMM = f"""
+import os, types, torch
 
 def keyed(table):
-    return table.set_index(["gfx", "cu_num"])
+    return table.set_index({_LATEST_KEY})
 
 def mm(inp, weights, bias=None, otype=None, scale_a=None, scale_b=None):
     assert "AITER_CONFIG_GEMM_BF16" not in os.environ
-    if inp.shape[0] == 13:
-        with open("crashes", "a") as file:
-            file.write("x")
-        os.abort()
     if inp.shape[0] == 14:
         raise RuntimeError("no kernel for it")
     return torch.nn.functional.linear(inp, weights, bias).to(otype)
@@ -22,23 +30,18 @@ tgemm = types.SimpleNamespace(mm=mm)
 """
 
 
-def row(m, n, libtype="asm", solidx=3, us=0.5, kernel="theirs", gfx="gfx942"):
-    key = f"{gfx},304,{m},{n},128,False,torch.bfloat16,torch.bfloat16,False,False"
-    return f"{key},{libtype},{solidx},0,{us},{kernel},0.0,1.0,1.0"
+def install_latest(site: Path, rows=()) -> Path:
+    """As from v0.1.16. Its `tgemm.mm` calls torch, and raises at M=14."""
+    write_table(site / "aiter/configs/bf16_tuned_gemm.csv", rows)
+    return _write_modules(site, _LATEST_TUNED_GEMM)
 
 
-def install(site, main=(), model=(), sglang=()):
-    """The SGLang rows end in four base_ columns and rocm."""
-    more = ",base_libtype,base_solidx,base_splitK,base_kernelName,rocm"
-    files = {
-        "aiter/__init__.py": [],
-        "aiter/tuned_gemm.py": [_TUNED_GEMM],
-        "aiter/configs/bf16_tuned_gemm.csv": [HEADER, *main],
-        "aiter/configs/model_configs/x_bf16_tuned_gemm.csv": [HEADER, *model],
-        "sglang/__init__.py": ["raise SystemExit('imported')"],
-        "sglang/srt/utils/aiter_tuned_configs/bf16/x.csv": [HEADER + more, *sglang],
-    }
-    for name, lines in files.items():
-        (site / name).parent.mkdir(parents=True, exist_ok=True)
-        (site / name).write_text("\n".join(lines))
+def load_as_latest_does(path: Path) -> dict:
+    """Each row's other eight columns by its key. Like aiter, raises if a key has two rows."""
+    return pandas.read_csv(path).drop_duplicates().set_index(_LATEST_KEY).to_dict("index")
+
+
+def _write_modules(site: Path, tuned_gemm: str) -> Path:
+    (site / "aiter/__init__.py").touch()
+    (site / "aiter/tuned_gemm.py").write_text(tuned_gemm)
     return site / "aiter"

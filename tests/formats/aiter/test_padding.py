@@ -1,29 +1,26 @@
-"""Against aiter's padding rule, read literally and by brute force."""
+"""Against aiter's own compiled padding, by brute force."""
 
 from collections import defaultdict
-from itertools import count
 
 import pytest
 
 from gemmtune.formats.aiter.padding import lookup_order, routed_samples, serving_row
 from gemmtune.gemm import Layout
+from tests.real_aiter.shared import shared_aiter
 from tests.support import shape
 
 LARGEST_ROW = 16_384
 
 
-def tried_by_aiter(m, n):
-    step = next(s for limit, s in ((256, 16), (1024, 32), (4096, 64), (m, 128)) if m <= limit)
-    fine = next(size for size in count(m) if size % step == 0)
-    coarse = 8192 if m > 8192 and n > 4096 else next(2**e for e in count() if 2**e >= m)
-    return m, fine, coarse
+def tried_by_aiter(sizes, n):
+    fine, coarse = (shared_aiter().padded_m(sizes, n, 128, level) for level in (0, 1))
+    return dict(zip(sizes, zip(sizes, fine, coarse, strict=True), strict=True))
 
 
 @pytest.mark.parametrize("n", [4096, 4097])
 def test_samples_are_the_ends_and_an_odd_one_of_the_sizes_that_a_row_serves(n):
     served = defaultdict(list)
-    for m in range(1, LARGEST_ROW + 1):
-        tried = tried_by_aiter(m, n)
+    for m, tried in tried_by_aiter(range(1, LARGEST_ROW + 1), n).items():
         assert lookup_order(m, n) == tried
         for row in set(tried) - {m}:
             served[row].append(m)
