@@ -13,6 +13,7 @@ from gemmtune.backends.gpu.engine import GpuBackend
 from gemmtune.backends.gpu.placement import ROTATION_BYTES
 from gemmtune.backends.operands import make_operands, preshuffle, torch_dtype
 from gemmtune.backends.protocol import DeviceError
+from gemmtune.formats.aiter.generation import TAKES_PRESHUFFLED_FOR_PLAIN, Generation, generation_of
 from gemmtune.formats.aiter.package import TIME_AITER_VARIABLE, aiter_folder, tables_fingerprint
 from gemmtune.formats.aiter.rows import has_key
 from gemmtune.gemm import Scale, Shape
@@ -80,6 +81,8 @@ class AiterTimer:
             return None
         if not is_wanted:
             raise NotTimedError(f"{TIME_AITER_VARIABLE} is 0")
+        if launcher.shape.preshuffled and generation_of(folder) < Generation.PRESHUFFLE_IN_KEY:
+            raise NotTimedError(TAKES_PRESHUFFLED_FOR_PLAIN)
         if (clock := clock_of(launcher)) is None:
             raise NotTimedError("torch is not on the GPU")
         if self._has_given_up:

@@ -26,22 +26,25 @@ sys.addaudithook(on_import)
 """
 
 
-def test_aiter_is_timed_and_neither_its_error_nor_its_crash_costs_a_row(project, tmp_path):
+def test_aiter_is_timed_and_neither_its_error_nor_its_crash_costs_a_row(project, gpus, tmp_path):
     # The largest goes first.
     timed, raising = shape(32, 512, bias=True), shape(14, 256)
     crashing, later = shape(13, 128), shape(13, 64)
-    project.write_shapes(timed, raising, crashing, later)
+    preshuffled = shape(16, 256, preshuffled=True)  # this release would take it for plain
+    project.write_shapes(preshuffled, timed, raising, crashing, later)
     aiter = install(tmp_path / "site", main=[row(timed)], raise_at_m=[14], abort_at_m=[13])
     (aiter.site / "sitecustomize.py").write_text(_HOST_CLOCK)
     earlier_export = write_table(tmp_path / "ours.csv", [row(timed, "hipblaslt")])
+    env = aiter.env | {"AITER_CONFIG_GEMM_BF16": str(earlier_export)}
 
-    project.tune("--mp", 1, env=aiter.env | {"AITER_CONFIG_GEMM_BF16": str(earlier_export)})
+    project.tune(on=gpus(1, arch="gfx942"), env=env)
 
     state = project.state()
     rows = state.results
-    assert len(project.rows()) == 4 and not state.quarantine
+    assert len(project.rows()) == 5 and not state.quarantine
     assert rows[timed].aiter.tables == tables_fingerprint(aiter.folder)
     assert rows[raising].why_aiter_untimed == "aiter raised RuntimeError: no kernel for it"
+    assert "takes preshuffled weights for plain ones" in rows[preshuffled].why_aiter_untimed
     assert all("a worker ended" in rows[each].why_aiter_untimed for each in (crashing, later))
     # Its shipped row and not the variable's, and no second crash.
     asm, skinny = (
