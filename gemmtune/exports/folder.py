@@ -63,9 +63,12 @@ def write_exports(exports: list[PlannedExport]) -> list[str]:
     """Needs the run's lock. Returns its errors, since they must cost no other file its update."""
     errors = []
     for planned in exports:
-        export = None if planned.export and planned.export.is_the_output else planned.export
+        export = planned.export
         for path in planned.files:
             try:
+                # A copy of the output is not made, but one that a server may have is kept current.
+                if export and export.is_the_output and not path.exists():
+                    continue
                 if (
                     not (export and is_current(export, path))
                     and keys_at(planned.kind, path) is not None

@@ -73,13 +73,14 @@ class Publisher:
         state = self._state
         found = plan_exports(state, self._options)
         write_exports(found)  # the summary reports its failures
-        exports = (planned.export for planned in found if planned.export)
+        exports = [planned.export for planned in found if planned.export]
         self._in_exports = PublishedSolutions(
             {
                 row.shape: [pick.solution for pick in usable_picks(state, row)]
                 for row in state.rows()
             },
             (kernel for export in exports for kernel in export.others_kernels),
+            (index for export in exports for index in export.others_indices),
         )
 
     @gc_paused()
@@ -122,14 +123,20 @@ class PublishedSolutions:
     """The solutions in a file when it was written. Only the loss of one is urgent."""
 
     def __init__(
-        self, solutions: Mapping[Shape, Sequence[Solution]], other_kernels: Iterable[str] = ()
+        self,
+        solutions: Mapping[Shape, Sequence[Solution]],
+        other_kernels: Iterable[str] = (),
+        other_indices: Iterable[int] = (),
     ) -> None:
         self._solutions = solutions
         names = {solution.kernel for each in solutions.values() for solution in each}
         self._kernels = set(map(kernel_id, names.union(other_kernels)))
+        self._other_indices = set(other_indices)
 
     def has_unusable(self, state: State) -> bool:
         """Any of them."""
+        if any(entry.solution.index in self._other_indices for entry in state.quarantine.values()):
+            return True
         return not self._kernels.isdisjoint(state.quarantine) or any(
             solution.index in rejected
             for shape, rejected in state.rejected.items()

@@ -1,7 +1,7 @@
 """What the formats that hand results to a server have in common."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gemmtune.errors import InputError
@@ -24,14 +24,34 @@ class ExportOptions:
 
 
 @dataclass(frozen=True)
+class UnsafeRows:
+    """Rows of the tuned CSV that name a quarantined kernel. They stay there, but in no export."""
+
+    file: Path
+    descriptions: Sequence[str]
+
+
+@dataclass(frozen=True)
+class CopyStep:
+    """For a consumer too old for its format's variables, which reads one file of its own."""
+
+    target: Path
+    proof: str  # in place of the format's
+
+
+@dataclass(frozen=True)
 class Export:
     text: str
-    held: Collection[Shape]
+    held: Collection[Shape]  # and served to the format's audience
     left_out: Mapping[Shape, str]  # tuned shapes, with the reason
     own_keys: Collection[Hashable]  # all that this journal could write, now or earlier
     notes: Sequence[str] = ()
     is_the_output: bool = False  # the tuned CSV has the same rows
     others_kernels: Collection[str] = ()  # by name, in rows that are not from this journal
+    others_indices: Collection[int] = ()  # hipBLASLt's, in those rows
+    unserved: Mapping[Shape, str] = field(default_factory=dict)  # in the text, but never looked up
+    unsafe_rows: UnsafeRows | None = None
+    copy_step: CopyStep | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gemmtune.exports.folder import PlannedExport
@@ -39,35 +40,37 @@ def describe_export(
     kind: Format, export: Export, path: Path, traffic: Traffic, more: str | None
 ) -> list[str]:
     """`more` is the command that lists all that is left out, or None to do so here."""
-    variables = kind.variables(path).items()
-    left_out = [f"{shape}: {reason}" for shape, reason in export.left_out.items()]
+    listed = partial(listing, more=more or "", in_full=more is None)
+    proof = export.copy_step.proof if export.copy_step else kind.proof
     details = [
-        *(f"export {name}={shlex.quote(value)}" for name, value in variables),
+        *_commands(kind, export, path),
         *traffic.coverage(export),
-        f"To see that it took effect: {kind.proof}.",
+        f"To see that it took effect: {proof}.",
         *export.notes,
-        *([_COLONS] if kind.name == "aiter" and ":" in str(path) else []),
-        *listing("Not in it", left_out, more or "", in_full=more is None),
+        *([_COLONS] if kind.name == "aiter" and ":" in str(path) and not export.copy_step else []),
+        *listed("In it, but not counted", _with_reasons(export.unserved)),
+        *listed("Not in it", _with_reasons(export.left_out)),
     ]
     title = f"For {kind.audience} ({kind.name}, {len(export.held)} shapes):"
-    return [title, *(f"  {line}" for line in details)]
+    return [*_unsafe_rows_warning(export, more), title, *(f"  {line}" for line in details)]
 
 
 def describe_exports(exports: list[PlannedExport], traffic: Traffic, more: str | None) -> list[str]:
     lines, missing = [], []
     for planned in exports:
+        kind, export = planned.kind, planned.export
         if obstacle := planned.obstacle():
-            missing.append(f"No {planned.kind.name} export: {obstacle}.")
+            missing += _unsafe_rows_warning(export, more) if export else []
+            missing.append(f"No {kind.name} export: {obstacle}.")
             continue
-        assert planned.export
-        if more and planned.export.left_out and not planned.export.held:
-            reason = next(iter(planned.export.left_out.values()))
-            missing.append(f"The {planned.kind.name} export holds no shape: {reason}. See {more}")
+        assert export
+        # With unsafe rows in the output, the export is what to serve in its place.
+        reason = next(iter({**export.unserved, **export.left_out}.values()), None)
+        if more and reason and not export.held and not export.unsafe_rows:
+            verb = "serves" if export.unserved else "holds"
+            missing.append(f"The {kind.name} export {verb} no shape: {reason}. See {more}")
         else:
-            lines += [
-                "",
-                *describe_export(planned.kind, planned.export, planned.path, traffic, more),
-            ]
+            lines += ["", *describe_export(kind, export, planned.path, traffic, more)]
     return lines + ([""] if missing else []) + missing
 
 
@@ -83,3 +86,23 @@ def describe_other_shapes(rows: list[Tuned], exports: list[PlannedExport], more:
         names = " and ".join(name for name, shapes in held.items() if shape in shapes)
         items.append(f"{shape}: " + (f"exported as {names}" if names else "only in the journal"))
     return listing("Tuned, but beyond aiter's key and so not in the CSV", items, more)
+
+
+def _commands(kind: Format, export: Export, path: Path) -> list[str]:
+    if export.copy_step:
+        return [shlex.join(["cp", "--backup=numbered", str(path), str(export.copy_step.target)])]
+    return [f"export {name}={shlex.quote(value)}" for name, value in kind.variables(path).items()]
+
+
+def _unsafe_rows_warning(export: Export, more: str | None) -> list[str]:
+    if export.unsafe_rows is None:
+        return []
+    title = (
+        f"WARNING: do not serve {export.unsafe_rows.file} as it is. Serve the aiter export, "
+        "which leaves out its rows that name a quarantined kernel"
+    )
+    return listing(title, list(export.unsafe_rows.descriptions), more or "", in_full=more is None)
+
+
+def _with_reasons(reasons: Mapping[Shape, str]) -> list[str]:
+    return [f"{shape}: {reason}" for shape, reason in reasons.items()]

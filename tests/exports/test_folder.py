@@ -59,9 +59,10 @@ def test_it_is_withdrawn_although_the_shape_has_another_winner_by_now(project, p
     assert not naming(project, WINNER) and str(WINNER) not in project.output.read_text()
 
 
-def test_a_kernel_of_aiters_own_rows_is_withdrawn_at_once(project, published, monkeypatch):
+@pytest.mark.parametrize("kernel", [solution(LATER).kernel, ""], ids=["by name", "by index"])
+def test_a_kernel_of_aiters_own_rows_is_withdrawn_at_once(project, published, monkeypatch, kernel):
     state, publisher = published
-    shipped = row(shape(64, 512), "hipblaslt", LATER, kernel=solution(LATER).kernel)
+    shipped = row(shape(64, 512), "hipblaslt", LATER, kernel=kernel)
     monkeypatch.syspath_prepend(install(project.folder / "site", main=[shipped]).site)
     publisher.publish()
     assert naming(project, LATER) == {"aiter.csv"}

@@ -29,6 +29,7 @@ def install(
 
     `main`, `model` and `sglang` are shipped rows, as `tables.row` makes them; SGLang's have five
     more cells. With neither of the first two, the wheel's own table stays: 8 asm rows for 80 CUs.
+    SGLang is only a folder with that table.
     The faults strike in compiled ops, so a GEMM needs a row or the skinny kernel to meet one.
     """
     try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.released import FIXTURES, OUTPUTS
+from tests.released.corrections import with_corrected_advice
 from tests.released.observe import Copy
 
 
@@ -30,7 +31,7 @@ def without_new_fields(now, before):
 
 
 def assert_gives(now: dict, before: dict) -> None:
-    for command, given in before.items():
+    for command, given in with_corrected_advice(before).items():
         seen = without_new_fields(now[command], given) if "--json" in command else now[command]
         assert seen == given, command
 

@@ -1,12 +1,20 @@
 """One table for aiter, whose variable replaces its shipped tables and refuses a repeated key."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from pathlib import Path
 
 from gemmtune.errors import InputError
 from gemmtune.formats.aiter import shipped_tables as installed
+from gemmtune.formats.aiter.generation import FIXED_TABLE, Generation, generation_of
 from gemmtune.formats.aiter.merge import AiterChoices, merge
+from gemmtune.formats.aiter.notes import cautions, merged_note, unmerged_notes, why_servers_miss
+from gemmtune.formats.aiter.others_rows import (
+    quarantine_ids,
+    safe_rows_of_others,
+    takes_shipped_row,
+    takes_your_row,
+)
 from gemmtune.formats.aiter.package import aiter_folder, tables_fingerprint
 from gemmtune.formats.aiter.rows import (
     COLUMNS,
@@ -21,40 +29,31 @@ from gemmtune.formats.aiter.rows import (
     split_cells,
 )
 from gemmtune.formats.aiter.shipped_tables import RowsByKey, keyed_rows
-from gemmtune.formats.export import Export, ExportOptions, Format, identity_of
+from gemmtune.formats.aiter.tuned_csv import CsvRow
+from gemmtune.formats.export import CopyStep, Export, ExportOptions, Format, UnsafeRows, identity_of
 from gemmtune.formats.text.decoding import decode_lines, read_bytes
-from gemmtune.gemm import Identity, Scale, Shape, kernel_id
+from gemmtune.gemm import Identity, Shape
 from gemmtune.journal.records import Tuned
 from gemmtune.journal.state import State
+
+_PROOF_BY_INDEX = "with HIPBLASLT_LOG_MASK=32, each call's --solution_index is its row's solidx"
 
 
 def _render(state: State, options: ExportOptions) -> Export:
     identity = identity_of(state, only_hipblaslt=False)
     winners, left_out = _winners(state, identity)
-    own_keys = {key_of(identity, shape) for shape in state.results}
     our_lines = {key: format_row(key, identity.backend, row.winner) for key, row in winners.items()}
-    yours: RowsByKey = {}
-    if options.output.exists():
-        in_output, known = (
-            decode_lines(options.output, read_bytes(options.output)),
-            set(our_lines.values()),
-        )
-        # Our own lines need no parsing. Blanks in their place keep the others' numbers.
-        unknown = ["" if line in known else line for line in in_output]
-        yours = _others_rows(
-            state, identity, dict(keyed_rows(options.output, unknown, identity.gfx))
-        )
+    in_output = _other_lines(options.output, identity, set(our_lines.values()))
+    yours = safe_rows_of_others(state, identity, _cells_by_key(in_output))
     for key in yours.keys() & winners.keys():
         left_out[winners.pop(key).shape] = "the tuned CSV has a row for it that is not ours"
 
     aiter = aiter_folder() if identity.backend == "hipblaslt" else None
+    copy_step = None
     if aiter is None:
         others, columns = yours, list(COLUMNS)
         lines = {key: our_lines[key] for key in winners} | _as_lines(yours, columns)
-        notes = [
-            "The variable replaces aiter's shipped tables: only this file's rows apply, and those "
-            "at tiny M displace its skinny kernel. Tune where aiter is installed to keep both."
-        ]
+        notes = unmerged_notes(identity, [row.shape for row in winners.values()])
     else:
         theirs, notes = _aiter_choices(state, identity, aiter, yours)
         contested = dict(winners)
@@ -66,25 +65,32 @@ def _render(state: State, options: ExportOptions) -> Export:
             {key: _cells_of(our_lines[key]) for key in winners},
             contested.keys() - winners.keys(),
         )
-        if not installed.keys_on_gfx(aiter):
-            # To such an aiter, another architecture's row would be the same key again.
-            table = {
-                key: cells
-                for key, cells in table.items()
-                if key.gfx == identity.gfx or key._replace(gfx=identity.gfx) not in table
-            }
+        if theirs.generation < Generation.GFX_IN_KEY:
+            table = _one_gfx_a_key(table, identity.gfx)
+        if theirs.generation is Generation.NO_VARIABLE:
+            copy_step = CopyStep(aiter / FIXED_TABLE, _PROOF_BY_INDEX)
         shipped_columns = (name for cells in theirs.shipped.values() for name in cells)
         columns = list(dict.fromkeys([*COLUMNS, *shipped_columns]))
         others, lines = theirs.table, _as_lines(table, columns)
 
     in_order = sorted(lines, key=lambda key: (key.gfx, key.cu_num, layer_then_m(key)))
-    held = {row.shape for row in winners.values()}
-    notes += _cautions(identity, held)
-    text = "\n".join([",".join(columns), *map(lines.__getitem__, in_order), ""])
-    kernels = {
-        cells.get("kernelName", "") for key, cells in others.items() if key.gfx == identity.gfx
-    }
-    return Export(text, held, left_out, own_keys | lines.keys(), notes, aiter is None, kernels)
+    shapes = [row.shape for row in winners.values()]
+    unserved = {shape: reason for shape in shapes if (reason := why_servers_miss(shape))}
+    unsafe_rows = _unsafe_rows(state, identity, options.output, in_output)
+    for_this_gfx = [cells for key, cells in others.items() if key.gfx == identity.gfx]
+    return Export(
+        "\n".join([",".join(columns), *map(lines.__getitem__, in_order), ""]),
+        held=set(shapes) - unserved.keys(),
+        left_out=left_out,
+        own_keys={key_of(identity, shape) for shape in state.results} | lines.keys(),
+        notes=notes + cautions(identity, shapes),
+        is_the_output=aiter is None and unsafe_rows is None,
+        others_kernels={cells.get("kernelName", "") for cells in for_this_gfx},
+        others_indices={int(c["solidx"]) for c in for_this_gfx if c["libtype"] == "hipblaslt"},
+        unserved=unserved,
+        unsafe_rows=unsafe_rows,
+        copy_step=copy_step,
+    )
 
 
 def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[Shape, str]]:
@@ -102,6 +108,62 @@ def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[S
     return winners, left_out
 
 
+def _other_lines(output: Path, identity: Identity, ours: Collection[str]) -> dict[Key, CsvRow]:
+    if not output.exists():
+        return {}
+    # Our own lines need no parsing. Blanks in their place keep the others' numbers.
+    lines = ["" if line in ours else line for line in decode_lines(output, read_bytes(output))]
+    return dict(keyed_rows(output, lines, identity.gfx))
+
+
+def _unsafe_rows(
+    state: State, identity: Identity, output: Path, rows: dict[Key, CsvRow]
+) -> UnsafeRows | None:
+    descriptions = [
+        f"line {rows[key].line}, M={key.m} N={key.n} K={key.k}: "
+        f"solution {rows[key].cells['solidx']}, quarantined as {entry_id}"
+        for key, entry_id in quarantine_ids(state, identity, _cells_by_key(rows)).items()
+    ]
+    return UnsafeRows(output, descriptions) if descriptions else None
+
+
+def _aiter_choices(
+    state: State, identity: Identity, aiter: Path, yours: RowsByKey
+) -> tuple[AiterChoices, list[str]]:
+    generation, hip_version = generation_of(aiter), state.torch.hip if state.torch else None
+    shipped = safe_rows_of_others(state, identity, installed.shipped_rows(aiter, identity))
+    shipped = {key: row for key, row in shipped.items() if takes_shipped_row(generation, row)}
+    sglang = {}
+    if generation >= Generation.VARIABLE:  # through which SGLang adds its rows
+        sglang = installed.sglang_rows(aiter, shipped, identity.gfx, hip_version)
+        sglang = safe_rows_of_others(state, identity, sglang)
+    taken = {
+        key: row for key, row in yours.items() if takes_your_row(generation, identity, key, row)
+    }
+    table = taken | shipped | sglang
+    notes = [merged_note(aiter, generation, len(shipped), len(sglang))]
+    if hidden := sum(table[key] != cells for key, cells in taken.items()):
+        notes.append(f"{hidden} rows of the tuned CSV that are not ours yield to shipped ones.")
+    if refused := len(yours) - len(taken):
+        notes.append(
+            f"{refused} rows of the tuned CSV that are not ours are left out, "
+            "since this aiter is too old to read them rightly."
+        )
+    return AiterChoices(table, shipped, tables_fingerprint(aiter), generation), notes
+
+
+def _one_gfx_a_key(table: RowsByKey, gfx: str) -> RowsByKey:
+    """For an aiter to which another architecture's row would be the same key again."""
+    kept: dict[Key, Key] = {}
+    for key in sorted(table, key=lambda key: key.gfx != gfx):
+        kept.setdefault(key._replace(gfx=gfx), key)
+    return {key: table[key] for key in kept.values()}
+
+
+def _cells_by_key(rows: dict[Key, CsvRow]) -> RowsByKey:
+    return {key: row.cells for key, row in rows.items()}
+
+
 def _cells_of(line: str) -> Cells:
     return dict(zip(COLUMNS, split_cells(line), strict=True))
 
@@ -112,54 +174,6 @@ def _as_lines(table: RowsByKey, columns: list[str]) -> dict[Key, str]:
         keyed = cells | dict(zip(COLUMNS, map(str, key), strict=False))
         lines[key] = join_cells(keyed.get(name, "0") for name in columns)
     return lines
-
-
-def _others_rows(state: State, identity: Identity, table: RowsByKey) -> RowsByKey:
-    """Without the rows that we once wrote, and without anybody's for a quarantined kernel."""
-    if not table:
-        return {}
-    written = {
-        (key_of(identity, shape), identity.backend, str(index))
-        for shape, indices in state.winners.items()
-        for index in indices
-    }
-    return {
-        key: cells
-        for key, cells in table.items()
-        if (key, cells["libtype"], cells["solidx"]) not in written
-        and (
-            key.gfx != identity.gfx
-            or kernel_id(cells.get("kernelName", "")) not in state.quarantine
-        )
-    }
-
-
-def _aiter_choices(
-    state: State, identity: Identity, aiter: Path, yours: RowsByKey
-) -> tuple[AiterChoices, list[str]]:
-    build = state.torch
-    shipped = _others_rows(state, identity, installed.shipped_rows(aiter, identity.gfx))
-    sglang = installed.sglang_rows(aiter, shipped, identity.gfx, build.hip if build else None)
-    sglang = _others_rows(state, identity, sglang)
-    table = yours | shipped | sglang
-    notes = [
-        f"It is merged with {len(shipped)} rows of {aiter} and {len(sglang)} of SGLang. "
-        "Name it alone in the variable, and export again after upgrading either."
-    ]
-    if hidden := sum(table[key] != cells for key, cells in yours.items()):
-        notes.append(f"{hidden} rows of the tuned CSV that are not ours yield to shipped ones.")
-    return AiterChoices(table, shipped, tables_fingerprint(aiter)), notes
-
-
-def _cautions(identity: Identity, held: set[Shape]) -> list[str]:
-    cautions = [
-        f"scaleAB rows were tuned for one scale a {scale}. aiter's key cannot tell the two "
-        "kinds apart, and the other may give wrong results: see --scale."
-        for scale in sorted({shape.scale.value for shape in held} - {Scale.NONE.value})
-    ]
-    if identity.backend != "hipblaslt":
-        cautions.append(f"These rows say gfx={identity.gfx}, so no AMD server will match them.")
-    return cautions
 
 
 def _keys_in(lines: list[str]) -> set[Hashable] | None:

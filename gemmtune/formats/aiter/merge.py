@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from gemmtune.formats.aiter.generation import TAKES_PRESHUFFLED_FOR_PLAIN, Generation
 from gemmtune.formats.aiter.padding import lookup_order
 from gemmtune.formats.aiter.rows import Cells, Key
 from gemmtune.formats.aiter.shipped_tables import RowsByKey
@@ -21,15 +22,25 @@ class AiterChoices:
     table: RowsByKey
     shipped: RowsByKey  # the part that the worker's aiter had too
     fingerprint: str
+    generation: Generation
 
     def serving(self, key: Key) -> Cells | None:
         """None where aiter falls back on a library's default."""
-        row = _serving_key(key, self.table)
+        row = self.serving_key(key, self.table)
         return self.table[row] if row else _SKINNY if _is_skinny(key) else None
 
+    def serving_key(self, key: Key, table: Mapping[Key, Cells]) -> Key | None:
+        sizes = lookup_order(key.m, key.n) if self.generation >= Generation.VARIABLE else (key.m,)
+        padded = (key._replace(m=m) for m in sizes)
+        return next((each for each in padded if each in table), None)
+
     def why_it_stays(self, key: Key, ours: Tuned, min_improvement_pct: float) -> str | None:
+        if key.preshuffled and self.generation < Generation.PRESHUFFLE_IN_KEY:
+            return TAKES_PRESHUFFLED_FOR_PLAIN
+        if self.generation is Generation.NO_VARIABLE and _has_skinny_size(key):
+            return "this aiter runs its skinny kernel there, whatever its table says"
         their_choice, timing = self.serving(key), ours.aiter
-        row = _serving_key(key, self.table)
+        row = self.serving_key(key, self.table)
         if row and self.table[row] is not self.shipped.get(row):
             return "a row of SGLang's or yours serves it, and only aiter's own are timed"
         whose = f"aiter's {their_choice['libtype'] if their_choice else 'default'} choice stays"
@@ -50,32 +61,34 @@ def merge(theirs: AiterChoices, ours: RowsByKey, lost: Iterable[Key]) -> RowsByK
     does each key in `lost`, where aiter's choice is to stay although we replace the row it uses.
     """
     table = theirs.table | ours
+    if theirs.generation is Generation.NO_VARIABLE:
+        return table  # it pads nothing
     for key in lost:
-        if _serving_key(key, table) in ours and (their_choice := theirs.serving(key)):
+        if theirs.serving_key(key, table) in ours and (their_choice := theirs.serving(key)):
             table[key] = their_choice
     for key in sorted(ours.keys() - theirs.table.keys(), reverse=True):
         for m in range(key.m - 1, max(0, key.m - _LONGEST_PADDING), -1):
             smaller = key._replace(m=m)
-            if _serving_key(smaller, table) != key:
+            if theirs.serving_key(smaller, table) != key:
                 continue
-            is_replaced = _serving_key(smaller, theirs.table) in ours
+            is_replaced = theirs.serving_key(smaller, theirs.table) in ours
             if not is_replaced and (their_choice := theirs.serving(smaller)):
                 table[smaller] = their_choice
     return table
 
 
-def _serving_key(key: Key, table: Mapping[Key, Cells]) -> Key | None:
-    padded = (key._replace(m=m) for m in lookup_order(key.m, key.n))
-    return next((each for each in padded if each in table), None)
-
-
 def _is_skinny(key: Key) -> bool:
-    is_eligible = (
+    """Whether the skinny kernel is aiter's default, and one worth keeping."""
+    return (
         key.gfx in ("gfx90a", "gfx942", "gfx950")
-        and key.dtype in ("torch.bfloat16", "torch.float16")
+        and key.out_dtype == key.dtype  # it rounds to the input's type, whatever the output's
         and not key.preshuffled
-        and key.k % 8 == 0
+        and _has_skinny_size(key)
     )
+
+
+def _has_skinny_size(key: Key) -> bool:
+    is_eligible = key.dtype in ("torch.bfloat16", "torch.float16") and key.k % 8 == 0
     return is_eligible and any(
         key.m <= m and key.n <= n_per_cu * key.cu_num and key.k <= k
         for m, n_per_cu, k in _SKINNY_LIMITS

@@ -7,24 +7,21 @@ from pathlib import Path
 from gemmtune.errors import InputError
 from gemmtune.formats.aiter.package import package_with, shipped_tables
 from gemmtune.formats.aiter.rows import Cells, Key
-from gemmtune.formats.aiter.tuned_csv import EXPECTED, require_columns, tuned_rows
+from gemmtune.formats.aiter.tuned_csv import EXPECTED, CsvRow, require_columns, tuned_rows
 from gemmtune.formats.text.decoding import decode_lines, read_bytes
 from gemmtune.formats.text.errors import InputErrors
 from gemmtune.formats.text.table import parse_table
+from gemmtune.gemm import Identity
 
 RowsByKey = dict[Key, Cells]
 
-_REQUIRED = ("cu_num", "bias", "dtype", "outdtype", "scaleAB", "libtype", "solidx")
+_REQUIRED = ("bias", "dtype", "outdtype", "scaleAB", "libtype", "solidx")
 _KERNEL_COLUMNS = ("libtype", "solidx", "splitK", "kernelName")
 
 
-def keys_on_gfx(aiter: Path) -> bool:
-    return b"gfx" in read_bytes(aiter / "tuned_gemm.py").partition(b"set_index(")[2].split(b")")[0]
-
-
-def shipped_rows(aiter: Path, gfx: str) -> RowsByKey:
+def shipped_rows(aiter: Path, identity: Identity) -> RowsByKey:
     table: RowsByKey = {}
-    for key, cells in _rows_in(shipped_tables(aiter), gfx):
+    for key, cells in _rows_in(shipped_tables(aiter), identity.gfx, identity.cu_num):
         # As in aiter's own merge. Both figures are its own.
         if key not in table or _time_us(cells) < _time_us(table[key]):
             table[key] = cells
@@ -49,22 +46,31 @@ def sglang_rows(aiter: Path, shipped: RowsByKey, gfx: str, hip_version: str | No
     return table
 
 
-def keyed_rows(path: Path, lines: Sequence[str], gfx: str) -> list[tuple[Key, Cells]]:
-    """Of a table that aiter could serve from, with any further columns."""
+def keyed_rows(
+    path: Path, lines: Sequence[str], gfx: str, cu_num: int | None = None
+) -> list[tuple[Key, CsvRow]]:
+    """Of a table that aiter could serve from, with any further columns.
+
+    Given `cu_num`, the table may lack that column, as those up to v0.1.4 do.
+    """
+    required = _REQUIRED if cu_num else ("cu_num", *_REQUIRED)
     table, errors = parse_table(lines), InputErrors()
     if any(map(str.strip, lines)):
         table.require_header(path, EXPECTED)
-    rows = list(tuned_rows(path, table, partial(require_columns, _REQUIRED), errors))
+    rows = list(tuned_rows(path, table, partial(require_columns, required), errors))
     errors.raise_if_any()
-    return [(row.key(gfx), row.cells) for row in rows]
+    return [(row.key(gfx, cu_num), row) for row in rows]
 
 
-def _rows_in(paths: Iterable[Path], gfx: str) -> Iterable[tuple[Key, Cells]]:
+def _rows_in(
+    paths: Iterable[Path], gfx: str, cu_num: int | None = None
+) -> Iterable[tuple[Key, Cells]]:
     for path in paths:
         try:
-            yield from keyed_rows(path, decode_lines(path, read_bytes(path)), gfx)
+            rows = keyed_rows(path, decode_lines(path, read_bytes(path)), gfx, cu_num)
         except InputError as error:
             raise InputError(f"{path}: its rows cannot be kept:\n{error}") from None
+        yield from ((key, row.cells) for key, row in rows)
 
 
 def _kernel(cells: Cells, prefix: str = "") -> tuple[str, ...]:

@@ -24,9 +24,12 @@ class CsvRow(NamedTuple):
     text: str
     cells: Cells  # the columns that the file has, named and spelt as aiter matches them
 
-    def key(self, running_gfx: str = "") -> Key:
+    def key(self, running_gfx: str = "", running_cu_num: int | None = None) -> Key:
         cells = self.cells
-        cu_num, m, n, k = (int(cells[name]) for name in ("cu_num", "M", "N", "K"))
+        cu_num = (
+            running_cu_num if running_cu_num and "cu_num" not in cells else int(cells["cu_num"])
+        )
+        m, n, k = (int(cells[name]) for name in ("M", "N", "K"))
         bias, *rest = (cells.get(name) == "True" for name in ("bias", "scaleAB", "bpreshuffle"))
         gfx = cells.get("gfx") or implied_gfx(cu_num, running_gfx)
         return Key(gfx, cu_num, m, n, k, bias, cells["dtype"], cells["outdtype"], *rest)

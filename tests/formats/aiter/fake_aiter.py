@@ -4,6 +4,7 @@ Its one release is neither among the oldest, which have no variable, nor among t
 key on `gfx` and `bpreshuffle`. And `tests/gpu` runs on a machine that cannot download it.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas
@@ -39,6 +40,23 @@ def install_latest(site: Path, rows=()) -> Path:
 def load_as_latest_does(path: Path) -> dict:
     """Each row's other eight columns by its key. Like aiter, raises if a key has two rows."""
     return pandas.read_csv(path).drop_duplicates().set_index(_LATEST_KEY).to_dict("index")
+
+
+def install_oldest(site: Path, table: str) -> Path:
+    """As up to v0.1.6, with this text as its one table. It cannot be run."""
+    (site / "aiter/configs").mkdir(parents=True)
+    (site / "aiter/configs/tuned_gemm.csv").write_text(table)
+    return _write_modules(site, 'tune_path = f"{this_dir}/configs/tuned_gemm.csv"\n')
+
+
+def load_as_oldest_does(aiter: Path, kernel_of_index: Callable[[int], str]) -> dict:
+    """Each row's libtype and solidx by M. Asserts what would stop or misroute a server."""
+    table = pandas.read_csv(aiter / "configs/tuned_gemm.csv").to_dict("records")
+    for row in table:
+        # Any other row takes the library of the row before it, and raises if it is the first.
+        assert row["libtype"] in ("hipblaslt", "rocblas", "asm")
+        assert row["libtype"] != "hipblaslt" or row["kernelName"] == kernel_of_index(row["solidx"])
+    return {row["M"]: f"{row['libtype']} {row['solidx']}" for row in table}
 
 
 def _write_modules(site: Path, tuned_gemm: str) -> Path:

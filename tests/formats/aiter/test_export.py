@@ -5,6 +5,7 @@ import pytest
 
 from gemmtune.formats.aiter.package import shipped_tables, tables_fingerprint
 from gemmtune.formats.aiter.rows import HEADER
+from gemmtune.gemm import DType
 from gemmtune.journal.records import AiterTiming
 from tests.exports.journals import TORCH, export, solution, tuned, write_journal
 from tests.journal.records import quarantined
@@ -74,6 +75,14 @@ def test_padding_takes_no_size_from_a_shipped_row_or_the_skinny_kernel(project, 
     assert [m for m in ops if ops[m] == SKINNY] == list(range(1, 16))
     assert [m for m in ops if ops[m] == ASM] == [*range(33, 48), *range(49, 65)]
     assert "skinny choice stays, untimed" in capsys.readouterr().out
+
+
+def test_no_row_pins_the_skinny_kernel_where_it_would_round_an_fp32_output(project, install):
+    install(main=[])
+    write_journal(project, *(tuned(shape(m, NARROW, out=DType.FP32), 7) for m in (2, 16)))
+    assert merged(project) == {2: "hipblaslt 7", 16: "hipblaslt 7"}
+    ops = served(project, [shape(m, NARROW, out=DType.FP32) for m in range(1, 17)])
+    assert set(ops.values()) == {OURS}
 
 
 def test_every_size_that_is_not_ours_goes_where_aiters_own_merge_sends_it(
