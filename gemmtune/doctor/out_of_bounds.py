@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gemmtune.backends.gpu.engine import GpuBackend, GpuGemm
+from gemmtune.backends.gpu.placement import aligned
 from gemmtune.gemm import Shape
 
 
