@@ -1,6 +1,7 @@
 """The fleet of a run on this machine alone."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gemmtune.errors import UnusableDeviceError
@@ -9,7 +10,7 @@ from gemmtune.fleet.protocol import Event, FleetStart, Notice
 from gemmtune.gemm import Device
 from gemmtune.ipc.messages import Death, Devices, Ready, Settings
 from gemmtune.journal.records import Cause
-from gemmtune.machine.checks import machine_findings
+from gemmtune.machine.checks import card_of, machine_findings
 from gemmtune.machine.proc import boot_id
 
 
@@ -52,13 +53,27 @@ class LocalFleet(Pool):
             self._notice(
                 f"--mp {wanted} is more than there are {kind}s; using all {len(found.devices)}."
             )
-        devices = list(found.devices[:wanted])
-        refuse_mixed_models(found.backend, devices)
-        return devices
+        refuse_mixed_models(found.backend, list(found.devices[:wanted]))
+        return from_each_card_in_turn(found.devices, wanted)
+
+
+def from_each_card_in_turn(devices: Sequence[Device], count: int | None) -> list[Device]:
+    """Of the first one's model. A card's partitions share its memory, power and resets."""
+    taken: Counter[str] = Counter()
+    turns = {}
+    for device in devices:
+        if _model_of(device) == _model_of(devices[0]):
+            turns[device] = taken[card_of(device)]
+            taken[card_of(device)] += 1
+    return sorted(turns, key=turns.__getitem__)[:count]
+
+
+def _model_of(device: Device) -> tuple[str, str, int]:
+    return device.model, device.gfx, device.cu_num
 
 
 def refuse_mixed_models(backend: str, devices: list[Device]) -> None:
-    if len({(device.model, device.gfx, device.cu_num) for device in devices}) > 1:
+    if len(set(map(_model_of, devices))) > 1:
         models = "; ".join(f"{d}: {d.model}, {d.gfx}, {d.cu_num} CUs" for d in devices)
         mask = "ROCR_VISIBLE_DEVICES" if backend == "hipblaslt" else "CUDA_VISIBLE_DEVICES"
         raise UnusableDeviceError(

@@ -15,6 +15,8 @@ from gemmtune.machine.proc import read_text
 _DISTORTING_PREFIXES = (
     "PYTORCH_TUNABLEOP_",
     "HIPBLASLT_TUNING_",
+    "HIP_ONLINE_TUNING",  # aiter, when we time it, would tune inside the worker
+    "HIPBLASLT_CHECK_",  # adds a scan to each launch
     "HIPBLASLT_ALLOW_TF32",
     "HIPBLASLT_OVERRIDE_COMPUTE_TYPE",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
@@ -27,7 +29,7 @@ _DISTORTING_PREFIXES = (
     "HSA_ENABLE_VM_FAULT_MESSAGE",
     "HIP_ENABLE_DEFERRED_LOADING",  # 0 starts the runtime on import, before the mask is set
 )
-# Workers obey these, since a server with the same environment would.
+# Workers obey these, unless they are above too, since a server with the same environment would.
 _AMD_VARIABLES = {
     "HSA_OVERRIDE_GFX_VERSION": (
         "makes the GPU pass for another architecture, whose kernels may fault or be wrong on it",
@@ -45,7 +47,17 @@ _AMD_VARIABLES = {
         "makes aiter ignore the solution of every row up to M=512",
         "Unset it in the server.",
     ),
+    "HIPBLASLT_TUNING_MODE": (
+        "makes hipBLASLt ignore the override file",
+        "Unset it in the server.",
+    ),
+    "TENSILE_SOLUTION_SELECTION_METHOD": (
+        "changes the library's default, against which speed-ups are measured",
+        "Unset it, unless the server has it too.",
+    ),
 }
+# Workers obey these too, and 0 is a setting like any other.
+_LAUNCH_PREFIXES = ("TENSILE_STREAMK", "TENSILE_PERSISTENT_", "TENSILE_FIXED_WGM")
 
 
 class Severity(Enum):
@@ -97,10 +109,23 @@ def distorting_variables(environ: Iterable[str]) -> list[str]:
     return sorted(name for name in environ if name.startswith(_DISTORTING_PREFIXES))
 
 
+def card_of(device: Device) -> str:
+    """Its PCI address. Partitions differ from their card in the PCI function alone."""
+    return f"{device.address.rpartition('.')[0]}.0"
+
+
 def _amd_variables(devices: Sequence[Device], environ: Mapping[str, str]) -> Iterator[Finding]:
     for name, (effect, advice) in _AMD_VARIABLES.items():
-        if environ.get(name, "") not in ("", "0"):
+        if environ.get(name, "") not in ("", "0", "off"):
             yield warning("variables", f"{name}={environ[name]} {effect}", advice)
+    for name in sorted(environ):
+        if name.startswith(_LAUNCH_PREFIXES):
+            yield warning(
+                "variables",
+                f"{name}={environ[name]} changes how kernels are launched, so the times and checks "
+                "hold only with it",
+                "Unset it, unless the server has it too.",
+            )
     for device in devices[:1]:
         for name, ours in (("GPU_ARCHS", device.gfx), ("CU_NUM", str(device.cu_num))):
             theirs = environ.get(name, "").replace(",", ";").rpartition(";")[2].strip()
@@ -119,8 +144,7 @@ def _amd_machine(devices: Sequence[Device], proc: Path, sys: Path) -> Iterator[F
             "NUMA balancing is on, and can stall the GPU",
             "AMD advises turning it off: sudo sysctl kernel.numa_balancing=0",
         )
-    # Partitions differ from their card in the PCI function alone.
-    cards = {f"{device.address.rpartition('.')[0]}.0" for device in devices}
+    cards = set(map(card_of, devices))
     modes = {
         read_text(sys / "bus/pci/devices" / card / "current_compute_partition") for card in cards
     }

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from gemmtune.gemm import Device
-from gemmtune.machine.checks import machine_findings
+from gemmtune.machine.checks import distorting_variables, machine_findings
 from gemmtune.machine.proc import free_memory_bytes
 
 GPU = Device(0, "0001:c3:00.0", "model", "gfx942", 304)
@@ -52,6 +52,10 @@ def test_sound_machine_and_one_without_the_files_get_no_notice(notices, tmp_path
         ({"files": {f"{KFD}/proc/9/vram_4711": str(2**30), "proc/9/comm": "vllm"}}, "9 vllm"),
         ({"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}, "HSA_OVERRIDE_GFX_VERSION=11.0.0"),
         ({"CU_NUM": "80"}, "rows that say 80"),
+        ({"TENSILE_SOLUTION_SELECTION_METHOD": "2"}, "METHOD=2 changes the library's default"),
+        ({"TENSILE_STREAMK_DYNAMIC_GRID": "0"}, "GRID=0 changes how kernels are launched"),
+        ({"TENSILE_PERSISTENT_MAX_CUS": "240"}, "TENSILE_PERSISTENT_MAX_CUS=240"),
+        ({"TENSILE_FIXED_WGMXCC": "8"}, "TENSILE_FIXED_WGMXCC=8"),
     ],
 )
 def test_amd_trouble_gets_one_notice_and_only_on_amd(notices, amiss, words):
@@ -62,6 +66,14 @@ def test_amd_trouble_gets_one_notice_and_only_on_amd(notices, amiss, words):
 def test_variables_that_workers_drop_are_named(notices):
     (notice,) = notices("cublaslt", PYTORCH_TUNABLEOP_ENABLED="1", PATH="/bin")
     assert "ignore PYTORCH_TUNABLEOP_ENABLED," in notice and "PATH" not in notice
+
+
+def test_workers_neither_tune_online_nor_scan_and_keep_the_servers_launch_settings(notices):
+    dropped = ["HIPBLASLT_CHECK_NUMERICS", "HIPBLASLT_TUNING_MODE", "HIP_ONLINE_TUNING"]
+    kept = ["TENSILE_STREAMK_MAX_CUS", "TENSILE_SOLUTION_SELECTION_METHOD"]
+    assert distorting_variables(dropped + kept) == dropped
+    assert "ignore the override file" in notices(HIPBLASLT_TUNING_MODE="tune")[-1]
+    assert "ignore the override file" not in notices(HIPBLASLT_TUNING_MODE="off")[-1]
 
 
 def test_cuda_program_is_a_tenant_and_a_monitor_is_not(notices, tmp_path):
