@@ -27,6 +27,14 @@ _DRIVER_FILES = {
 _HIP_MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
+class MaskIgnoredError(UnusableDeviceError):
+    """A runtime reads the masks once, so one that started before they were set sees every GPU."""
+
+    def __init__(self, message: str, visible: list[Device]) -> None:
+        super().__init__(message)
+        self.visible = visible
+
+
 def find_devices(requested: str, library: Path | None) -> tuple[str, list[Device]]:
     """The backend's name and its visible devices. A GPU that is present is never passed over."""
     if requested == "cpu":
@@ -59,11 +67,11 @@ def open_backend(name: str, device: Device, library: Path | None) -> Backend:
     if name == "cpu":
         return CpuBackend(device)
     binding = _BINDINGS[name](library)
-    addresses = [visible.address for visible in binding.devices()]
+    visible = binding.devices()
+    addresses = [each.address for each in visible]
     if addresses != [device.address]:
-        raise UnusableDeviceError(
-            f"a worker masked to {device} sees {', '.join(addresses) or 'no GPU'} instead"
-        )
+        text = f"a worker masked to {device} sees {', '.join(addresses) or 'no GPU'} instead"
+        raise MaskIgnoredError(text, visible) if len(visible) > 1 else UnusableDeviceError(text)
     return GpuBackend(binding, "cuda" if _torch_may_use_gpu(name, library) else "cpu")
 
 

@@ -11,6 +11,9 @@ MASK_VARIABLES = (
     "GPU_DEVICE_ORDINAL",
 )
 
+# Set for a process that starts with its mask, which it must not narrow again.
+ALREADY_MASKED = "GEMMTUNE_ALREADY_MASKED"
+
 
 def single_device_mask(backend: str, device: Device, environ: Mapping[str, str]) -> dict[str, str]:
     """The one variable that, with all other masks removed, shows a process only `device`."""
@@ -24,6 +27,14 @@ def single_device_mask(backend: str, device: Device, environ: Mapping[str, str])
     if backend == "cublaslt":
         return {"CUDA_VISIBLE_DEVICES": _entry(environ.get("CUDA_VISIBLE_DEVICES"), device.number)}
     return {}
+
+
+def variables_to_start_masked(
+    backend: str, device: Device, environ: Mapping[str, str]
+) -> dict[str, str | None]:
+    """None removes a variable."""
+    mask = single_device_mask(backend, device, environ)
+    return {**dict.fromkeys(MASK_VARIABLES), **mask, ALREADY_MASKED: "1"}
 
 
 def hip_mask_for_ray(environ: Mapping[str, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from gemmtune.backends.masks import MASK_VARIABLES, single_device_mask
+from gemmtune.backends.masks import ALREADY_MASKED, MASK_VARIABLES, single_device_mask
 from gemmtune.gemm import Device
 from gemmtune.machine.checks import distorting_variables
 
@@ -38,6 +38,8 @@ def isolate(supervisor_pid: int, log: Path, core_dumps: bool) -> None:
 
 
 def mask_to(backend: str, device: Device) -> None:
+    if ALREADY_MASKED in os.environ:
+        return
     mask = single_device_mask(backend, device, os.environ)
     for name in MASK_VARIABLES:
         os.environ.pop(name, None)

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gemmtune.backends.discovery import find_devices, open_backend
+from gemmtune.backends.discovery import MaskIgnoredError, find_devices, open_backend
 from gemmtune.backends.protocol import DeviceError, OutOfMemoryError
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Identity
@@ -87,7 +87,11 @@ def work(link: Link, in_flight: InFlight, settings: Settings) -> None:
         print(f"worker {os.getpid()} on {order.device}", flush=True)
     mask_to(order.backend, order.device)
     torch.set_num_threads(order.threads)
-    backend = open_backend(order.backend, order.device, settings.library)
+    try:
+        backend = open_backend(order.backend, order.device, settings.library)
+    except MaskIgnoredError as error:
+        link.send(Devices(order.backend, tuple(error.visible)))  # asks the pool for an earlier mask
+        raise
     device = order.device
     build = backend.library_version, backend.library_fingerprint
     in_flight.idle()

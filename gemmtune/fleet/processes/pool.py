@@ -11,8 +11,10 @@ from pathlib import Path
 
 from multiprocess.connection import wait
 
+from gemmtune.backends.masks import variables_to_start_masked
 from gemmtune.errors import GemmtuneError, UnusableDeviceError
 from gemmtune.fleet.processes.child import Child
+from gemmtune.fleet.processes.environment import changed_environment
 from gemmtune.fleet.processes.simultaneous_deaths import SimultaneousDeaths
 from gemmtune.fleet.processes.spares import Allowance, Spares, allowance
 from gemmtune.gemm import Device
@@ -40,6 +42,10 @@ class Pool:
         self._lister: Child | None = None
         self._starts: dict[Device, float] = {}
         self._deaths = SimultaneousDeaths()
+        # Once something has started the runtime ahead of a worker's mask, each starts with its own.
+        self._masks_at_spawn = False
+        self._masked_at_spawn: set[Device] = set()
+        self._masked_too_late: set[Device] = set()  # their workers are about to exit
         self.worker_count = 1
         self.keeps_spare = True
 
@@ -79,30 +85,50 @@ class Pool:
     def events(self, *alarms: int) -> list[WorkerEvent]:
         """Waits briefly for some, or until one of the `alarms`, file descriptors, can be read."""
         self._start_those_due()
-        if self.keeps_spare and self._children:
+        if self.keeps_spare and self._children and not self._masks_at_spawn:
             self._spares.replenish(self.allowance, bool(self._opening))
         waitables = (each for child in self._children.values() for each in child.waitables)
         wait([*waitables, *alarms], _TICK_S)
         events: list[WorkerEvent] = []
         for device, child in list(self._children.items()):
             has_ended = child.has_ended()
-            events += ((device, report) for report in child.reports())
+            for report in child.reports():
+                if isinstance(report, Devices):
+                    self._on_ignored_mask(device)
+                else:
+                    events.append((device, report))
             if has_ended:
-                self._deaths.note(device, self._children.pop(device).death())
-                self._opening.discard(device)
-                child.close()
+                self._on_end(device)
         self._opening -= {device for device, report in events if isinstance(report, Ready)}
         return [*events, *self._deaths.due()]
 
     def close(self) -> None:
         children = [*self._children.values(), *self._spares.take_all()]
-        children += [self._lister] if self._lister else []
-        for child in children:
-            child.kill(Death(Cause.OUTSIDE))
-        give_up_at = time.monotonic() + _CLOSING_S
-        for child in children:
-            child.close(max(0, give_up_at - time.monotonic()))
+        _end(children + ([self._lister] if self._lister else []))
         self._children, self._lister = {}, None
+
+    def _on_ignored_mask(self, device: Device) -> None:
+        if device not in self._masked_at_spawn:
+            self._masked_too_late.add(device)
+            self._masks_at_spawn = True
+            _end(self._spares.take_all())  # they have started the runtime too
+
+    def _on_end(self, device: Device) -> None:
+        child = self._children.pop(device)
+        self._opening.discard(device)
+        if device in self._masked_too_late:
+            self._masked_too_late.remove(device)
+            self.start(device)
+        else:
+            self._deaths.note(device, child.death())
+        child.close()
+
+    def _worker_for(self, device: Device) -> Child:
+        if not self._masks_at_spawn:
+            return self._spares.take()
+        self._masked_at_spawn.add(device)
+        with changed_environment(variables_to_start_masked(self._backend, device, os.environ)):
+            return self._spawn()
 
     def _spawn(self, role: Role = work) -> Child:
         return Child(role, self._settings, next(self._logs))
@@ -110,10 +136,18 @@ class Pool:
     def _start_those_due(self) -> None:
         for device in [each for each, due in self._starts.items() if due <= time.monotonic()]:
             del self._starts[device]
-            self._children[device] = child = self._spares.take()
+            self._children[device] = child = self._worker_for(device)
             self._opening.add(device)
             threads = max(1, self._cores // self.worker_count)
             child.send(Open(self._backend, device, threads))
+
+
+def _end(children: list[Child]) -> None:
+    for child in children:
+        child.kill(Death(Cause.OUTSIDE))
+    give_up_at = time.monotonic() + _CLOSING_S
+    for child in children:
+        child.close(max(0, give_up_at - time.monotonic()))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import socket
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -17,6 +17,7 @@ from typing import Any
 
 from gemmtune.backends.masks import hip_mask_for_ray
 from gemmtune.errors import InputError, UnusableDeviceError
+from gemmtune.fleet.processes.environment import changed_environment
 from gemmtune.fleet.processes.pool import visible_devices
 from gemmtune.fleet.protocol import Notice
 from gemmtune.ipc.messages import Settings
@@ -30,8 +31,8 @@ _OBJECT_STORE_BYTES = 80 << 20  # near Ray's minimum; our messages are too small
 def connected(address: str, settings: Settings, logs: Path, notice: Notice) -> Iterator[Settings]:
     """Yields the settings, with the backend decided if the cluster is our own."""
     if find_spec("ray") is None:
-        raise InputError("--ray needs Ray, on every node: pip install 'ray>=2.61'")
-    with _environment(hip_mask_for_ray(os.environ)):
+        raise InputError("--ray needs Ray, on every node: pip install 'ray>=2.55.1'")
+    with changed_environment(hip_mask_for_ray(os.environ)):
         import ray
         from ray._private.services import find_bootstrap_address
 
@@ -93,7 +94,7 @@ def _start_local(home: Path, settings: Settings, logs: Path, notice: Notice) -> 
     found = visible_devices(settings, logs)
     count, is_cpu = len(found.devices), found.backend == "cpu"
     notice(f"Starting a Ray cluster on this machine's {'CPU' if is_cpu else 'GPUs'}.")
-    with _environment(loopback_environment(home)):
+    with changed_environment(loopback_environment(home)):
         _init(
             "local",
             is_loopback=True,
@@ -125,15 +126,3 @@ def _init(address: str, is_loopback: bool, **options: Any) -> None:
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination)  # Ray's would exit in mid-step
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
