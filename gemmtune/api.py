@@ -14,15 +14,17 @@ from gemmtune.detached_run import run_detached
 from gemmtune.errors import InputError
 from gemmtune.formats.aiter.package import is_timing_wanted
 from gemmtune.formats.aiter.rows import TORCH_NAMES
-from gemmtune.formats.export import ExportOptions
+from gemmtune.formats.export import ExportOptions, identity_of
 from gemmtune.formats.read_options import ReadOptions
+from gemmtune.formats.text.cells import parse_cell, parse_dtype
+from gemmtune.formats.text.errors import MAX_LISTED
 from gemmtune.formats.workload import (
-    Workload,
+    SourceContents,
+    contents_of_records,
     describe_workload,
-    read_workload,
-    workload_from_records,
+    read_contents,
 )
-from gemmtune.gemm import Scale, Shape
+from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.ipc.messages import Settings
 from gemmtune.journal.files import RunFiles, default_output
 from gemmtune.journal.records import Effort
@@ -30,6 +32,7 @@ from gemmtune.journal.state import State
 from gemmtune.journal.store import read_state
 from gemmtune.report.progress import Progress
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan_on_gpu import plan_on_gpu
 from gemmtune.supervisor.run import Request
 from gemmtune.supervisor.scheduling.plan import Plan
 
@@ -48,6 +51,7 @@ def tune(
     library: AnyPath | None = None,
     ray_address: str | None = None,
     scale: Literal["tensor", "row"] = "tensor",
+    indtype: str | None = None,
     tp: int = 1,
     m: Sequence[int] | None = None,
     progress: bool = True,
@@ -66,23 +70,32 @@ def tune(
     library_path = None if library is None else Path(library).absolute()
     if library_path and not library_path.is_file():
         raise InputError(f"library {library}: no such file")
-    options = ReadOptions(Scale(scale), tp=tp, token_counts=None if m is None else tuple(m))
-    workload, first_source = _read(shapes, options)
-    remarks = "\n".join(describe_workload(workload))
+    token_counts = None if m is None else tuple(m)
+    options = ReadOptions(Scale(scale), _in_dtype(indtype), tp=tp, token_counts=token_counts)
+    contents, first_source = _read(shapes, options)
+    workload = contents.workload(gfx=None)
     if not workload.shapes:
-        raise InputError(f"no shapes to tune\n{remarks}".strip())
-    if remarks:
-        warnings.warn(remarks, stacklevel=2)
+        raise InputError("\n".join(["no shapes to tune", *describe_workload(workload)]))
+    _warn(contents.remarks_on_any_gpu())
 
     files = RunFiles.of(default_output(first_source) if output is None else Path(output))
     effort = Effort.EXHAUSTIVE if exhaustive else Effort.FULL
     plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls, is_timing_wanted())
     settings = Settings(backend, library_path)
-    request = Request(plan, ExportOptions(files.output), settings, gpus, ray_address=ray_address)
+    request = Request(
+        plan,
+        ExportOptions(files.output),
+        settings,
+        gpus,
+        ray_address=ray_address,
+        plan_on_gpu=plan_on_gpu(contents, MAX_LISTED),
+    )
     with closing(Progress()) as listener:
         run_detached(request, listener if progress else Listener())
     state = read_state(files)
-    table = pandas.DataFrame([_record(shape, state) for shape in workload.shapes])
+    gfx = identity_of(state, only_hipblaslt=False).gfx
+    _warn(contents.remarks_on_gpu(gfx))
+    table = pandas.DataFrame([_record(shape, state) for shape in contents.workload(gfx).shapes])
     table.attrs["output"] = str(files.output)
     return table.astype({"solidx": "Int64", "us": float, "default_us": float, "speedup": float})
 
@@ -92,18 +105,30 @@ def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:
         raise InputError(f"{name} is {value!r}; expected one of {', '.join(choices)}")
 
 
+def _in_dtype(name: str | None) -> DType | None:
+    try:
+        return None if name is None else parse_cell("indtype", str(name), parse_dtype)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _warn(remarks: list[str]) -> None:
+    if remarks:
+        warnings.warn("\n".join(remarks), stacklevel=3)
+
+
 def _read(
     shapes: AnyPath | Sequence[AnyPath] | pandas.DataFrame, options: ReadOptions
-) -> tuple[Workload, Path]:
+) -> tuple[SourceContents, Path]:
     if isinstance(shapes, pandas.DataFrame):
         records = shapes.to_dict("records")
         named = ({str(name): cell for name, cell in record.items()} for record in records)
-        return workload_from_records(named, options), Path("shapes.csv")
+        return contents_of_records(named, options), Path("shapes.csv")
     paths = [shapes] if isinstance(shapes, str | os.PathLike) else list(shapes)
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("expected shapes to be a path, a list of paths or a DataFrame")
     sources = [Path(path).expanduser() for path in paths]
-    return read_workload(sources, options), sources[0]
+    return read_contents(sources, options), sources[0]
 
 
 def _record(shape: Shape, state: State) -> dict[str, object]:

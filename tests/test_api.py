@@ -60,6 +60,7 @@ def test_what_stops_the_run_is_raised_in_the_caller(project):
         (pandas.DataFrame(), {}, "no shapes"),
         ([(8, 8, 8)], {}, "a list of paths"),
         ("absent.csv", {"gpus": 0}, "gpus is 0"),
+        ("absent.csv", {"indtype": "fp8"}, 'indtype is "fp8"; that is ambiguous'),
         ("absent.csv", {"backend": "tpu"}, "expected one of"),
     ],
 )

@@ -9,6 +9,7 @@ from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
 from gemmtune.exports.folder import FORMATS, plan_exports, write_exports
 from gemmtune.formats.export import ExportOptions, NotApplicableError
+from gemmtune.formats.hipblaslt.log import COUNTS_NOTICE
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.workload import read_workload
 from gemmtune.journal.files import RunFiles
@@ -44,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError("--force and --devices need --format and --to")
     files = RunFiles.of(arguments.output)
     state = read_state(files)
-    traffic = _traffic_in(arguments.log) if arguments.log else Traffic(state.calls)
+    traffic = _traffic_in(arguments.log, state) if arguments.log else Traffic(state.calls)
     options = ExportOptions(files.output, arguments.min_improvement_pct)
     if arguments.to:
         lines = _export_one(arguments, options, state, traffic)
@@ -54,6 +55,8 @@ def execute(arguments: argparse.Namespace) -> int:
             if errors := write_exports(exports := plan_exports(state, options)):
                 raise StorageError("\n".join(errors))
             lines = describe_exports(exports, traffic, more=None)[1:]
+    if arguments.log:
+        lines.append(f"Note: {COUNTS_NOTICE}")
     print("\n".join(lines))
     return 0
 
@@ -83,8 +86,12 @@ def _export_one(
     return lines + describe_export(kind, export, target, traffic, more=None)
 
 
-def _traffic_in(logs: list[Path]) -> Traffic:
-    traffic = Traffic.in_workload(read_workload(logs, ReadOptions()))
+def _traffic_in(logs: list[Path], state: State) -> Traffic:
+    # A run on the CPU has no fp8 of its own, so there a log's is the one that was tuned.
+    fp8 = next((shape.dtype for shape in state.results if shape.dtype.is_fp8), None)
+    gfx = state.identity.gfx if state.identity else None
+    workload = read_workload(logs, ReadOptions(in_dtype=fp8), gfx)
+    traffic = Traffic.in_workload(workload)
     if not traffic.calls and not traffic.untunable_calls:
         raise InputError(
             f"{logs[0]}: counts no calls; expected a log written with HIPBLASLT_LOG_MASK=32 or 64"

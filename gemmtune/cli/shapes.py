@@ -12,7 +12,7 @@ from gemmtune.errors import InputError
 from gemmtune.formats.aiter.shape_list import untuned_lines, why_not_held
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.cells import parse_cell, parse_counts, parse_dimension, parse_dtype
-from gemmtune.formats.workload import Workload, describe_workload, read_workload
+from gemmtune.formats.workload import SourceContents, describe_workload, read_contents
 from gemmtune.gemm import Scale
 
 SOURCE_HELP = "an aiter CSV, a TunableOp file, a hipBLASLt log, or a model's config.json or folder"
@@ -33,7 +33,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    workload = read_sources(arguments.sources, arguments)
+    workload = read_sources(arguments.sources, arguments).workload(gfx=None)
     reasons = {shape: why_not_held(shape, Scale(arguments.scale)) for shape in workload.shapes}
     remarks = describe_workload(workload, limit=None)
     if not_held := [f"  {shape}: {reason}" for shape, reason in reasons.items() if reason]:
@@ -60,19 +60,20 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
         help="as in aiter: also the M of lm_head (default: GTUNE_BATCH_SIZE, or 1)")  # fmt: skip
     add("--indtype", type=_argument(parse_dtype), metavar="TYPE",
         help="replaces the input type of lists and models: bf16, f16, f32, "
-        "float8_e4m3fnuz (gfx942) or float8_e4m3fn (other GPUs)")  # fmt: skip
+        "float8_e4m3fnuz (gfx942) or float8_e4m3fn (other GPUs). "
+        "With no GPU to ask, it also says which fp8 a log means")  # fmt: skip
     add("--outdtype", type=_argument(parse_dtype), metavar="TYPE",
         help="replaces their output type (default: --indtype, unless that is fp8)")  # fmt: skip
     add("--all_bias", action="store_true", help="take every shape with and without a bias")
 
 
-def read_sources(paths: Sequence[Path], arguments: argparse.Namespace) -> Workload:
-    """A workload with at least one shape. It prints nothing: see describe_workload."""
-    workload = read_workload(paths, read_options(arguments))
-    if not workload.shapes:
+def read_sources(paths: Sequence[Path], arguments: argparse.Namespace) -> SourceContents:
+    """Contents with at least one shape. It prints nothing."""
+    contents = read_contents(paths, read_options(arguments))
+    if not (workload := contents.workload(gfx=None)).shapes:
         names = ", ".join(map(str, paths))
         raise InputError("\n".join([f"{names}: no shapes to tune", *describe_workload(workload)]))
-    return workload
+    return contents
 
 
 def read_options(arguments: argparse.Namespace) -> ReadOptions:

@@ -16,9 +16,9 @@ from gemmtune.errors import InputError
 from gemmtune.exports.folder import plan_exports
 from gemmtune.formats.aiter.package import is_timing_wanted
 from gemmtune.formats.aiter.profile import check_profile_path, write_profile
-from gemmtune.formats.export import ExportOptions
+from gemmtune.formats.export import ExportOptions, identity_of
 from gemmtune.formats.text.errors import MAX_LISTED
-from gemmtune.formats.workload import Workload, describe_workload
+from gemmtune.formats.workload import SourceContents
 from gemmtune.journal.files import RunFiles, default_output
 from gemmtune.journal.records import Effort
 from gemmtune.report.export_advice import Traffic, describe_exports, describe_other_shapes
@@ -80,19 +80,21 @@ def execute(arguments: argparse.Namespace) -> int:
         return aiter_flags.run_config(table, arguments)
     if not sources or output is None:
         raise InputError("no shapes to tune; give -i IN or --model_dir DIR, or see --help")
-    workload, files = read_sources(sources, arguments), RunFiles.of(output)
+    contents, files = read_sources(sources, arguments), RunFiles.of(output)
     if arguments.profile_file:
         check_profile_path(arguments.profile_file, files.output)
-    return _tune(workload, files, arguments)
+    return _tune(contents, files, arguments)
 
 
-def _tune(workload: Workload, files: RunFiles, arguments: argparse.Namespace) -> int:
+def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespace) -> int:
     settings = replace(worker_settings(arguments), core_dumps=arguments.core_dumps)
     # Only now, so that help and bad input are answered at once.
     from gemmtune.report.progress import Progress
+    from gemmtune.supervisor.plan_on_gpu import plan_on_gpu
     from gemmtune.supervisor.run import Request, run
     from gemmtune.supervisor.scheduling.plan import Plan
 
+    workload, max_listed = contents.workload(gfx=None), None if arguments.verbose else MAX_LISTED
     effort = Effort.EXHAUSTIVE if arguments.exhaustive else Effort.FULL
     plan = Plan(
         workload.shapes,
@@ -104,8 +106,9 @@ def _tune(workload: Workload, files: RunFiles, arguments: argparse.Namespace) ->
     )
     options = ExportOptions(files.output, arguments.min_improvement_pct)
     request = Request(plan, options, settings, arguments.mp, arguments.all, arguments.ray)
+    request = replace(request, plan_on_gpu=plan_on_gpu(contents, max_listed))
     with closing(Progress(arguments.verbose)) as progress:
-        for remark in describe_workload(workload, None if arguments.verbose else MAX_LISTED):
+        for remark in contents.remarks_on_any_gpu(max_listed):
             progress.notice(remark)
         ending = run(request, progress)
 
@@ -123,11 +126,12 @@ def _tune(workload: Workload, files: RunFiles, arguments: argparse.Namespace) ->
         print(f"Interrupted by {signal.Signals(ending.interrupt).name}. The same command resumes.")
         return 128 + ending.interrupt
     if status.rows:
-        print("\n".join(_advice(status, workload, options)))
+        print("\n".join(_advice(status, contents, options)))
     return 1 if status.failures else 0
 
 
-def _advice(status: RunStatus, workload: Workload, options: ExportOptions) -> list[str]:
+def _advice(status: RunStatus, contents: SourceContents, options: ExportOptions) -> list[str]:
+    workload = contents.workload(identity_of(status.state, only_hipblaslt=False).gfx)
     found, more = (
         plan_exports(status.state, options),
         f"gemmtune export {shlex.quote(str(options.output))}",

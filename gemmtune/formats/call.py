@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from gemmtune.gemm import DType, Layout, Scale, Shape
 
+DEFAULT_BIAS = "default"  # as a bias type: the one that the library assumes
+
 _DTYPES = {dtype.value: dtype for dtype in DType}
 
 
@@ -64,12 +66,18 @@ class Call:
             batch=self.batch,
         )
 
+    @property
+    def _default_bias_type(self) -> str:
+        if self.a_type in _DTYPES and self.out_type in _DTYPES:
+            return Shape(1, 1, 1, _DTYPES[self.a_type], _DTYPES[self.out_type]).bias_dtype.value
+        return self.out_type
+
     def _type_obstacles(self) -> list[str]:
         types = dict.fromkeys((self.a_type, self.b_type, self.out_type))
         found = [name for name in types if name not in _DTYPES]
         if self.a_type != self.b_type:
             found.append("inputs of two types")
-        if self.bias_type not in (None, self.out_type):
+        if self.bias_type not in (None, DEFAULT_BIAS, self._default_bias_type):
             found.append(f"a {self.bias_type} bias on a {self.out_type} output")
         return found
 

@@ -10,7 +10,7 @@ from gemmtune.gemm import DType, Scale
 @dataclass(frozen=True)
 class ReadOptions:
     scale: Scale = Scale.TENSOR  # what aiter's scaleAB means
-    in_dtype: DType | None = None  # replaces the type of lists and models
+    in_dtype: DType | None = None  # replaces the type of lists and models; settles a log's f8_r
     out_dtype: DType | None = None
     all_bias: bool = False  # every shape with and without a bias
     tp: int = 1  # a model's tensor-parallel size

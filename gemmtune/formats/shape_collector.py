@@ -1,10 +1,12 @@
 """Gathers what the readers find, over all sources."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
 from gemmtune.errors import InputError
 from gemmtune.formats.call import Call, UntunableError
+from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.errors import InputErrors
 from gemmtune.gemm import Shape
 
@@ -27,7 +29,24 @@ class LeftOut:
         return f"{place}: {self.description}{calls}: {self.reason}"
 
 
-Collected = Shape | LeftOut
+class GpuDependent(ABC):
+    """An item that is known only with the GPU's architecture. A `gfx` of None is no GPU."""
+
+    @abstractmethod
+    def on(self, gfx: str | None, options: ReadOptions) -> tuple[Shape | LeftOut, ...]: ...
+
+    @abstractmethod
+    def notice(self, gfx: str | None, options: ReadOptions) -> str | None: ...
+
+
+Collected = Shape | LeftOut | GpuDependent
+
+
+def shape_or_left_out(path: Path, line: int, call: Call) -> Shape | LeftOut:
+    try:
+        return call.shape()
+    except UntunableError as error:
+        return LeftOut(path, line, str(call), str(error))
 
 
 class ShapeCollector:
@@ -38,10 +57,10 @@ class ShapeCollector:
         self.found: list[Collected] = []
         self.calls: dict[int, int] = {}
         self.notices: list[str] = []
-        self._numbers: dict[Shape | tuple[str, str], int] = {}
+        self._numbers: dict[Shape | GpuDependent | tuple[str, str], int] = {}
 
     def add(self, item: Collected) -> int:
-        key = item if isinstance(item, Shape) else (item.description, item.reason)
+        key = (item.description, item.reason) if isinstance(item, LeftOut) else item
         number = self._numbers.setdefault(key, len(self.found))
         if number == len(self.found):
             self.found.append(item)
@@ -50,10 +69,7 @@ class ShapeCollector:
         return number
 
     def add_call(self, path: Path, line: int, call: Call) -> int:
-        try:
-            return self.add(call.shape())
-        except UntunableError as error:
-            return self.add(LeftOut(path, line, str(call), str(error)))
+        return self.add(shape_or_left_out(path, line, call))
 
     def count(self, number: int, calls: int) -> None:
         self.calls[number] = self.calls.get(number, 0) + calls

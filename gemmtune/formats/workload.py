@@ -8,9 +8,16 @@ from pathlib import Path
 from gemmtune.errors import InputError
 from gemmtune.formats.aiter import dataframe, shape_list
 from gemmtune.formats.hipblaslt import log as hipblaslt_log
+from gemmtune.formats.hipblaslt.fp8 import AmbiguousFp8Call
 from gemmtune.formats.models import reader as model
 from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.shape_collector import LeftOut, ShapeCollector, TooManyShapesError
+from gemmtune.formats.shape_collector import (
+    Collected,
+    GpuDependent,
+    LeftOut,
+    ShapeCollector,
+    TooManyShapesError,
+)
 from gemmtune.formats.text.decoding import (
     BLOCK_BYTES,
     decode_lines,
@@ -34,8 +41,44 @@ class Workload:
     notices: tuple[str, ...]
 
 
-def read_workload(sources: Sequence[Path], options: ReadOptions) -> Workload:
-    """Raises one InputError for all that is wrong. The workload may have no shapes."""
+_Counted = tuple[Collected, int | None]  # with its calls, if a source counts them
+
+
+@dataclass(frozen=True)
+class SourceContents:
+    """The sources, read once and before any GPU is touched. A `gfx` of None is no GPU."""
+
+    items: tuple[_Counted, ...]
+    notices: tuple[str, ...]
+    options: ReadOptions
+
+    @property
+    def depends_on_gpu(self) -> bool:
+        return any(isinstance(item, GpuDependent) for item, _ in self.items)
+
+    def workload(self, gfx: str | None) -> Workload:
+        """It may have no shapes."""
+        return _workload(self.items, self.notices, self.options, gfx)
+
+    def remarks_on_any_gpu(self, limit: int | None = MAX_LISTED) -> list[str]:
+        left_out = [each for each in self.items if isinstance(each[0], LeftOut)]
+        has_counts = any(count is not None for _, count in self.items)
+        return _remarks(_workload(left_out, self.notices, self.options, None), has_counts, limit)
+
+    def remarks_on_gpu(self, gfx: str | None, limit: int | None = MAX_LISTED) -> list[str]:
+        """The rest of the remarks."""
+        dependent = [each for each in self.items if isinstance(each[0], GpuDependent)]
+        return _remarks(_workload(dependent, (), self.options, gfx), False, limit)
+
+
+def read_workload(
+    sources: Sequence[Path], options: ReadOptions, gfx: str | None = None
+) -> Workload:
+    return read_contents(sources, options).workload(gfx)
+
+
+def read_contents(sources: Sequence[Path], options: ReadOptions) -> SourceContents:
+    """Raises one InputError for all that is wrong."""
     collector = ShapeCollector()
     has_model = False
     for path in sources:
@@ -46,14 +89,16 @@ def read_workload(sources: Sequence[Path], options: ReadOptions) -> Workload:
             break
         except InputError as error:
             collector.errors.add(str(error))
-    return _workload(collector, options, has_model)
+    return _contents(collector, options, has_model)
 
 
-def workload_from_records(rows: Iterable[Mapping[str, object]], options: ReadOptions) -> Workload:
+def contents_of_records(
+    rows: Iterable[Mapping[str, object]], options: ReadOptions
+) -> SourceContents:
     """`rows` have aiter's columns, as from `DataFrame.to_dict("records")`."""
     collector = ShapeCollector()
     dataframe.read(rows, options, collector)
-    return _workload(collector, options, has_model=False)
+    return _contents(collector, options, has_model=False)
 
 
 def _read_source(path: Path, options: ReadOptions, collector: ShapeCollector) -> bool:
@@ -80,8 +125,7 @@ def _read_source(path: Path, options: ReadOptions, collector: ShapeCollector) ->
         # A server may print a great deal before its first GEMM.
         elif not hipblaslt_log.read(path, stream_text(file, head), collector):
             raise InputError(f"{path}: found no GEMM; {shape_list.EXPECTED}")
-    if options.in_dtype or options.out_dtype:
-        collector.notice(path, "records the types that ran; --indtype and --outdtype do not apply")
+    _note_unused_types(path, options, collector)
     return False
 
 
@@ -89,11 +133,36 @@ def _is_json_lines(start: str) -> bool:
     return "}\n{" in start
 
 
-def _workload(collector: ShapeCollector, options: ReadOptions, has_model: bool) -> Workload:
+def _note_unused_types(path: Path, options: ReadOptions, collector: ShapeCollector) -> None:
+    is_fp8 = options.in_dtype is not None and options.in_dtype.is_fp8
+    if is_fp8 and any(isinstance(item, AmbiguousFp8Call) for item in collector.found):
+        if options.out_dtype:
+            collector.notice(path, "records the types that ran; --outdtype does not apply")
+    elif options.in_dtype or options.out_dtype:
+        collector.notice(path, "records the types that ran; --indtype and --outdtype do not apply")
+
+
+def _contents(collector: ShapeCollector, options: ReadOptions, has_model: bool) -> SourceContents:
     collector.errors.raise_if_any()
     notices = list(collector.notices)
     if not has_model and (options.tp > 1 or options.token_counts):
         notices.append("--tp, --m, --nsets and --batch_size apply to models, and no source is one")
+    items = ((item, collector.calls.get(number)) for number, item in enumerate(collector.found))
+    return SourceContents(tuple(items), tuple(notices), options)
+
+
+def _workload(
+    items: Iterable[_Counted], notices: Sequence[str], options: ReadOptions, gfx: str | None
+) -> Workload:
+    # Items that were distinct may be one on this GPU, so they are collected again.
+    collector, said = ShapeCollector(), dict.fromkeys(notices)
+    for item, count in items:
+        if isinstance(item, GpuDependent) and (notice := item.notice(gfx, options)):
+            said[notice] = None
+        for each in item.on(gfx, options) if isinstance(item, GpuDependent) else (item,):
+            number = collector.add(each)
+            if count is not None:
+                collector.count(number, count)
     shapes: list[Shape] = []
     calls: dict[Shape, int] = {}
     left_out = []
@@ -102,17 +171,24 @@ def _workload(collector: ShapeCollector, options: ReadOptions, has_model: bool) 
         if isinstance(item, LeftOut):
             left_out.append(replace(item, calls=count))
             continue
+        assert isinstance(item, Shape)
         shapes.append(item)
         if options.all_bias:
             shapes.append(replace(item, bias=not item.bias))
         if count is not None:
             calls[item] = count
-    return Workload(tuple(dict.fromkeys(shapes)), calls, tuple(left_out), tuple(notices))
+    return Workload(tuple(dict.fromkeys(shapes)), calls, tuple(left_out), tuple(said))
 
 
 def describe_workload(workload: Workload, limit: int | None = MAX_LISTED) -> list[str]:
     """The notices, then up to `limit` things left out, the most called first."""
-    lines = [f"Note: {notice}" for notice in workload.notices]
+    has_counts = bool(workload.calls) or any(item.calls for item in workload.left_out)
+    return _remarks(workload, has_counts, limit)
+
+
+def _remarks(workload: Workload, has_counts: bool, limit: int | None) -> list[str]:
+    notices = [*workload.notices, *[hipblaslt_log.COUNTS_NOTICE] * has_counts]
+    lines = [f"Note: {notice}" for notice in notices]
     left_out = sorted(workload.left_out, key=lambda item: -(item.calls or 0))
     if left_out:
         lines += [f"Left out ({len(left_out)}):", *(f"  {item}" for item in left_out[:limit])]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from gemmtune.errors import GemmtuneError
 from gemmtune.exports.publisher import Publisher
 from gemmtune.fleet.local import LocalFleet
-from gemmtune.fleet.protocol import Fleet
+from gemmtune.fleet.protocol import Fleet, FleetStart
 from gemmtune.fleet.ray.connection import connected
 from gemmtune.formats.export import ExportOptions
 from gemmtune.ipc.messages import Settings
@@ -23,6 +23,7 @@ from gemmtune.journal.store import Journal, open_journal
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.faults.known_faults import KnownFaults
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan_on_gpu import PlanOnGpu
 from gemmtune.supervisor.scheduling.plan import Plan
 
 
@@ -34,6 +35,7 @@ class Request:
     max_workers: int | None = None
     replace_foreign_rows: bool = False
     ray_address: str | None = None  # "auto": the running cluster, else a local one
+    plan_on_gpu: PlanOnGpu | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,12 @@ def run(request: Request, listener: Listener, open_fleet: OpenFleet = _open_flee
         publisher = Publisher(options, state, request.plan.shapes, request.replace_foreign_rows)
         try:
             with open_fleet(request, journal, listener) as fleet, suppress(InterruptedError):
-                _supervise(request, journal, fleet, publisher, listener, lambda: bool(interrupts))
+                plan, began = request.plan, time.monotonic()
+                started = fleet.start_workers(interrupted := lambda: bool(interrupts))
+                if request.plan_on_gpu:
+                    plan = request.plan_on_gpu(plan, started.identity.gfx, listener)
+                    publisher = Publisher(options, state, plan.shapes, request.replace_foreign_rows)
+                _supervise(plan, began, started, journal, fleet, publisher, listener, interrupted)
         except GemmtuneError:
             if state.has_results:
                 with suppress(GemmtuneError):
@@ -89,16 +96,16 @@ def run(request: Request, listener: Listener, open_fleet: OpenFleet = _open_flee
 
 
 def _supervise(
-    request: Request,
+    plan: Plan,
+    began: float,
+    started: FleetStart,
     journal: Journal,
     fleet: Fleet,
     publisher: Publisher,
     listener: Listener,
     interrupted: Callable[[], bool],
 ) -> None:
-    plan = request.plan
-    out_of_time_at = time.monotonic() + (math.inf if plan.budget_s is None else plan.budget_s)
-    started = fleet.start_workers(interrupted)
+    out_of_time_at = began + (math.inf if plan.budget_s is None else plan.budget_s)
     identity, devices = started.identity, started.devices
     journal.adopt(identity)
     shapes = publisher.shapes_to_tune(identity)

@@ -16,8 +16,8 @@ def saved(content, name="untuned.csv"):
     return Path(name)
 
 
-def read(*paths, **options):
-    return read_workload(paths, ReadOptions(**options))
+def read(*paths, gfx=None, **options):
+    return read_workload(paths, ReadOptions(**options), gfx)
 
 
 def refusal(*paths, **options):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.released import FIXTURES, OUTPUTS
+from tests.released.intended_changes import without_intended_changes
 from tests.released.observe import Copy
 
 
@@ -30,6 +31,7 @@ def without_new_fields(now, before):
 
 
 def assert_gives(now: dict, before: dict) -> None:
+    now = without_intended_changes(now) if "export" in now else now
     for command, given in before.items():
         seen = without_new_fields(now[command], given) if "--json" in command else now[command]
         assert seen == given, command

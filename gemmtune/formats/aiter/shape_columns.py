@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gemmtune.formats.call import Call
+from gemmtune.formats.call import DEFAULT_BIAS, Call
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.shape_collector import ShapeCollector
 from gemmtune.formats.text.cells import parse_boolean, parse_cell, parse_dimension, parse_type_name
@@ -104,7 +104,7 @@ def call_of(cells: Sequence[str], positions: Mapping[str, int], options: ReadOpt
     is_a8w8 = "dtype" not in positions and _has_8_bits(in_type)
     return Call(
         *(values["M"], values["N"], values["K"], in_type, in_type, out_type),
-        bias_type=out_type if values.get("bias") else None,
+        bias_type=DEFAULT_BIAS if values.get("bias") else None,
         scale=options.scale if values.get("scaleAB", is_a8w8) else Scale.NONE,
         preshuffled=values.get("bpreshuffle", False),
         batch=values.get("B", 1),

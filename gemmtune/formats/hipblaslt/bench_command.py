@@ -2,6 +2,7 @@
 
 from gemmtune.gemm import DType, Scale, Shape
 
+# The library logs f8_r for both kinds of fp8, but the override file takes it for OCP on any GPU.
 BENCH_TYPE_NAMES = {
     DType.BF16: "bf16_r",
     DType.FP16: "f16_r",
@@ -23,7 +24,7 @@ def bench_command(shape: Shape, index: int) -> str:
     words.append(f"--batch_count {shape.batch} --alpha 1 --beta 0 --compute_type f32_r")
     if shape.bias:
         words.append(
-            f"--bias_vector --bias_source d --bias_type {BENCH_TYPE_NAMES[shape.out_dtype]}"
+            f"--bias_vector --bias_source d --bias_type {BENCH_TYPE_NAMES[shape.bias_dtype]}"
         )
     if mode := _SCALE_MODES.get(shape.scale):
         words.append(f"--scaleA {mode} --scaleB {mode}")

@@ -9,10 +9,16 @@ from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from pathlib import Path
 
+from gemmtune.formats.call import Call
+from gemmtune.formats.hipblaslt.fp8 import AmbiguousFp8Call, has_ambiguous_fp8
 from gemmtune.formats.hipblaslt.log_line import parse_command, parse_yaml
 from gemmtune.formats.shape_collector import ShapeCollector
 
 MAX_CHARACTERS_BEFORE_A_CALL = 2**30
+
+COUNTS_NOTICE = (
+    "hipBLASLt does not log the replays of a graph, so a log's call counts underweigh decoding"
+)
 
 _PROGRAM = "hipblaslt-bench"
 # Two patterns, because one that starts with fixed text is found many times faster.
@@ -98,14 +104,17 @@ class _Log:
                 continue
             if len(self._unknown_fields) < _MAX_UNKNOWN_FIELDS:
                 self._unknown_fields.update(name[:40] for name in logged.unknown_fields)
-            tally.append(
-                (self._findings.add_call(self._path, self._line, logged.call), logged.count)
-            )
+            tally.append((self._add(logged.call), logged.count))
         if len(tally) == len(texts):
             if len(self._tallies) >= _MAX_REMEMBERED_LINES:
                 self._tallies.clear()
             self._tallies[key] = tally
         return tally
+
+    def _add(self, call: Call) -> int:
+        if has_ambiguous_fp8(call):
+            return self._findings.add(AmbiguousFp8Call(self._path, self._line, call))
+        return self._findings.add_call(self._path, self._line, call)
 
     def finish(self) -> None:
         commands, summaries = self._calls.values()

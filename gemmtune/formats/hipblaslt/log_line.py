@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gemmtune.formats.call import Call
+from gemmtune.formats.call import DEFAULT_BIAS, Call
 from gemmtune.formats.text.cells import MAX_DIMENSION
 from gemmtune.formats.text.errors import quoted
 from gemmtune.gemm import Layout, Scale
@@ -14,14 +14,13 @@ _FLAG = re.compile(r"\s--?([A-Za-z]\w*)(?:[\s=]+(?!--|-[A-Za-z])(\S+))?", re.ASC
 _PAIR = re.compile(r"""[\s,]["']?(\w+)["']?\s*:\s*["']?([^\s,"'}]*)""", re.ASCII)
 _WORD = re.compile(r"[\w.+-]{1,40}", re.ASCII)
 
+# f8_r and bf8_r keep their names until the GPU is known: see fp8.py.
 _TYPES = {
     "bf16_r": "bfloat16",
     "f16_r": "float16",
     "f32_r": "float32",
     "f64_r": "float64",
-    "f8_r": "float8_e4m3fn",
     "f8_fnuz_r": "float8_e4m3fnuz",
-    "bf8_r": "float8_e5m2",
     "bf8_fnuz_r": "float8_e5m2fnuz",
     "i8_r": "int8",
     "i32_r": "int32",
@@ -29,7 +28,12 @@ _TYPES = {
     "f64_c": "complex128",
 }
 _OFF = frozenset(("0", "false", "none", "0.000000", "0.0"))
-_SCALES = {"0": Scale.NONE, "1": Scale.TENSOR, "true": Scale.TENSOR, "2": Scale.ROW}
+# Releases have logged a switch, then a letter (scalar, vector), then a number.
+_SCALES = {
+    **dict.fromkeys(("0", "false"), Scale.NONE),
+    **dict.fromkeys(("1", "true", "s"), Scale.TENSOR),
+    **dict.fromkeys(("2", "v"), Scale.ROW),
+}
 _SWITCHES = {
     "gradient": "gradient epilogues",
     "use_e": "an auxiliary output",
@@ -90,14 +94,14 @@ class _Fields:
         lda, ldb, ldc, ldd = (self._size(f"ld{name}") for name in "abcd")
         batch = self._size("batch_count", "1")
         *strides, stride_c, stride_d = (self._number(f"stride_{name}", "0") for name in "abcd")
-        bias_type = self._type("bias_type", "default")
+        bias_type = self._type("bias_type", DEFAULT_BIAS)
         scale, extras = self._scale()
         extras += self._extras()
         if (c_type, ldc) != (d_type, ldd) or (batch > 1 and stride_c != stride_d):
             extras.append("a C unlike D")
         call = Call(
             *(m, n, k, a_type, b_type, d_type),
-            bias_type=bias_type.replace("default", d_type) if self._is_on("bias_vector") else None,
+            bias_type=bias_type if self._is_on("bias_vector") else None,
             scale=scale,
             preshuffled=self._is_on("swizzlea"),
             layout=Layout(self._transpose("transa") + self._transpose("transb")),
@@ -111,7 +115,7 @@ class _Fields:
         return Logged(call, count, tuple(name for name in unknown if self._is_on(name)))
 
     def _scale(self) -> tuple[Scale, list[str]]:
-        modes = (self._word(name, "0").replace("false", "0") for name in ("scalea", "scaleb"))
+        modes = (self._word(name, "0") for name in ("scalea", "scaleb"))
         scale_a, scale_b = map(_SCALES.get, modes)
         if scale_a is None or scale_b is None:
             return Scale.NONE, ["block scales"]

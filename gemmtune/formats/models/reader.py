@@ -10,6 +10,7 @@ from gemmtune.formats.models.architectures import architecture_of
 from gemmtune.formats.models.blocks import Linear, Role
 from gemmtune.formats.models.config import Config
 from gemmtune.formats.models.quantization import Quantization
+from gemmtune.formats.models.weight_padding import AliasingShape, has_aliasing_rows
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.shape_collector import LeftOut, ShapeCollector
 from gemmtune.formats.text.cells import MAX_DIMENSION, parse_dtype
@@ -70,7 +71,9 @@ def _read_config(
         elif (key := (_short_name(linear), linear.n, linear.k)) not in seen:
             seen.add(key)
             for shape in _shapes(linear, dtype, options):
-                collector.add(shape)
+                # lm_head is an embedding's weight to vLLM, which pads only linear layers.
+                may_be_padded = linear.role is not Role.LOGITS and has_aliasing_rows(shape)
+                collector.add(AliasingShape(path, shape) if may_be_padded else shape)
     if any(map(config.has, ("vision_config", "audio_config"))):
         collector.notice(path, "only the language model is read; a log shows the encoders' shapes")
     if language_model.has("kv_lora_rank"):

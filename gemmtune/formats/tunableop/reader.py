@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gemmtune.formats.call import Call
+from gemmtune.formats.call import DEFAULT_BIAS, Call
 from gemmtune.formats.shape_collector import LeftOut, ShapeCollector
 from gemmtune.formats.text.cells import MAX_DIMENSION, parse_type_name
 from gemmtune.formats.text.errors import quoted
@@ -108,7 +108,7 @@ def _call_of(kind: str, type_names: str, layout: str, parameters: str) -> Call:
     lds = tuple(map(int, fields["lds"].split("_"))) if fields["lds"] else None
     if max(m, n, k, batch_count, *lds or ()) > MAX_DIMENSION:
         raise ValueError(f"the sizes are {quoted(parameters)}; expected at most {MAX_DIMENSION}")
-    bias_type = out_type if kind == "gemmandbias" else None
+    bias_type = DEFAULT_BIAS if kind == "gemmandbias" else None
     if fields["bias"] not in (None, "none"):
         bias_type = _torch_name(fields["bias"])
     scale = Scale.ROW if fields["rowwise"] == "1" else Scale.TENSOR

@@ -5,12 +5,12 @@ import torch
 
 from gemmtune.errors import InputError
 from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.workload import workload_from_records
+from gemmtune.formats.workload import contents_of_records
 from gemmtune.gemm import DType, Shape
 
 
 def shapes_of(rows):
-    return workload_from_records(rows, ReadOptions()).shapes
+    return contents_of_records(rows, ReadOptions()).workload(gfx=None).shapes
 
 
 def test_numpy_scalars_and_torch_dtypes_are_read():

@@ -1,4 +1,7 @@
-"""Asks the library for its first pick at each shape of a log, prints it, and launches it."""
+"""Asks the library for its first pick at each shape of a log, prints it, and launches it.
+
+The arguments are the log and, if its shapes depend on it, the architecture.
+"""
 
 import sys
 from pathlib import Path
@@ -11,7 +14,7 @@ from gemmtune.gemm import Placement
 
 if __name__ == "__main__":
     backend = GpuBackend(Hipblaslt(None), "cpu")
-    for shape in read_workload([Path(sys.argv[1])], ReadOptions()).shapes:
+    for shape in read_workload([Path(sys.argv[1])], ReadOptions(), *sys.argv[2:]).shapes:
         problem = backend.open(shape)
         index = problem.suggested[0]
         problem.arrange(Placement.ROTATING, index)

@@ -14,6 +14,7 @@ SHAPES = (
     Shape(8, 64, 32, FP16, FP16, layout=Layout.TT),
     Shape(16, 64, 32, FP8, BF16, scale=Scale.TENSOR),
     Shape(16, 64, 32, FP8, BF16, scale=Scale.ROW, bias=True),
+    Shape(16, 64, 32, FP8, FP32, scale=Scale.TENSOR, bias=True),
 )
 
 

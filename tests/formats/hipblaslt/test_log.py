@@ -8,7 +8,9 @@ import pytest
 
 from gemmtune.formats import shape_collector
 from gemmtune.formats.hipblaslt import log as hipblaslt_log
+from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.decoding import BLOCK_BYTES
+from gemmtune.formats.workload import describe_workload, read_contents
 from gemmtune.gemm import DType, Layout, Scale, Shape
 from tests.formats.hipblaslt.logged_shapes import SHAPES
 from tests.formats.sources import REPOSITORY, command, read, refusal, saved, summary
@@ -99,6 +101,17 @@ def test_torn_call_is_skipped_with_a_notice_unless_it_is_all_there_is(line):
     assert "untuned.csv:1: it has no" in refusal(saved(line()[:150]))
 
 
+def test_counts_are_said_to_lack_graph_replays_once_and_only_where_there_are_some():
+    log = saved(command(a_type="f8_r", b_type="f8_r"), "server.log")
+    contents = read_contents([log], ReadOptions())
+    for remarks in (
+        describe_workload(contents.workload("gfx942")),
+        contents.remarks_on_any_gpu() + contents.remarks_on_gpu("gfx942"),
+    ):
+        assert len(remarks) == 2 and sum("underweigh decoding" in each for each in remarks) == 1
+    assert describe_workload(read(saved("M,N,K,dtype\n1,2,3,bf16\n"))) == []
+
+
 def test_field_of_a_later_library_gets_a_notice():
     assert read(saved(command(warp=9, idle=0))).notices[0].endswith("does not know: warp")
 
@@ -137,6 +150,7 @@ def test_log_of_the_real_library_reads_back(mask, tmp_path, monkeypatch):
     standin = [sys.executable, "-m", "tests.standin", "--state", tmp_path / "state", "--"]
     program = [sys.executable, "-m", "tests.formats.hipblaslt.logged_shapes"]
     subprocess.run([*standin, *program], cwd=REPOSITORY, check=True, timeout=300)
-    workload = read(tmp_path / "real.log")
-    assert (workload.left_out, workload.notices) == ((), ())
+    workload = read(tmp_path / "real.log", gfx="gfx1201")
+    notice = f"{tmp_path / 'real.log'}: f8_r is read as float8_e4m3fn, the fp8 of gfx1201"
+    assert (workload.left_out, workload.notices) == ((), (notice,))
     assert workload.calls == dict.fromkeys(SHAPES, 2)

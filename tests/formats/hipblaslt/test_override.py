@@ -61,6 +61,14 @@ def test_both_parsers_find_the_same_entry(project):
     assert ",".join(cells[at] for at in positions) == expected
 
 
+def test_entry_names_the_kernel_of_its_index_as_a_new_build_with_no_revision_demands(project):
+    row = tuned(PLAIN, 7, workspace_bytes=76 * MIB, small_workspace=(small_pick(9, 75),))
+    write_journal(project, row)
+    version, header, values = export(project, "hipblaslt")
+    entry = dict(zip(header.split(","), values.split(","), strict=True))
+    assert (version, entry["solution_index"], entry["kernel_name"]) == ("Git Version: ", "9", "k9")
+
+
 @pytest.mark.parametrize(
     ("records", "outcome"),
     [

@@ -1,0 +1,25 @@
+"""Completes a plan once the run knows its GPU, for sources whose shapes depend on that."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from gemmtune.formats.workload import SourceContents
+from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.scheduling.plan import Plan
+
+PlanOnGpu = Callable[[Plan, str, Listener], Plan]  # the string is the architecture
+
+
+def plan_on_gpu(contents: SourceContents, max_listed: int | None) -> PlanOnGpu | None:
+    """None if every GPU gets the same plan. The result can be pickled."""
+    return partial(_complete, contents, max_listed) if contents.depends_on_gpu else None
+
+
+def _complete(
+    contents: SourceContents, max_listed: int | None, plan: Plan, gfx: str, listener: Listener
+) -> Plan:
+    for remark in contents.remarks_on_gpu(gfx, max_listed):
+        listener.notice(remark)
+    workload = contents.workload(gfx)
+    return replace(plan, shapes=workload.shapes, calls=workload.calls)
