@@ -6,10 +6,10 @@ import pytest
 
 from gemmtune.cli.main import main
 from gemmtune.formats.hipblaslt.bench_command import bench_command
-from gemmtune.formats.hipblaslt.log_line import parse_command
 from gemmtune.gemm import DType, Layout, Scale
 from gemmtune.journal import known_faults
 from gemmtune.report.shareable import anonymous
+from tests.formats.sources import read, saved
 from tests.journal.records import FAULTY, IDENTITY, quarantined
 from tests.support import shape
 
@@ -63,9 +63,9 @@ def test_another_build_is_refused(capsys):
         shape(32, dtype=DType.FP8_FNUZ, out=DType.FP16, scale=Scale.TENSOR),
     ],
 )
-def test_bench_command_reads_back_as_the_librarys_own_log_would(each):
-    logged = parse_command(bench_command(each, 7))
-    assert logged.call.shape() == each and not logged.unknown_fields
+def test_bench_command_reads_back_as_the_librarys_own_log_would(each, tmp_path):
+    workload = read(saved(bench_command(each, 7), tmp_path / "bench.log"), gfx="gfx950")
+    assert workload.shapes == (each,) and "does not know" not in " ".join(workload.notices)
 
 
 def test_shared_text_names_no_host_and_no_home(monkeypatch):

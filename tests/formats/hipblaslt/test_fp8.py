@@ -2,6 +2,7 @@
 
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import pandas
@@ -124,3 +125,13 @@ def test_it_tunes_on_gfx942_through_the_api_and_the_library_obeys_too(project, g
     )
     assert {row["dtype"] for row in project.rows()} == {"torch.float8_e4m3fnuz"}
     assert_library_obeys(project, machine, "gfx942", FNUZ)
+
+
+def test_on_a_cluster_its_workers_gpu_settles_the_type(project, gpus):
+    project.input = MI300_LOG
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short_path:
+        machine = gpus(1, "--cus", 80, arch="gfx942")
+        project.tune("--ray", "local", "--no-audit", on=machine, env={"RAY_TMPDIR": short_path})
+    rows = project.state().rows()
+    assert {row.shape for row in rows} == set(logged_shapes(FNUZ))
+    assert all(row.device.node for row in rows)
