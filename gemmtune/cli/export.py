@@ -1,6 +1,7 @@
 """`gemmtune export OUT`"""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 from gemmtune.cli.aiter_flags import add_min_improvement
@@ -8,14 +9,15 @@ from gemmtune.cli.options import positive_count
 from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
 from gemmtune.exports.folder import FORMATS, plan_exports, write_exports
+from gemmtune.exports.publisher import Publisher
 from gemmtune.formats.export import ExportOptions, NotApplicableError
 from gemmtune.formats.hipblaslt.log import COUNTS_NOTICE
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.workload import read_workload
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lock import locked
+from gemmtune.journal.known_faults import news_for, read_current_state
 from gemmtune.journal.state import State
-from gemmtune.journal.store import read_state
+from gemmtune.journal.store import Journal, open_journal
 from gemmtune.report.export_advice import Traffic, describe_export, describe_exports
 
 
@@ -44,14 +46,15 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.to is None and (arguments.force or arguments.devices):
         raise InputError("--force and --devices need --format and --to")
     files = RunFiles.of(arguments.output)
-    state = read_state(files)
+    state = read_current_state(files)
     traffic = _traffic_in(arguments.log, state) if arguments.log else Traffic(state.calls)
     options = ExportOptions(files.output, arguments.min_improvement_pct)
     if arguments.to:
         lines = _export_one(arguments, options, state, traffic)
     else:
-        with locked(files):
-            state = read_state(files)  # a run may have ended since
+        with open_journal(files) as journal:
+            state = journal.state  # a run may have ended since
+            _withdraw_known_faults(journal, options)
             if errors := write_exports(exports := plan_exports(state, options)):
                 raise StorageError("\n".join(errors))
             lines = describe_exports(exports, traffic, more=None)[1:]
@@ -59,6 +62,17 @@ def execute(arguments: argparse.Namespace) -> int:
         lines.append(f"Note: {COUNTS_NOTICE}")
     print("\n".join(lines))
     return 0
+
+
+def _withdraw_known_faults(journal: Journal, options: ExportOptions) -> None:
+    """The tuned CSV can be what is served, so it must lose those rows too."""
+    state, rows = journal.state, len(journal.state.rows())
+    with suppress(StorageError):
+        for record in news_for(state):
+            journal.append(record)
+    if len(state.rows()) != rows:
+        shapes = state.started.shapes if state.started else ()
+        Publisher(options, state, shapes, replace_all=False).publish()
 
 
 def _export_one(

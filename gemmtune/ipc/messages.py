@@ -164,7 +164,7 @@ class Survived:
     """Ends any job but `Tune`."""
 
     launches: int = 0
-    solution: Solution | None = None  # that a control ran
+    solution: Solution | None = None  # that a control ran, or that a recheck found right
 
 
 @dataclass(frozen=True)

@@ -324,10 +324,9 @@ class Released:
 
 @dataclass(frozen=True)
 class RejectionsReleased:
-    """Those of this kernel, or else at this shape, are void."""
+    """Those of this kernel, or else all, are void."""
 
     kernel: str | None = None  # its id
-    shape: Shape | None = None
 
 
 @dataclass(frozen=True)

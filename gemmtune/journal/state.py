@@ -73,8 +73,8 @@ class State:
                 self.failures[record.shape] = record
             case Rejected():
                 self.rejected.setdefault(record.shape, {})[record.solution.index] = record
-            case records.RejectionsReleased(kernel, shape):
-                self._void(lambda r: r.shape == shape or r.id == kernel)
+            case records.RejectionsReleased(kernel):
+                self._void(lambda rejection: kernel in (None, rejection.id))
             case Quarantined():
                 self._add_entry(record)
             case records.Released():

@@ -134,17 +134,16 @@ def describe(status: RunStatus, files: RunFiles) -> list[str]:
     lines += listing("Rejected as wrong", rejections, more=f"gemmtune status {out} --json")
     if rejections:
         lines.append(f"  To try them again: gemmtune quarantine {out} --release ID, or all")
-    inherited = sum(entry.remembered for entry in state.quarantine.values())
     entries = [
         f"{entry.id} {entry.cause}: solution {entry.solution.index}, "
         f"{_shortened(entry.solution.kernel)}"
         for entry in state.quarantine.values()
-        if not entry.remembered
     ]
-    lines += listing("Quarantined", entries) or ([] if inherited else ["Quarantined: nothing."])
-    if inherited:
-        lines.append(f"Kernels kept out because they faulted in other runs: {inherited}.")
-    if entries or inherited:
+    if entries and all(entry.remembered for entry in state.quarantine.values()):
+        lines.append(f"Kernels kept out because they faulted in other runs: {len(entries)}.")
+    else:
+        lines += listing("Quarantined", entries) or ["Quarantined: nothing."]
+    if entries:
         lines.append(f"  For the evidence: gemmtune quarantine {out}")
     return lines
 

@@ -75,8 +75,6 @@ class Checker:
 
     def _is_process_sound(self) -> bool:
         """Two kernels are still right. One is not enough, since a spoiler is right itself."""
-        if len(self._launcher.rejected) < _REJECTIONS_IN_FRESH_WORKERS:
-            return False
         self._right = list(islice(right_solutions(self._launcher, self._right), 2))
         return len(self._right) == 2
 
@@ -104,7 +102,9 @@ class Checker:
         if flaw is None:
             self._passed.add((test, index))
             return True
-        if kernel not in self._link.quarantine.known_wrong and not self._is_process_sound():
+        is_common = len(self._launcher.rejected) >= _REJECTIONS_IN_FRESH_WORKERS
+        is_expected = is_common or kernel in self._link.quarantine.known_wrong
+        if not (is_expected and self._is_process_sound()):
             # Perhaps an earlier launch spoiled this process. Only a fresh one can tell.
             before = tuple(
                 other for other in reversed(self._launcher.job_state.launched) if other != index

@@ -39,10 +39,7 @@ def run_control(job: Control, launcher: Launcher) -> Solution | None:
 
 def run_retrial(job: Retrial, launcher: Launcher) -> None:
     launcher.job_state.pause_s, suspect = _PAUSE_S, job.solution.index
-    others = (
-        i for i in right_solutions(launcher) if launcher.solution(i).kernel != job.solution.kernel
-    )
-    victim = next(others, None) if job.spoils else None
+    victim = _find_control(launcher, but=job.solution.kernel) if job.spoils else None
 
     def check_victim() -> None:
         if victim is not None and (flaw := launcher.flaw(victim)):
@@ -64,12 +61,13 @@ def run_replay(job: Replay, launcher: Launcher) -> None:
                     where.flaw(index, placement)
 
 
-def run_recheck(job: Recheck, launcher: Launcher) -> None:
-    """A spoiled process stays spoiled, so each fresh worker narrows the hunt to one group."""
+def run_recheck(job: Recheck, launcher: Launcher) -> Solution | None:
+    """The solution, if it is right here. A spoiled process stays spoiled, so each fresh worker
+    narrows the hunt to one group."""
     victim, (resized, placement) = job.solution.index, _placements(launcher, job.setup)[0]
     find_flaw = partial(resized.flaw, victim, placement, REPEATS)
     if find_flaw():
-        return
+        return None
     size = max(1, -(-len(job.launched_before) // _HUNT_GROUPS))
     for start in range(0, len(job.launched_before), size):
         candidates = job.launched_before[start : start + size]
@@ -78,6 +76,7 @@ def run_recheck(job: Recheck, launcher: Launcher) -> None:
             if len(group) > 1:
                 raise launcher.exit_blaming(victim, ExitReport(flaw, Cause.WRONG, group))
             raise _exit_blaming_spoiler(group[0], victim, flaw, launcher)
+    return job.solution
 
 
 def right_solutions(launcher: Launcher, first: Iterable[int] = ()) -> Iterator[int]:
@@ -85,9 +84,11 @@ def right_solutions(launcher: Launcher, first: Iterable[int] = ()) -> Iterator[i
     return (index for index, flaw in _try_kernels(launcher, first) if flaw is None)
 
 
-def _try_kernels(launcher: Launcher, first: Iterable[int] = ()) -> Iterator[tuple[int, str | None]]:
+def _try_kernels(
+    launcher: Launcher, first: Iterable[int] = (), but: str = ""
+) -> Iterator[tuple[int, str | None]]:
     # Shuffled, since neighbours in the library's order tend to share their bugs.
-    space, seen = list(launcher.gemm.space), set()
+    space, seen = list(launcher.gemm.space), {but}
     random.Random(0).shuffle(space)
     for index in filter(launcher.may_run, [*first, *launcher.gemm.suggested[:1], *space]):
         if (kernel := launcher.solution(index).kernel) not in seen:
@@ -98,10 +99,10 @@ def _try_kernels(launcher: Launcher, first: Iterable[int] = ()) -> Iterator[tupl
             return
 
 
-def _find_control(launcher: Launcher) -> int | None:
+def _find_control(launcher: Launcher, but: str = "") -> int | None:
     """One after which a second kernel is right too, since a spoiler is right itself."""
     right, last_wrong = None, None
-    for index, flaw in _try_kernels(launcher):
+    for index, flaw in _try_kernels(launcher, but=but):
         if flaw:
             last_wrong = index, flaw
         elif right is None:

@@ -71,15 +71,15 @@ def _investigate(
             return Failed(
                 job.shape, f"this library build has no such solution {job.solution.index}"
             )
-    control = None
+    right = None
     match job:
         case Control():
-            if (control := run_control(job, launcher)) is None:
+            if (right := run_control(job, launcher)) is None:
                 return Failed(job.shape, "no solution is left to try")
         case Retrial():
             run_retrial(job, launcher)
         case Replay():
             run_replay(job, launcher)
         case Recheck():
-            run_recheck(job, launcher)
-    return Survived(launcher.worker.in_flight.position().launches, control)
+            right = run_recheck(job, launcher)
+    return Survived(launcher.worker.in_flight.position().launches, right)

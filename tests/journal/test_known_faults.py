@@ -32,6 +32,7 @@ SURE = {REPRODUCED.id, ADDRESSED.id}
 def run_that_finds(*records, identity=IDENTITY):
     """The quarantine that it ends with."""
     journal = MemoryJournal()
+    journal.state.identity = identity
     known = KnownFaults(journal, identity, Mock())
     known.load()
     for record in records:

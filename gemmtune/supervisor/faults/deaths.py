@@ -158,8 +158,6 @@ def _on_new_fault(
         )
         if in_incident and not any(each.in_incident for each in situation.awaiting_retrial()):
             yield Say(f"Incident ({death}). Each suspect will run alone.")
-    if death.cause is Cause.SPOILS:
-        yield RejectionsReleased(shape=job.shape)
     pauses = list(_REPLAY_PAUSES_S)
     if isinstance(job, Replay):
         pauses = [each for each in pauses if each > job.pause_s]
@@ -178,7 +176,7 @@ def _on_wrong_output(gpu: Gpu, job: Job, death: Death) -> Iterator[Action]:
         yield Rejected(job.shape, gpu.device, death.solution, death.message)
     # Each further recheck must have fewer solutions to search, which bounds their number.
     limit = len(job.launched_before) if isinstance(job, Recheck) else math.inf
-    if 0 < len(death.launched_before) < limit:
+    if len(death.launched_before) < limit:
         setup = job.setup if isinstance(job, Recheck) else death.setup
         yield Queue(Recheck(job.shape, death.solution, setup, death.launched_before), gpu.device)
 
@@ -197,6 +195,8 @@ def _on_retrial_fault(
     controls = tuple(Tally(t.device, faults[t.device], launches[t.device]) for t in retrial)
     entry = replace(entry, retrial=retrial, solution=death.solution or entry.solution)
     if faults_more_than_controls(retrial, controls, len(situation.state.gpus.faults)):
+        if job.spoils:  # any output may have been wrong because of it
+            yield RejectionsReleased()
         yield replace(entry, stage=Stage.CONVICTED, controls=controls, gpu_retired=None)
         yield Say(f"Convicted {entry.id}: it faults again when it runs alone, and controls do not.")
     elif sum(each.faults for each in retrial) >= MAX_RETRIAL_FAULTS:
@@ -208,7 +208,7 @@ def _on_retrial_fault(
 def _bound(situation: Situation, job: Job, death: Death) -> Iterator[Action]:
     if isinstance(job, Replay | Recheck):
         yield Unqueue(job)
-    elif isinstance(job, Retrial):
+    elif isinstance(job, Retrial) and (death.cause is Cause.WRONG or death.solution is None):
         yield from retry(situation, job, str(death))
     elif isinstance(job, Tune):
         shape, counts = job.shape, situation.counts

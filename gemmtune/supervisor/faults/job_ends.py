@@ -7,9 +7,11 @@ from dataclasses import replace
 from gemmtune.gemm import kernel_id
 from gemmtune.ipc.messages import Control, Job, Postponed, Recheck, Retrial, Survived, Tune
 from gemmtune.journal.records import (
+    Cause,
     Failed,
     Launched,
     Quarantined,
+    RejectionsReleased,
     Retired,
     Retirement,
     Stage,
@@ -61,12 +63,21 @@ def _on_survival(situation: Situation, gpu: Gpu, job: Job, report: Survived) -> 
         return
     yield Launched(gpu.device, report.launches)
     yield Unqueue(job)
+    if isinstance(job, Recheck) and report.solution and _may_have_been_spoiled(situation, job):
+        yield Add(Count.RETRIES, job.solution)
+        yield RejectionsReleased(kernel_id(job.solution.kernel))
     if isinstance(job, Control):
         assert report.solution is not None
         yield Proven(job.shape, report.solution)
         gpu = replace(gpu, has_passed=True, has_long_control=gpu.has_long_control or job.is_long)
         gpu = replace(gpu, faulted_at=None, failed_controls=0, failed_proven_control=False)
     yield gpu
+
+
+def _may_have_been_spoiled(situation: Situation, job: Recheck) -> bool:
+    """By a kernel that another worker has caught, so that this recheck could not run it."""
+    has_spoiler = any(each.cause is Cause.SPOILS for each in situation.state.quarantine.values())
+    return has_spoiler and situation.counts[Count.RETRIES, job.solution] < MAX_RETRIES
 
 
 def on_refusal(situation: Situation, gpu: Gpu, job: Job, reason: str) -> Iterator[Action]:

@@ -20,7 +20,7 @@ LONG_RUN = {"shapes": 107, "kernels": 300}
 
 
 def remembered(world):
-    entries = (each for each in world.journal.records if isinstance(each, Quarantined))
+    entries = (each for each in world.records() if isinstance(each, Quarantined))
     return [entry for entry in entries if is_worth_remembering(entry)]
 
 

@@ -113,6 +113,10 @@ class World:
         entries = [*self.state.quarantine.values(), *self.state.rejections()]
         return [entry for entry in entries if entry.solution not in self.kinds]
 
+    def records(self):
+        """With a journal on disk, only those still in force."""
+        return getattr(self.journal, "records", self.state.quarantine.values())
+
     def retired(self):
         return {each.device.number for each in self.journal.records if isinstance(each, Retired)}
 
@@ -237,18 +241,22 @@ class _Worker:
         is_spoiled = self.poisoned_by not in (None, solution)
         return not (is_spoiled or "wrong" in (self.flaw, self.world.kinds.get(solution)))
 
+    def _wrong(self, solution):
+        before = tuple(each.index for each in reversed(self.finished) if each != solution)
+        return self._death(Cause.WRONG, solution, launched_before=before)
+
     def _require_right(self, solution, is_mapped=False):
         if not self._is_right(solution, is_mapped):
-            before = tuple(each.index for each in reversed(self.finished) if each != solution)
-            raise WorkerDied(self._death(Cause.WRONG, solution, launched_before=before))
+            raise WorkerDied(self._wrong(solution))
 
     def _passes(self, solution, is_mapped=False):
-        if kernel_id(solution.kernel) not in self.quarantine.known_wrong:
-            self._require_right(solution, is_mapped)
-        elif not self._is_right(solution, is_mapped):
-            self.reports.append(Rejected(self.job.shape, self.device, solution, "wrong"))
-            return False
-        return True
+        if self._is_right(solution, is_mapped):
+            return True
+        is_expected = kernel_id(solution.kernel) in self.quarantine.known_wrong
+        if not (is_expected and len(self._right_ones(2)[1]) == 2):
+            raise WorkerDied(self._wrong(solution))
+        self.reports.append(Rejected(self.job.shape, self.device, solution, "wrong"))
+        return False
 
     def _batches(self, solution, launches):
         for _ in range(-(-launches // 16)):
@@ -315,7 +323,9 @@ class _Worker:
         return Survived(self.launches, control)
 
     def _retrial(self, job):
-        victims = self._right_ones(1, but=job.solution)[1] if job.spoils else []
+        others, victims = self._right_ones(1, but=job.solution) if job.spoils else ([], [])
+        if others and not victims:
+            return self._wrong(others[-1])
         self._require_right(job.solution, is_mapped=True)
         if not all(map(self._is_right, victims)):
             return self._death(Cause.SPOILS, job.solution)
@@ -336,4 +346,5 @@ class _Worker:
                 self._launch(each)
                 if not self._is_right(job.solution):
                     return self._death(Cause.SPOILS, each)
+            return Survived(self.launches, job.solution)
         return Survived(self.launches)
