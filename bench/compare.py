@@ -119,7 +119,7 @@ def measure_group(arguments: argparse.Namespace, workloads: list[str], loaded, t
 def quick_methods(gpu, folder: Path, workload: str, shape) -> tuple[Tuned, dict]:
     ours = command_results(folder, workload)[shape]
     return ours, {
-        "gemmtune": (ours.solution.index, ours.duration_s),
+        "gemmtune": (ours.solution.index, ours.search.duration_s),
         "heuristic list": gpu.search(peers.heuristic_list, shape, ()),
     }
 
@@ -203,7 +203,7 @@ def judge(gpu, folder: Path, workload: str, space: str, ours: Tuned, found: dict
         workload=workload,
         space=space,
         shape=[ours.shape.m, ours.shape.n, ours.shape.k],
-        solutions=ours.solutions,
+        solutions=ours.search.solutions,
         looked_at=ours.search.solutions_timed,
         written_us=ours.time_us,
         audit_s=ours.audit.duration_s,
