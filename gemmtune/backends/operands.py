@@ -92,7 +92,7 @@ def make_operands(shape: Shape, device: str) -> Operands:
         shape,
         a=random_values(shape.dtype, shape.a.elements, 1, deviation, device),
         b=random_values(shape.dtype, shape.b.elements, 2, deviation, device),
-        bias=random_values(shape.out_dtype, shape.n, 3, device=device) if shape.bias else None,
+        bias=random_values(shape.bias_dtype, shape.n, 3, device=device) if shape.bias else None,
         scale_a=scales(shape.n),
         scale_b=scales(shape.m),
     )

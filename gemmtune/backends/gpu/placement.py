@@ -83,7 +83,7 @@ class Site:
 def operand_sizes(shape: Shape) -> dict[str, int]:
     sizes = {"A": shape.a.size_bytes, "B": shape.b.size_bytes, "D": shape.d.size_bytes}
     if shape.bias:
-        sizes["bias"] = shape.n * shape.out_dtype.size_bytes
+        sizes["bias"] = shape.n * shape.bias_dtype.size_bytes
     if shape.scale is not Scale.NONE:
         per_row = shape.scale is Scale.ROW
         sizes["scale A"], sizes["scale B"] = (4 * shape.n, 4 * shape.m) if per_row else (4, 4)

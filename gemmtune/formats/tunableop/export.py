@@ -70,10 +70,8 @@ def _signatures(version: tuple[int, ...], shape: Shape) -> str:
     if shape.batch > 1:
         kind, sizes = "GemmStridedBatched", f"{sizes}_B_{shape.batch}"
     if shape.scale is not Scale.NONE:
-        out = _TYPE_NAMES[shape.out_dtype]
-        kind, types = "ScaledGemm", f"{types}_{types}_{out}"
-        # The bias goes by its ScalarType, which is Float where the C++ type is float.
-        bias = out[0].upper() + out[1:] if shape.bias else "None"
+        kind, types = "ScaledGemm", f"{types}_{types}_{_TYPE_NAMES[shape.out_dtype]}"
+        bias = _TYPE_NAMES[shape.bias_dtype] if shape.bias else "None"
         details += f"_rw_{int(shape.scale is Scale.ROW)}_bias_{bias}"
     if version >= _KEYS_LEADING_DIMENSIONS:
         sizes += details

@@ -62,6 +62,14 @@ def test_shapes_that_it_cannot_hold_are_listed_with_the_reason(project, capsys):
     assert all(why in said for why in ("than 76 MiB", "bypasses TunableOp", "preshuffled weights"))
 
 
+def test_fp8_to_fp32_is_keyed_by_the_bias_type_that_was_tuned(project):
+    biased = shape(8, dtype=DType.FP8, out=DType.FP32, scale=Scale.TENSOR, bias=True)
+    write_journal(project, tuned(biased, 7))
+    assert (
+        "_float_TN,tn_64_8_128_ld_128_128_64_rw_0_bias_BFloat16," in export(project, "tunableop")[2]
+    )
+
+
 def test_on_cuda_every_row_says_default(project):
     row = tuned(shape(1), 1, workspace_bytes=100 * MIB)
     write_journal(project, row, identity=replace(IDENTITY, backend="cublaslt"))
