@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -116,6 +117,10 @@ class CpuGemm:
 
     def workspace_bytes(self, index: int) -> int | None:
         return 0 if index in self.space else None
+
+    def supported_at(self, m: int, indices: Iterable[int]) -> list[int]:
+        resized = replace(self._shape, m=m)
+        return [index for index in indices if _METHODS[index][2](resized)]
 
     def why_no_mapping(self) -> str | None:
         return CpuBackend.why_no_audit

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -60,6 +60,9 @@ class Gemm(Protocol):
 
     def workspace_bytes(self, index: int) -> int | None:
         """None if the solution fails the library's support check."""
+
+    def supported_at(self, m: int, indices: Iterable[int]) -> list[int]:
+        """Those that pass the support check with another token count. Nothing runs."""
 
     def load(self, operands: Operands) -> None: ...
 

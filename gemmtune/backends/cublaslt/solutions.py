@@ -166,7 +166,7 @@ class _Algos:
     ) -> None:
         self._binding, self._call, self._constants = binding, call, binding.constants
         self._built = built
-        self._described = (described.matmul, described.a, described.b, described.d, described.d)
+        self._described = described
         self._out_dtype = described.shape.out_dtype
         inputs, outputs = map(binding.data_type, (described.shape.dtype, self._out_dtype))
         compute = self._constants["COMPUTE_32F"], binding.data_type(DType.FP32)
@@ -197,9 +197,13 @@ class _Algos:
             )
         return Config(*(cell.value for _, cell in self._cells.values()))
 
-    def workspace_if_supported(self, algo: MatmulAlgo) -> int | None:
+    def workspace_if_supported(
+        self, algo: MatmulAlgo, resized: Descriptors | None = None
+    ) -> int | None:
+        described = resized or self._described
+        matrices = described.a, described.b, described.d, described.d
         status = self._call.MatmulAlgoCheck(
-            self._binding.handle, *self._described, byref(algo), byref(self._result)
+            self._binding.handle, described.matmul, *matrices, byref(algo), byref(self._result)
         )
         needed: int = self._result.workspaceSize
         return None if status or needed > WORKSPACE_BYTES else needed
@@ -312,6 +316,12 @@ class _CublasltSolutions(Solutions):
         algo = self._ranked.get(index) or self._algos.built(index, described[0])
         workspace_bytes = self._algos.workspace_if_supported(algo)
         return None if workspace_bytes is None else (algo, workspace_bytes)
+
+    def supports(self, index: int, resized: Descriptors) -> bool:
+        if (described := _describe(index)) is None:
+            return False
+        algo = self._ranked.get(index) or self._algos.built(index, described[0])
+        return self._algos.workspace_if_supported(algo, resized) is not None
 
     def roundings(self, index: int) -> int:
         config = Config.unpack(index)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import ClassVar
 
 from gemmtune.backends.gpu.descriptors import Descriptors
 from gemmtune.backends.gpu.library import Algo, Library
@@ -25,6 +26,10 @@ class Solutions(ABC):
     def prepare(self, index: int) -> tuple[Algo, int] | None:
         """What to launch and its workspace in bytes, if it passes the library's support check."""
 
+    @abstractmethod
+    def supports(self, index: int, resized: Descriptors) -> bool:
+        """The support check for the same layer with another token count."""
+
     def roundings(self, index: int) -> int:
         """How often the solution rounds a sum to the output type."""
         return 1
@@ -32,6 +37,9 @@ class Solutions(ABC):
 
 class Binding(Library, ABC):
     """Names, constants, structures and the enumeration of solutions. Loading touches no GPU."""
+
+    # Whether one solution launches differently when it is told of less workspace.
+    adapts_to_workspace: ClassVar[bool] = False
 
     def devices(self) -> list[Device]:
         return [self.device(number) for number in range(self.runtime.device_count())]

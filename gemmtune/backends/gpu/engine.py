@@ -1,7 +1,8 @@
 """The one GPU backend, beneath which hipBLASLt and cuBLASLt are interchangeable."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref
+from dataclasses import replace
 
 import torch
 
@@ -24,6 +25,9 @@ from gemmtune.backends.protocol import (
 from gemmtune.gemm import Buffer, Family, Layout, Placement, Shape, Solution
 from gemmtune.journal.records import TimingMethod
 
+_PRESHUFFLED_LINE_BYTES = 64
+_KEPT_DESCRIPTORS = 8  # of other token counts: the first few are asked about again and again
+
 
 class GpuBackend:
     why_no_audit: str | None = None
@@ -35,6 +39,8 @@ class GpuBackend:
         binding.create_handle()
         self.library_version, self.library_fingerprint = binding.identify_build()
         self.timer = Timer(self.stream)
+        self.timer.calibrate()
+        self.warm_kernels: set[str] = set()  # those that have had a glance in this process
         self.arena = Arena(self.stream)
         self.windows = Windows(binding.mapping_calls, self.stream)
         self.arranged_for: object = None  # the problems of one backend share its memory
@@ -58,8 +64,12 @@ class GpuBackend:
 def _why_malformed(shape: Shape) -> str | None:
     if shape.bias and shape.out_dtype.is_fp8:
         return "aiter gives a bias the output's type, and the library takes no fp8 bias"
-    if shape.preshuffled and (shape.n % 16 or shape.k % 32):
-        return "preshuffled weights need N to be a multiple of 16 and K of 32"
+    k_multiple = _PRESHUFFLED_LINE_BYTES // shape.dtype.size_bytes
+    if shape.preshuffled and (shape.n % 16 or shape.k % k_multiple):
+        return (
+            f"preshuffled weights need N to be a multiple of 16, and K of {k_multiple} "
+            f"({_PRESHUFFLED_LINE_BYTES} bytes of {shape.dtype.value})"
+        )
     if shape.preshuffled and (shape.layout is not Layout.TN or shape.lda or shape.batch > 1):
         return "preshuffled weights must be one packed matrix in the TN layout"
     return None
@@ -76,6 +86,7 @@ class GpuGemm:
         self._solutions = backend.binding.enumerate(self._descriptors)
         self.suggested = self._solutions.suggested
         self._prepared: dict[int, tuple[Algo, int] | None] = {}
+        self._resized: dict[int, Descriptors] = {}
         self._launched: set[int] = set()
         self._tensors: dict[str, torch.Tensor] = {}
         self._buffers: tuple[Buffer, ...] = ()
@@ -90,7 +101,8 @@ class GpuGemm:
         self._stream.forget_error()
 
     def close(self) -> None:
-        self._descriptors.close()
+        for descriptors in (self._descriptors, *self._resized.values()):
+            descriptors.close()
         self._tensors = {}
 
     def solution(self, index: int) -> Solution | None:
@@ -101,6 +113,17 @@ class GpuGemm:
             self._prepared[index] = self._solutions.prepare(index)
         prepared = self._prepared[index]
         return None if prepared is None else prepared[1]
+
+    def supported_at(self, m: int, indices: Iterable[int]) -> list[int]:
+        described = self._resized.get(m) or Descriptors(
+            self._backend.binding, replace(self._shape, m=m), self._addresses()
+        )
+        supported = [index for index in indices if self._solutions.supports(index, described)]
+        if len(self._resized) < _KEPT_DESCRIPTORS:
+            self._resized[m] = described
+        if m not in self._resized:
+            described.close()
+        return supported
 
     def load(self, operands: Operands) -> None:
         weights = preshuffle(operands.a, self._shape) if self._shape.preshuffled else operands.a
@@ -127,7 +150,7 @@ class GpuGemm:
             self._sites = arena.place(self._shape)
         else:
             sizes = operand_sizes(self._shape)
-            if workspace_bytes := self.workspace_bytes(index):
+            if workspace_bytes := self._usable_workspace_bytes(index):
                 sizes["workspace"] = aligned(workspace_bytes)
             self._sites = backend.windows.sites(sizes, placement)
         buffers = {"workspace": Buffer("workspace", arena.workspace.address, WORKSPACE_BYTES)}
@@ -151,7 +174,15 @@ class GpuGemm:
         return self._buffers
 
     def start_glance(self, index: int) -> None:
-        self._timer.start_glance(self.rotating_launcher(index))
+        launch, solution = self.rotating_launcher(index), self.solution(index)
+        assert solution is not None
+        self._timer.start_glance(
+            launch,
+            is_cold=solution.kernel not in self._backend.warm_kernels,
+            # What goes through the workspace may be summed by a second kernel.
+            kernels=2 if self.workspace_bytes(index) else 1,
+        )
+        self._backend.warm_kernels.add(solution.kernel)
         self._launched.add(index)
 
     def start_timing(self, index: int, launches: int) -> None:
@@ -167,7 +198,7 @@ class GpuGemm:
     def start_check(self, index: int, launches: int) -> None:
         launch, addresses = self._launcher(index), self._addresses()
         # A server's workspace holds whatever the last GEMM left there.
-        if workspace_bytes := self.workspace_bytes(index):
+        if workspace_bytes := self._usable_workspace_bytes(index):
             self._stream.fill(self._workspace.address, 0xFF, workspace_bytes)
         for _ in range(launches):
             canaries.fill(self._stream, self._shape, self._sites["D"])
@@ -181,6 +212,9 @@ class GpuGemm:
             self._stream, self._shape, self._sites, torch_device
         )
         return Output(values, stray_write, self._checked_roundings)
+
+    def _usable_workspace_bytes(self, index: int) -> int:
+        return min(self.workspace_bytes(index) or 0, WORKSPACE_BYTES)
 
     def _addresses(self) -> dict[str, int]:
         return {name: site.buffer.address for name, site in self._sites.items()}
@@ -208,7 +242,9 @@ class GpuGemm:
         binding, described, workspace = self._backend.binding, self._descriptors, self._workspace
         matmul, start = binding.call.Matmul, (binding.handle, described.matmul, byref(ALPHA))
         beta = byref(BETA)
-        end = (byref(prepared[0]), workspace.address, workspace.size_bytes, self._stream.handle)
+        # The audit maps only what the solution asks for, but must see the launch that is served.
+        declared_bytes = WORKSPACE_BYTES if binding.adapts_to_workspace else workspace.size_bytes
+        end = (byref(prepared[0]), workspace.address, declared_bytes, self._stream.handle)
 
         def launch(a: int, b: int, d: int) -> None:
             operands = (a, described.a, b, described.b, beta, d, described.d, d, described.d)

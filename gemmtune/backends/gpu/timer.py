@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from ctypes import c_void_p
 from functools import partial
+from statistics import median
 
 from gemmtune.backends.gpu.runtime import Stream
 from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
@@ -12,6 +13,9 @@ from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
 _MIN_LEAD_IN_BYTES, _MAX_LEAD_IN_BYTES = 1 << 20, 16 << 20  # about 20 to 600 us over PCIe
 _GROWTH, _DECAY = 1.5, 0.99
 _LOADING_US = 200  # a launch that keeps the host longer than this is loading code
+_FEW_FILLS, _MANY_FILLS, _CALIBRATION_SAMPLES = 2, 10, 7
+_MAX_GAP_US = 4.0  # a fill that waits longer than this says nothing about kernels
+_MIN_SHARE_LEFT = 0.05  # of an interval, so that a fixed cost measured too high loses no solution
 
 Work = Callable[[], None]
 
@@ -32,7 +36,8 @@ class Timer:
         self._lead_in_bytes: dict[object, float] = defaultdict(lambda: 2 * _MIN_LEAD_IN_BYTES)
         self._graph: c_void_p | None = None
         self._launches = 1
-        self._delay_us = 0.0
+        self._delay_us = self._fixed_us = 0.0
+        self._graph_launch_us = self._gap_us = 0.0
         self._is_void = False
         self._graphs_work: bool | None = None
 
@@ -40,9 +45,27 @@ class Timer:
     def uses_graphs(self) -> bool:
         return self._graphs_work is not False
 
-    def start_glance(self, launch: Work) -> None:
+    def calibrate(self) -> None:
+        """Measures what a graph adds to its interval, and what a launch outside one waits.
+
+        Both come from the line through the times of a few tiny fills and of many.
+        """
+        try:
+            fixed_us, in_graph_us = self._fit_line(in_graph=True)
+        except DeviceError:
+            self._stream.renew()
+            self._stream.forget_error()
+            return  # the first batch will find that out too
+        _, plain_us = self._fit_line(in_graph=False)
+        self._graph_launch_us = max(0.0, fixed_us)
+        self._gap_us = min(_MAX_GAP_US, max(0.0, plain_us - in_graph_us))
+
+    def start_glance(self, launch: Work, is_cold: bool = False, kernels: int = 1) -> None:
+        """A cold launch is void, unless it is too long for that to matter."""
         # Where the host is late twice, taking off all its time leaves a lower bound.
         self._launches, self._delay_us = 1, self._submit(launch, kind="glance")
+        self._fixed_us = (kernels - 1) * self._gap_us
+        self._is_void |= is_cold
 
     def start_batch(self, launch: Work, launches: int) -> None:
         def launch_all() -> None:
@@ -53,6 +76,7 @@ class Timer:
         work = partial(self._stream.launch_graph, self._graph) if self._graph else launch_all
         self._submit(work, kind=(bool(self._graph), launches.bit_length()))
         self._launches, self._delay_us = launches, 0.0
+        self._fixed_us = self._graph_launch_us if self._graph else 0.0
 
     def finish(self) -> float:
         """Not positive if the sample should be taken again."""
@@ -64,7 +88,32 @@ class Timer:
         # A gap of some microseconds does not matter to a long interval.
         if self._is_void and elapsed_us < 20 * _LOADING_US:
             return 0.0
-        return elapsed_us / self._launches
+        return max(elapsed_us - self._fixed_us, elapsed_us * _MIN_SHARE_LEFT) / self._launches
+
+    def _fit_line(self, in_graph: bool) -> tuple[float, float]:
+        """The microseconds that an interval of fills takes anyway, and those of each fill."""
+        few_us, many_us = (self._time_fills(n, in_graph) for n in (_FEW_FILLS, _MANY_FILLS))
+        each_us = max(0.0, many_us - few_us) / (_MANY_FILLS - _FEW_FILLS)
+        return few_us - _FEW_FILLS * each_us, each_us
+
+    def _time_fills(self, count: int, in_graph: bool) -> float:
+        stream, samples_us = self._stream, []
+
+        def fill_all() -> None:
+            for _ in range(count):
+                stream.fill(self._scratch, 0, 4)
+
+        graph = stream.capture(fill_all) if in_graph else None
+        work = partial(stream.launch_graph, graph) if graph else fill_all
+        for _ in range(_CALIBRATION_SAMPLES):
+            was_late = self._submit(work, kind=("fills", in_graph, count)) > 0
+            stream.synchronize()
+            samples_us.append((was_late, stream.elapsed_us(self._start, self._stop)))
+        if graph:
+            stream.destroy_graph(graph)
+        self._is_void = False
+        in_time_us = [time_us for was_late, time_us in samples_us if not was_late]
+        return median(in_time_us) if in_time_us else min(time_us for _, time_us in samples_us)
 
     def _submit(self, work: Work, kind: object) -> float:
         """Returns 0 if the lead-in lasted, and else the microseconds that the host took."""

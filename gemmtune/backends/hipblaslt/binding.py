@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from ctypes import byref, c_char, c_int, c_void_p
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from gemmtune.backends.gpu import mapping
@@ -67,6 +67,8 @@ SIGNATURES: Signatures = {
 
 _Catalog = dict[int, tuple[Solution, Algo]]
 _SUGGESTIONS = 8
+_HAND_WRITTEN_PREFIX = "Custom_"
+_TABLES_VARIABLE = "HIPBLASLT_TENSILE_LIBPATH"
 _COUNTS_WORKGROUP_PROCESSORS = re.compile(r"gfx(10..|11..|120.)")
 
 
@@ -107,6 +109,7 @@ def format_version(version: int) -> str:
 class Hipblaslt(Binding):
     constants = CONSTANTS
     result_type = HeuristicResult
+    adapts_to_workspace = True  # stream-K turns data-parallel
 
     def __init__(self, override: Path | None) -> None:
         names = [f"libhipblaslt.so{suffix}" for suffix in (".1", ".0", "")]
@@ -136,18 +139,22 @@ class Hipblaslt(Binding):
         return Functions(self._library, "hip", mapping.SIGNATURES)
 
     def identify_build(self) -> tuple[str, str]:
-        gfx = self.device(0).gfx
-        folder = Path(
-            os.environ.get("HIPBLASLT_TENSILE_LIBPATH") or self._path.parent / "hipblaslt"
-        )
+        gfx, chosen = self.device(0).gfx, os.environ.get(_TABLES_VARIABLE)
+        folder = Path(chosen or self._path.parent / "hipblaslt")
         tables = sorted(folder.rglob(f"TensileLibrary*{gfx}*.dat*"), key=lambda path: path.name)
         version = format_version(self._version())
+        # The library descends into its own folder, but takes the variable's as it is.
+        in_reach = [path for path in tables if not chosen or path.parent == folder]
         # Tables may lie where we do not look, so the library has the last word.
-        if not tables and not self._has_any_kernel():
+        if not in_reach and not self._has_any_kernel():
+            remedy = (
+                f"It does not search subfolders: set {_TABLES_VARIABLE}={tables[0].parent}"
+                if tables
+                else f"Use a ROCm or PyTorch build that supports {gfx}, name its library with "
+                f"--library, or point {_TABLES_VARIABLE} at its kernels."
+            )
             raise UnusableDeviceError(
-                f"hipBLASLt {version} ({self._path}) has no kernels for {gfx} in {folder}. "
-                f"Use a ROCm or PyTorch build that supports {gfx}, name its library with "
-                "--library, or point HIPBLASLT_TENSILE_LIBPATH at its kernels."
+                f"hipBLASLt {version} ({self._path}) has no kernels for {gfx} in {folder}. {remedy}"
             )
         revision = ctypes.create_string_buffer(256)
         self._own["hipblasLtGetGitRevision"](self.handle, revision)
@@ -213,22 +220,41 @@ class _HipblasltSolutions(Solutions):
         algo = self._extension.algo_from_index(index)
         return None if algo is None else (algo, workspace_bytes)
 
+    def supports(self, index: int, resized: Descriptors) -> bool:
+        return index in self._catalog and self._check_support(index, resized) is not None
+
     def _distinct(self, indices: Iterable[int]) -> list[int]:
         """Equal solution names mean identical launches. Equal kernel names do not."""
-        by_name: dict[str, int] = {}
+        by_launch: dict[str | int, int] = {}
         for index in indices:
             name = self._catalog[index][0].name
-            if name not in by_name and self._workspace_bytes(index) is not None:
-                by_name[name] = index
-        return list(by_name.values())
+            # A hand-written solution has only its kernel's name, whatever its launch settings.
+            launch = index if name.startswith(_HAND_WRITTEN_PREFIX) else name
+            if launch not in by_launch and self._workspace_bytes(index) is not None:
+                by_launch[launch] = index
+        return list(by_launch.values())
 
     def _workspace_bytes(self, index: int) -> int | None:
         if index not in self._workspaces:
-            described = self._descriptors
-            needed = self._extension.workspace_if_supported(
-                self._catalog[index][1],
-                *(described.matmul, byref(ALPHA), described.a, described.b),
-                *(byref(BETA), described.d, described.d),
-            )
-            self._workspaces[index] = None if needed is None or needed > WORKSPACE_BYTES else needed
+            self._workspaces[index] = self._check_support(index, self._descriptors)
         return self._workspaces[index]
+
+    def _check_support(self, index: int, described: Descriptors) -> int | None:
+        """None unless it runs within aiter's workspace. Else what it asks for with no limit.
+
+        For a batch that can be many times what it uses. Yet it is the figure by which TunableOp
+        decides to launch nothing.
+        """
+        check = partial(
+            self._extension.workspace_if_supported,
+            self._catalog[index][1],
+            *(described.matmul, byref(ALPHA), described.a, described.b),
+            *(byref(BETA), described.d, described.d),
+        )
+        asked_bytes = check()
+        if asked_bytes is None or asked_bytes <= WORKSPACE_BYTES:
+            return asked_bytes
+        if described.shape.batch == 1:
+            return None  # only a batch is over-reported, and aiter exits at a refusal
+        needed_bytes = check(limit_bytes=WORKSPACE_BYTES)
+        return None if needed_bytes is None or needed_bytes > WORKSPACE_BYTES else asked_bytes

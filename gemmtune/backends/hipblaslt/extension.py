@@ -74,9 +74,13 @@ class Extension:
         self._call["getAlgosFromIndex"](self._handle, byref(indices), byref(results))
         return next(iter(self._take_algos(results)), None)
 
-    def workspace_if_supported(self, algo: MatmulAlgo, *problem: Any) -> int | None:
+    def workspace_if_supported(
+        self, algo: MatmulAlgo, *problem: Any, limit_bytes: int | None = None
+    ) -> int | None:
         workspace_bytes = c_size_t()
         scratch = MatmulAlgo.from_buffer_copy(algo)  # the check writes to it
+        if limit_bytes is not None:
+            scratch.max_workspace_bytes = limit_bytes
         status = self._call["matmulIsAlgoSupported"](
             self._handle, *problem, byref(scratch), byref(workspace_bytes)
         )

@@ -27,3 +27,24 @@ def test_a_glance_that_waited_for_the_host_is_void_once_and_then_a_lower_bound()
         times_us.append(timer.finish())
 
     assert times_us[0] == 0.0 and 0.0 != times_us[1] <= 2000.0
+
+
+def test_a_graphs_fixed_cost_comes_off_and_never_leaves_nothing():
+    stream = Mock(**{"has_reached.return_value": False})
+    fills_us = [11 + 2] * 7 + [11 + 10] * 7 + [8] * 7 + [40] * 7
+    stream.elapsed_us.side_effect = [*fills_us, 111.0, 10.0]
+    timer = Timer(stream)
+    timer.calibrate()
+
+    assert sample(timer) == 10.0 and 0 < sample(timer) < 1
+
+
+def test_a_cold_glance_is_void_unless_it_is_long():
+    stream = Mock(**{"has_reached.return_value": False})
+    stream.elapsed_us.side_effect = [50.0, 20.0, 9000.0]
+    timer, times_us = Timer(stream), []
+    for is_cold in (True, False, True):
+        timer.start_glance(lambda: None, is_cold)
+        times_us.append(timer.finish())
+
+    assert times_us == [0.0, 20.0, 9000.0]
