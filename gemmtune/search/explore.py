@@ -1,14 +1,14 @@
 """Chooses which solutions get a look."""
 
-import heapq
 import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from gemmtune.gemm import Family
 from gemmtune.journal.records import Effort
-from gemmtune.search.screen import Screen, ranked
+from gemmtune.search.screen import Screen
 from gemmtune.search.survey import Survey, floors_us
 
 Space = Mapping[int, Family]  # by each solution's index
@@ -20,7 +20,7 @@ _MIN_EXPLORED = 64
 _REPRESENTATIVE_TRIES = 4
 # Floors are rough: a tile that overhangs the matrix can be slower than it is at a larger M.
 _FLOOR_SLACK = 1.6
-# They are held against this place, so that kernels that are fast but wrong hide nothing.
+# They are held against this place, so that a few lucky looks or wrong kernels hide nothing.
 _FRONT_PLACES = 16
 # For each stage: how many families, how far behind the best they may be, and their members seen.
 _DEEPENING = ((64, 0.4, 4), (16, 0.15, 24), (6, 0.06, 72))
@@ -56,9 +56,16 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
 def leaders(screen: Screen, space: Space, finalists: Sequence[int]) -> tuple[int, ...]:
     """What neighbours should try: the first finalists, then the best of each leading family."""
     best_of_family: dict[int, int] = {}
-    for index in ranked(screen.times_us):
+    for index in screen.admitted():
         best_of_family.setdefault(space.get(index, (index,))[0], index)
+        if len(best_of_family) == LEADERS:
+            break
     return tuple(dict.fromkeys([*finalists[:_QUICK_LEADS], *best_of_family.values()]))[:LEADERS]
+
+
+def front(screen: Screen) -> list[int]:
+    """The solutions that decide what is passed over. If they change, explore again."""
+    return list(islice(screen.admitted(), _FRONT_PLACES))
 
 
 def survey(screen: Screen, hints: Hints) -> Survey:
@@ -68,7 +75,7 @@ def survey(screen: Screen, hints: Hints) -> Survey:
 
 def _worth_a_look(families: list[Family], screen: Screen, hints: Hints) -> list[Family]:
     floors = floors_us(hints.surveys)
-    front_us = max(heapq.nsmallest(_FRONT_PLACES, screen.times_us.values()), default=math.inf)
+    front_us = max((screen.times_us[index] for index in front(screen)), default=math.inf)
 
     def below(limit_us: float, some: list[Family]) -> list[Family]:
         return [family for family in some if floors.get(family[0], 0.0) <= limit_us]
@@ -102,7 +109,7 @@ def _deepen(screen: Screen, space: Space) -> None:
 
 def _leading_families(screen: Screen, space: Space, places: int, margin: float) -> list[Family]:
     leading: dict[int, Family] = {}
-    for index in ranked(screen.times_us):
+    for index in screen.admitted():
         if len(leading) == places or screen.times_us[index] > screen.best_us * (1 + margin):
             break
         if family := space.get(index):

@@ -1,19 +1,22 @@
 """One look at each solution, just long enough to tell the contenders from the hopeless."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from gemmtune.search.race import Meter, launches_to_fill
 
 _HOPELESS_FACTOR = 1.2
 _INTERVAL_US = 30
 _CALIBRATED_BELOW_US = 500
+_GLANCE_SUFFICES_US, _GLANCES_AGREE = 100, 0.02
 _MIN_GLANCE_EXCESS_US = 2.0
 _CONTENDER_MARGIN = 0.10
 _MAX_CONTENDERS = 48
 
 
 class Screen:
+    """`best_us` is the time to beat: the least among the solutions that are admitted."""
+
     def __init__(
         self,
         meter: Meter,
@@ -26,27 +29,71 @@ class Screen:
         self._launches = 0  # one count for all, so that an interval's fixed cost weighs alike
         self._glance_excess_us = 0.0
         self._skipped: set[int] = set()
+        self._admits: Callable[[int], bool] = lambda index: True
+        # Earlier looks do not say how they were taken, so their times must.
+        self._dismissed = {i for i, time_us in times_us.items() if self._is_hopeless(time_us)}
 
     def skip(self, indices: Iterable[int]) -> None:
-        self._skipped.update(indices)
+        """In place of those skipped so far."""
+        self._skipped = set(indices)
+
+    def admit_only(self, admits: Callable[[int], bool]) -> None:
+        """The others no longer count, and those that they made look hopeless are timed after all.
+
+        Call it again when `admits` changes its answers. It is asked as late as possible.
+        """
+        self._admits, self.best_us = admits, math.inf
+        for index in ranked(self.times_us):
+            if self._is_hopeless(self.times_us[index] - self._glance_excess_us):
+                break
+            if not admits(index):
+                continue
+            if index in self._dismissed:
+                self._record(index, self._measure(index, self.times_us[index]))
+            else:
+                self.best_us = min(self.best_us, self.times_us[index])
+
+    def admitted(self) -> Iterator[int]:
+        """Of those that have a time, the fastest first."""
+        return filter(self._admits, ranked(self.times_us))
 
     def look(self, index: int) -> float | None:
-        if index in self.times_us or index in self._skipped:
-            return self.times_us.get(index)
-        time_us = self._measure(index) if self._launches else self._calibrate(index)
+        if index not in self.times_us and index not in self._skipped and self._admits(index):
+            self._record(index, self._measure(index))
+        return self.times_us.get(index)
+
+    def _record(self, index: int, time_us: float | None) -> None:
         if time_us is not None:
             self.times_us[index] = time_us
             self.best_us = min(self.best_us, time_us)
             self._on_look(index, time_us)
-        return time_us
 
-    def _measure(self, index: int) -> float | None:
-        if (glance_us := self._meter.glance(index)) is None:
+    def _is_hopeless(self, estimate_us: float) -> bool:
+        return estimate_us > self.best_us * _HOPELESS_FACTOR + self._glance_excess_us / 2
+
+    def _measure(self, index: int, estimate_us: float | None = None) -> float | None:
+        self._dismissed.discard(index)
+        if not self._launches:
+            return self._calibrate(index)
+        if estimate_us is None and (estimate_us := self._glance(index)) is None:
             return None
-        estimate_us = glance_us - self._glance_excess_us
-        if estimate_us > self.best_us * _HOPELESS_FACTOR + self._glance_excess_us / 2:
-            return estimate_us
+        if self._is_hopeless(estimate_us):
+            is_near_miss = not self._is_hopeless(estimate_us - self._glance_excess_us)
+            if is_near_miss and index not in self.times_us:
+                # Its code may have been out of the caches.
+                estimate_us = min(estimate_us, self._glance(index) or estimate_us)
+            if self._is_hopeless(estimate_us):
+                self._dismissed.add(index)
+                return estimate_us
+        # A batch would be this one launch again, at the price of a graph.
+        again_us = self._glance(index) if estimate_us > _GLANCE_SUFFICES_US else None
+        if again_us and math.isclose(again_us, estimate_us, rel_tol=_GLANCES_AGREE):
+            return min(again_us, estimate_us)
         return self._meter.time(index, self._launches)
+
+    def _glance(self, index: int) -> float | None:
+        glance_us = self._meter.glance(index)
+        return None if glance_us is None else glance_us - self._glance_excess_us
 
     def _calibrate(self, index: int) -> float | None:
         """The first solution shows how long a batch should be, and how far a glance overshoots."""
