@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gemmtune.formats.export import Export
 from gemmtune.gemm import Shape
@@ -22,10 +22,22 @@ class Entries:
     by_key: dict[str, Entry]
     left_out: dict[Shape, str]
     own_keys: Collection[str]
+    limit_bytes: float = math.inf
 
     def export(self, lines: list[str], *notes: str) -> Export:
         held = {shape for entry in self.by_key.values() for shape in entry.shapes}
+        notes += self._workspace_notes()
         return Export("\n".join([*lines, ""]), held, self.left_out, self.own_keys, notes)
+
+    def _workspace_notes(self) -> tuple[str, ...]:
+        most_bytes = max((entry.pick.workspace_bytes for entry in self.by_key.values()), default=0)
+        if not most_bytes or self.limit_bytes == math.inf:
+            return ()
+        return (
+            f"It needs a workspace of {most_bytes // 1024 + 1} KiB, and was made for "
+            f"{self.limit_bytes // 1024:.0f} KiB. Do not set HIPBLASLT_WORKSPACE_SIZE or "
+            "CUBLASLT_WORKSPACE_SIZE below the first figure.",
+        )
 
 
 class _NoEntryError(Exception):
@@ -56,7 +68,8 @@ def choose_entries(
             by_key[key] = Entry(shapes, pick)
         except _NoEntryError as error:
             left_out.update(dict.fromkeys(shapes, str(error)))
-    return Entries(by_key, {s: why for s, why in left_out.items() if state.row(s)}, set(sharing))
+    tuned_yet_left_out = {shape: why for shape, why in left_out.items() if state.row(shape)}
+    return Entries(by_key, tuned_yet_left_out, set(sharing), limit_bytes)
 
 
 def _common_pick(state: State, shapes: list[Shape], limit_bytes: float) -> Pick:
@@ -80,12 +93,19 @@ def _common_pick(state: State, shapes: list[Shape], limit_bytes: float) -> Pick:
         raise _NoEntryError(
             f"no one solution was audited for all the shapes that share its key: {names}"
         )
-    return by_shape[0][min(common, key=lambda index: sum(each[index].time_us for each in by_shape))]
+    best = min(common, key=lambda index: sum(each[index].time_us for each in by_shape))
+    most_bytes = max(each[best].workspace_bytes for each in by_shape)
+    return replace(by_shape[0][best], workspace_bytes=most_bytes)
 
 
 def usable_picks(state: State, row: Tuned) -> list[Pick]:
-    """The winner, the picks for a small workspace and the default, as far as they are safe."""
+    """The safe picks for the row's very size, the best first.
+
+    Only the winner is known to be supported at the sizes that aiter pads to the row.
+    """
     picks, default = [row.winner, *row.small_workspace], row.default
+    if row.exact_size:
+        picks = [row.exact_size, *sorted(picks, key=lambda pick: pick.time_us)]
     if default and default.time_us and not default.flaw and default.workspace_bytes is not None:
         picks.append(Pick(default.solution, default.time_us, default.workspace_bytes))
     return [pick for pick in picks if state.allows(row.shape, pick.solution)]
@@ -93,5 +113,7 @@ def usable_picks(state: State, row: Tuned) -> list[Pick]:
 
 def torch_workspace_bytes(build: TorchBuild | None) -> int:
     """A solution must need less than this. An unknown torch is taken for a recent one."""
+    if build and build.workspace_bytes is not None:
+        return build.workspace_bytes
     recent_bytes, older_bytes = TORCH_WORKSPACE_LIMITS_BYTES
     return older_bytes if build and build.release < (2, 6) else recent_bytes

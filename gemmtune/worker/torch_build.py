@@ -1,5 +1,8 @@
 """Asks the user's torch what a TunableOp file must say for it to be accepted."""
 
+import os
+import re
+from collections.abc import Mapping
 from functools import cache
 
 import torch
@@ -8,6 +11,8 @@ from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.journal.records import Phase, TorchBuild
 from gemmtune.worker.launcher import Launcher
 
+_SHARES_WORKSPACE = (2, 9)  # from then on, TunableOp uses that of torch's other GEMMs
+
 
 def torch_build(launcher: Launcher) -> TorchBuild | None:
     """None unless torch works on this GPU, with the library that is being tuned."""
@@ -15,6 +20,26 @@ def torch_build(launcher: Launcher) -> TorchBuild | None:
         return None
     launcher.worker.in_flight.enter(Phase.REFERENCE, LOAD_DEADLINE_S)
     return _ask_torch()
+
+
+def workspace_setting_bytes(environment: Mapping[str, str], version: str) -> int | None:
+    """What the variables make this release of torch give hipBLASLt. None if they say nothing."""
+    names = ["HIPBLASLT_WORKSPACE_SIZE"]
+    if TorchBuild(version, {}).release >= _SHARES_WORKSPACE:
+        names.insert(0, "CUBLASLT_WORKSPACE_SIZE")
+    text = next((environment[name] for name in names if name in environment), "")
+    # As std::stoi reads it: "64M" is 64, and what an int cannot hold is ignored.
+    found = re.match(r"\s*\+?([0-9]{1,10})(?![0-9])", text)
+    return int(found[1]) * 1024 if found and int(found[1]) < 1 << 31 else None
+
+
+def own_workspace_bytes() -> int | None:
+    """What this process's torch gives hipBLASLt, as far as it or the variables tell."""
+    if torch.version.cuda:
+        return None
+    if torch.version.hip and hasattr(torch.backends.cuda, "cublaslt_workspace_size"):
+        return int(torch.backends.cuda.cublaslt_workspace_size())
+    return workspace_setting_bytes(os.environ, str(torch.__version__))
 
 
 @cache
@@ -31,7 +56,8 @@ def _ask_torch() -> TorchBuild | None:
                 torch.mm(square, square).cpu()
             finally:
                 tunable.enable(False)
-        return TorchBuild(str(torch.__version__), _validators(), torch.version.hip)
+        version = str(torch.__version__)
+        return TorchBuild(version, _validators(), torch.version.hip, own_workspace_bytes())
     except (ImportError, AttributeError, RuntimeError):
         return None  # TunableOp's Python interface came with 2.4
 
