@@ -32,6 +32,8 @@ class Audit:
 
     def routed_flaw(self, index: int) -> str | None:
         for launcher in self._routed_launchers():
+            if launcher.gemm.workspace_bytes(index) is None:
+                continue  # that is no flaw, and `RoutedSupport` keeps it from the row
             # An edge tile that reads too far shows at an odd size, against an unmapped page.
             placement = Placement.PAGE_END if self._can_map(launcher) else Placement.PLAIN
             if flaw := launcher.flaw(index, placement):

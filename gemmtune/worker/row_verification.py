@@ -6,7 +6,7 @@ from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
 from gemmtune.gemm import Solution, kernel_id
 from gemmtune.ipc.messages import RowToVerify, Tune
 from gemmtune.journal.records import Failed, Tuned
-from gemmtune.search.race import confirm
+from gemmtune.search.race import Confirmation, confirm
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.tuning import ShapeTuner
 
@@ -45,6 +45,9 @@ def _verified(index: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launche
         raise _BadRowError(f"solution {index} now names another kernel: {solution.kernel}")
     if launcher.gemm.workspace_bytes(index) is None:
         raise _BadRowError(f"solution {index} is not supported for this shape")
+    if not tuner.routed.serves(index):
+        m = tuner.routed.unsupported_at[index]
+        raise _BadRowError(f"solution {index} is not supported at M={m}, which aiter pads to it")
     is_safe = checker.is_safe(index, launcher.gemm.suggested) and checker.serves_routed_sizes(index)
     typical_us = launcher.time(index, 1) if is_safe else None
     times = typical_us and confirm(launcher, index, checker.safe_default([index]), typical_us)
@@ -53,7 +56,26 @@ def _verified(index: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launche
             kernel = kernel_id(solution.kernel)
             raise _BadRowError(f"its kernel is in quarantine as {kernel}", kernel)
         raise _BadRowError(launcher.rejected.get(index, f"solution {index} cannot be timed"))
-    if times.default_time_us and times.time_us > times.default_time_us * _SLOWER:
-        figures = f"{times.time_us:.2f} against {times.default_time_us:.2f} us"
-        raise _BadRowError(f"slower than the default: {figures}")
+    if figures := _figures_if_slower(times):
+        _blame_for_slowness(index, figures, times.time_us, tuner, launcher)
     return tuner.result(tuner.pick(index, times.time_us), times.default_time_us)
+
+
+def _figures_if_slower(times: Confirmation | None) -> str | None:
+    if times and times.default_time_us and times.time_us > times.default_time_us * _SLOWER:
+        return f"{times.time_us:.2f} against {times.default_time_us:.2f} us"
+    return None
+
+
+def _blame_for_slowness(
+    index: int, figures: str, time_us: float, tuner: ShapeTuner, launcher: Launcher
+) -> None:
+    """Only a solution that could take the row makes it a bad one."""
+    suggested, checker = launcher.gemm.suggested, tuner.checker
+    rival = next(
+        (i for i in suggested if tuner.routed.serves(i) and checker.is_safe(i, suggested)), index
+    )
+    if rival == checker.default:
+        raise _BadRowError(f"slower than the default: {figures}")
+    if rival != index and (again := _figures_if_slower(confirm(launcher, index, rival, time_us))):
+        raise _BadRowError(f"slower than the library's first pick that could serve it: {again}")

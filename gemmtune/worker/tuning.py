@@ -2,7 +2,8 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import chain, islice, zip_longest
 
 from gemmtune.gemm import kernel_id
 from gemmtune.ipc.messages import Surveyed, Tune
@@ -17,17 +18,19 @@ from gemmtune.journal.records import (
     SearchSummary,
     Tuned,
 )
-from gemmtune.search.explore import LEADERS, explore, leaders, survey
-from gemmtune.search.race import confirm, race
+from gemmtune.search.explore import LEADERS, explore, front, leaders, survey
+from gemmtune.search.race import TIE, confirm, race
 from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.aiter_timing import AITER, NotTimedError
 from gemmtune.worker.checker import Checker
 from gemmtune.worker.launcher import Launcher
-from gemmtune.worker.torch_build import torch_build
+from gemmtune.worker.routed_support import RoutedSupport
+from gemmtune.worker.torch_build import own_workspace_bytes, torch_build
 
-MAX_REJECTIONS = 20
 _REPORT_INTERVAL_S = 0.1
 _MIN_SURVIVING_LEADERS = 8
+
+Admits = Callable[[int], bool]
 
 
 def tune_shape(job: Tune, launcher: Launcher) -> Tuned | Failed:
@@ -46,14 +49,21 @@ class ShapeTuner:
             launcher, job.screened.get(launcher.worker.device, {}), self._note_look
         )
         self._finalists: list[int] = []
+        self._explored_front: list[int] | None = None  # None unless there is a search
+        self._has_explored = False
         self.checker = Checker(launcher, job.audit)
+        self.routed = RoutedSupport(launcher)
 
     def search(self) -> Tuned | Failed:
+        job = self._job
         self._screen_solutions()
-        self._report_looks()
-        if chosen := self._choose(self._launcher.may_run, as_row=True):
-            return self.result(*chosen)
-        return Failed(self._job.shape, self._why_nothing_won())
+        chosen = self._choose(self._may_run, as_row=True)
+        exact_size = chosen and self._exact_size_pick(chosen[0])
+        if self._has_explored and job.effort is Effort.FULL and not job.hints.bracketed:
+            self._worker.link.send(Surveyed(job.shape, survey(self._screen, job.hints)))
+        if chosen:
+            return self.result(*chosen, exact_size)
+        return Failed(job.shape, self._why_nothing_won())
 
     def rank(self, indices: list[int]) -> list[int]:
         """A few given solutions, the fastest first, without those that cannot run."""
@@ -69,9 +79,11 @@ class ShapeTuner:
             self._launcher.solution(index), time_us, self._launcher.gemm.workspace_bytes(index) or 0
         )
 
-    def result(self, winner: Pick, default_time_us: float | None) -> Tuned:
+    def result(
+        self, winner: Pick, default_time_us: float | None, exact_size: Pick | None = None
+    ) -> Tuned:
         job, launcher, checker = self._job, self._launcher, self.checker
-        small_workspace = self._small_workspace_picks(winner)
+        small_workspace = self._small_workspace_picks(exact_size or winner)
         slower_at = checker.slower_at(winner.solution.index, winner.time_us)
         build, timing, why_untimed = torch_build(launcher), None, None
         try:
@@ -85,7 +97,7 @@ class ShapeTuner:
             default = Default(launcher.solution(index), default_time_us, needs, flaw)
         search = SearchSummary(
             job.effort,
-            leaders(self._screen, launcher.gemm.space, [winner.solution.index, *self._finalists]),
+            self._leaders(winner, exact_size),
             tuple(sorted(launcher.job_state.skipped)),
             len(launcher.gemm.space),
             len(self._screen.times_us),
@@ -96,83 +108,129 @@ class ShapeTuner:
             job.audit, checker.audit_left_out, round(checker.audit_s, 4), slower_at
         )
         parts = winner, default, small_workspace, search, audit, build, timing, why_untimed
-        return Tuned(job.shape, self._worker.device, *parts)
+        return Tuned(job.shape, self._worker.device, *parts, exact_size)
 
     def _screen_solutions(self) -> None:
-        job, space, earlier = self._job, self._launcher.gemm.space, self._job.earlier
+        space, earlier = self._launcher.gemm.space, self._job.earlier
         first = list(self._launcher.gemm.suggested)
-        # Times from another GPU say which solutions to time again here, and nothing more.
-        seen_elsewhere: set[int] = set()
-        for device, times_us in job.screened.items():
-            if device != self._worker.device:
-                first += ranked(times_us)[:LEADERS]
-                seen_elsewhere.update(times_us)
         if earlier:
             first += earlier.search.leaders
             if skipped := set(earlier.search.quarantined):
                 first += (
                     i for i in space if kernel_id(self._launcher.solution(i).kernel) in skipped
                 )
+        self._screen.admit_only(self._may_run)
         for index in first:
             self._screen.look(index)
-        if earlier and earlier.search.effort >= job.effort:
-            survivors = sum(map(self._launcher.may_run, earlier.search.leaders))
-            if survivors >= _MIN_SURVIVING_LEADERS:
-                return
-        self._screen.skip(seen_elsewhere.difference(first))
-        explore(self._screen, space, job.hints, job.effort, self._rng)
-        if job.effort is Effort.FULL and not job.hints.bracketed:
-            self._worker.link.send(Surveyed(job.shape, survey(self._screen, job.hints)))
+        self._explore(self._may_run)
 
-    def _choose(
-        self, eligible: Callable[[int], bool], as_row: bool
-    ) -> tuple[Pick, float | None] | None:
-        """The fastest safe solution, and the default's time. A tie goes to the default."""
-        checker = self.checker
+    def _explore(self, admits: Admits) -> None:
+        job, earlier = self._job, self._job.earlier
+        self._look_at_leaders_elsewhere(admits)
+        if not (
+            earlier
+            and earlier.search.effort >= job.effort
+            and sum(map(admits, earlier.search.leaders)) >= _MIN_SURVIVING_LEADERS
+        ):
+            rng = random.Random(str(job.shape))  # exploring again draws the same sample
+            explore(self._screen, self._launcher.gemm.space, job.hints, job.effort, rng)
+            self._has_explored = True
+        self._explored_front = front(self._screen)
+
+    def _look_at_leaders_elsewhere(self, admits: Admits) -> None:
+        """Times from another GPU say which solutions to time again here, and nothing more."""
+        seen, leading = set[int](), list[int]()
+        for device, times_us in self._job.screened.items():
+            if device != self._worker.device:
+                leading += islice(filter(admits, ranked(times_us)), LEADERS)
+                seen.update(times_us)
+        self._screen.skip(seen.difference(leading))
+        for index in leading:
+            self._screen.look(index)
+
+    def _may_run(self, index: int) -> bool:
+        self._launcher.note_quarantined([index])
+        return self._launcher.may_run(index)
+
+    def _choose(self, eligible: Admits, as_row: bool) -> tuple[Pick, float | None] | None:
+        """The fastest safe solution, and the default's time.
+
+        Each race that has no such winner rules a solution out, so the space bounds their number.
+        """
+        checker, routed, failed = self.checker, self.routed, set[int]()
+
+        def admits(index: int) -> bool:
+            if index in failed or not eligible(index):
+                return False
+            return not as_row or routed.may_serve(index)
 
         def may_win(index: int) -> bool:
-            is_safe = eligible(index) and checker.is_safe(index, self._finalists)
+            if not admits(index) or (as_row and not routed.serves(index)):
+                return False
+            is_safe = checker.is_safe(index, self._finalists)
             return is_safe and (not as_row or checker.serves_routed_sizes(index))
 
-        for winner in self._candidates(eligible):
-            if not may_win(winner):
+        while field := self._contenders(admits):
+            if as_row and not routed.all_may_race(field):
                 continue
-            default = checker.safe_default(self._finalists)
-            typical_us = self._screen.times_us.get(winner, self._screen.best_us)
-            if (times := confirm(self._launcher, winner, default, typical_us)) is None:
-                continue
-            if (
-                default is not None
-                and times.default_time_us
-                and not times.beats_default
-                and may_win(default)
-            ):
-                return self.pick(default, times.default_time_us), times.default_time_us
-            return self.pick(winner, times.time_us), times.default_time_us
-        return None
+            ranking = race(self._launcher, field, self._screen.times_us[field[0]], self._rng)
+            if as_row:
+                self._finalists = ranking
+            # Going on to the first that is safe spares a race for each of the others.
+            safe = next(filter(may_win, ranking), None)
+            if safe is None:
+                failed.update(ranking or field)
+            elif safe != ranking[0]:
+                failed.update(ranking[: ranking.index(safe)])
+            elif chosen := self._confirm(safe, may_win):
+                return chosen
+            else:
+                failed.add(safe)
+        default = checker.default
+        return self._confirm(default, may_win) if default is not None and may_win(default) else None
 
-    def _candidates(self, eligible: Callable[[int], bool]) -> Iterator[int]:
-        """The winner of a race, then that of a race without it, and so on."""
-        times_us, tried = self._screen.times_us, set[int]()
-        while len(self._launcher.rejected) < MAX_REJECTIONS:
-            self._launcher.note_quarantined(times_us)
-            field = contenders(times_us, lambda index: index not in tried and eligible(index))
-            if not field:
-                break
-            ranking = race(self._launcher, field, times_us[field[0]], self._rng)
-            self._finalists = self._finalists or ranking
-            yield from ranking[:1]
-            tried.update(ranking[:1] or field)
-        if self.checker.default is not None:
-            yield self.checker.default
+    def _contenders(self, admits: Admits) -> list[int]:
+        """Whatever was passed over because of a solution that is now out gets its look first."""
+        self._launcher.note_quarantined(self._screen.times_us)
+        self._screen.admit_only(admits)
+        if self._explored_front is not None and self._explored_front != front(self._screen):
+            self._explore(admits)
+        self._report_looks()
+        return contenders(self._screen.times_us, admits)
 
-    def _small_workspace_picks(self, winner: Pick) -> tuple[Pick, ...]:
-        picks = [winner]
-        for limit_bytes in TORCH_WORKSPACE_LIMITS_BYTES:
+    def _confirm(self, winner: int, may_win: Admits) -> tuple[Pick, float | None] | None:
+        """A tie goes to the default, if that may win."""
+        default = self.checker.safe_default(self._finalists)
+        typical_us = self._screen.times_us.get(winner, self._screen.best_us)
+        if (times := confirm(self._launcher, winner, default, typical_us)) is None:
+            return None
+        if (
+            default is not None
+            and times.default_time_us
+            and not times.beats_default
+            and may_win(default)
+        ):
+            return self.pick(default, times.default_time_us), times.default_time_us
+        return self.pick(winner, times.time_us), times.default_time_us
+
+    def _exact_size_pick(self, winner: Pick) -> Pick | None:
+        unsupported = self.routed.unsupported_at
+        if not any(index in unsupported for index in self._contenders(self._may_run)):
+            return None
+        if (chosen := self._choose(self._may_run, as_row=False)) is None:
+            return None
+        pick = chosen[0]
+        is_faster = pick.time_us < winner.time_us * (1 - TIE)
+        return pick if is_faster and not self.routed.serves(pick.solution.index) else None
+
+    def _small_workspace_picks(self, fastest: Pick) -> tuple[Pick, ...]:
+        limits_bytes = {*TORCH_WORKSPACE_LIMITS_BYTES, own_workspace_bytes()}
+        picks = [fastest]
+        for limit_bytes in sorted(filter(None, limits_bytes), reverse=True):
 
             def fits(index: int, limit_bytes: int = limit_bytes) -> bool:
                 return (
-                    self._launcher.may_run(index)
+                    self._may_run(index)
                     and (self._launcher.gemm.workspace_bytes(index) or 0) < limit_bytes
                 )
 
@@ -182,12 +240,35 @@ class ShapeTuner:
                 picks.append(chosen[0])
         return tuple(picks[1:])
 
+    def _leaders(self, winner: Pick, exact_size: Pick | None) -> tuple[int, ...]:
+        """In turn, those for the row and those for this size: a neighbour may need either."""
+
+        def leading(admits: Admits, *first: int) -> tuple[int, ...]:
+            self._screen.admit_only(admits)
+            finalists = [index for index in first if admits(index)]
+            return leaders(self._screen, self._launcher.gemm.space, finalists)
+
+        def may_serve(index: int) -> bool:
+            return self._may_run(index) and self.routed.may_serve(index)
+
+        for_row = leading(may_serve, winner.solution.index, *self._finalists)
+        if not self.routed.unsupported_at:
+            return for_row
+        for_size = leading(self._may_run, (exact_size or winner).solution.index)
+        in_turn = dict.fromkeys(chain.from_iterable(zip_longest(for_row, for_size)))
+        return tuple(index for index in in_turn if index is not None)[:LEADERS]
+
     def _why_nothing_won(self) -> str:
         causes = []
         if rejected := list(self._launcher.rejected.values()):
             causes.append(f"{len(rejected)} were rejected, the last because {rejected[-1]}")
         if skipped := self._launcher.job_state.skipped:
             causes.append(f"{len(skipped)} of its kernels are in quarantine")
+        if unsupported := self.routed.unsupported_at:
+            sizes = f"the sizes that aiter pads to it, such as M={min(unsupported.values())}"
+            if not causes:
+                return f"no solution is supported at every one of {sizes}"
+            causes.append(f"{len(unsupported)} are unsupported at one of {sizes}")
         return f"no correct solution ({'; '.join(causes) or 'the library launches none'})"
 
     def _note_look(self, index: int, time_us: float) -> None:

@@ -6,6 +6,7 @@ from gemmtune.formats.aiter.rows import has_key
 from gemmtune.gemm import Shape
 
 _CAPPED_M, _CAPPED_ABOVE_N = 8192, 4096
+_LARGEST_BATCH = 1 << 17  # tokens in one step, where the rule sets no limit
 
 
 def lookup_order(m: int, n: int) -> tuple[int, int, int]:
@@ -17,6 +18,20 @@ def lookup_order(m: int, n: int) -> tuple[int, int, int]:
 
 def serving_row(m: int, n: int, rows: Container[int]) -> int | None:
     return next((row for row in lookup_order(m, n) if row in rows), None)
+
+
+def routed_sizes(shape: Shape) -> list[int]:
+    """Every other M that this shape's row can come to serve, in ascending order.
+
+    Where there is no largest, every M up to twice the row's, and beyond that each power of two
+    and the size before it, up to 131,072.
+    """
+    if not (samples := routed_samples(shape)):
+        return []
+    sizes = [m for m in range(samples[0], samples[-1] + 1) if m != shape.m]
+    while shape.m < sizes[-1] < _LARGEST_BATCH:
+        sizes += 2 * sizes[-1] - 1, 2 * sizes[-1]
+    return sizes
 
 
 def routed_samples(shape: Shape) -> list[int]:

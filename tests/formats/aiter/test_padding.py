@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from gemmtune.formats.aiter.padding import lookup_order, routed_samples, serving_row
+from gemmtune.formats.aiter.padding import lookup_order, routed_samples, routed_sizes, serving_row
 from gemmtune.gemm import Layout
 from tests.support import shape
 
@@ -34,6 +34,12 @@ def test_samples_are_the_ends_and_an_odd_one_of_the_sizes_that_a_row_serves(n):
         assert set(samples) <= set(sizes) and any(m % 2 for m in samples) == any(
             m % 2 for m in sizes
         )
+        if row % 128 == 0 or row < 300:
+            assert [m for m in routed_sizes(shape(row, n)) if m <= LARGEST_ROW] == sizes
+
+
+def test_a_row_that_serves_all_larger_sizes_is_asked_about_up_to_a_long_context():
+    assert routed_sizes(shape(8192, 4097))[-3:] == [65_536, 131_071, 131_072]
 
 
 def test_row_for_16_hides_the_row_for_4():
