@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from gemmtune.backends.masks import describe_masks
+from gemmtune.backends.masks import describe_masks, variables_to_start_masked
 from gemmtune.doctor.probe import probe
 from gemmtune.fleet.processes.child import Child
+from gemmtune.fleet.processes.environment import changed_environment
 from gemmtune.gemm import Device
 from gemmtune.ipc.messages import Death, Devices, Open, Probed, Settings
 from gemmtune.journal.records import Cause
@@ -37,7 +38,9 @@ def visit(
     with ExitStack() as stack:
         children = {}
         for device in devices:
-            children[device] = child = Child(role, settings, logs / f"probe-{device.number}.log")
+            with changed_environment(variables_to_start_masked(backend, device, os.environ)):
+                child = Child(role, settings, logs / f"probe-{device.number}.log")
+            children[device] = child
             stack.callback(child.close, _CLOSING_S)
             stack.callback(child.kill, Death(Cause.OUTSIDE))
             child.send(Open(backend, device, threads=1))

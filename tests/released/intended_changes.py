@@ -1,16 +1,52 @@
-"""Takes out of today's output what is meant to differ from the release's, and nothing else."""
+"""What is meant to differ between today's output and the release's, and nothing else."""
+
+import json
+import re
 
 _OVERRIDE_FILE = "hipblaslt_override.txt"
-_NEW_ADVICE = "TORCH_BLAS_PREFER_HIPBLASLT=1"
+_NEW_ADVICE = re.compile("TORCH_BLAS_PREFER_HIPBLASLT=1|^  It needs a workspace of")
 _KERNEL_NAME_AT = 30
+_NO_VARIABLE = (
+    "  aiter up to v0.1.6 has no such variable. "
+    "There, run `gemmtune export` beside aiter for a file that works."
+)
+_SERVERS = [
+    "  SGLang 1.0.1 reads it with SGLANG_USE_AITER=1, but runs lm_head and per-tensor fp8 through "
+    "torch: also give it the tunableop or hipblaslt export.",
+    "  vLLM 0.35.0 reads it for linear layers on gfx950 with VLLM_ROCM_USE_AITER=1; "
+    "0.14.1 never does.",
+]
+_FP8_NOT_COUNTED = [
+    "  In it, but not counted (1):",
+    "    M=16 N=512 K=128 float8_e4m3fnuz->bfloat16 row-scaled: SGLang and vLLM send no fp8 to "
+    "this table, nor any scales; the tunableop and hipblaslt exports serve them",
+]
+# The diagnosis, the rejections, and whether each kernel is a suspect.
+_NEW_LINE = re.compile(
+    r"GPU .* was retired: |Kernel \w+ is faulty |\d+ more kernels are convicted|Kernels kept out as "
+    r"|  \d+ because it |  To try (one|them) again: |Rejected as wrong |  \w{10} solution \d+ at "
+    r"|  status   |  holds    "
+)
+_HINT = ", which suggests 32-bit address arithmetic"
 
 
 def without_intended_changes(seen: dict) -> dict:
+    seen = seen | {
+        command: [line for line in seen[command] if not _NEW_LINE.match(line)]
+        for command in seen.keys() & {"status", "quarantine", "report"}
+    }
+    if "export" not in seen:
+        return seen
     files = dict(seen["exported files"])
     if _OVERRIDE_FILE in files:
         files[_OVERRIDE_FILE] = list(map(_without_kernel_name, files[_OVERRIDE_FILE]))
-    advice = [line for line in seen["export"] if _NEW_ADVICE not in line]
+    advice = [line for line in seen["export"] if not _NEW_ADVICE.search(line)]
     return seen | {"exported files": files, "export": advice}
+
+
+def without_hint(seen: dict) -> dict:
+    """The release also gave it for addresses that are far from every buffer."""
+    return json.loads(json.dumps(seen).replace(_HINT, ""))
 
 
 def _without_kernel_name(line: str) -> str:
@@ -19,3 +55,19 @@ def _without_kernel_name(line: str) -> str:
     if len(cells) > _KERNEL_NAME_AT:
         cells[_KERNEL_NAME_AT] = "rotating_buffer" if cells[0] == "transA" else "512"
     return ",".join(cells)
+
+
+def with_corrected_advice(released: dict) -> dict:
+    """What the release's commands gave, with the lines of `export` as they should be now."""
+    if "export" not in released:
+        return released
+    lines = []
+    for line in released["export"]:
+        lines.append(line)
+        if line.startswith("  The variable replaces aiter's shipped tables"):
+            lines += [_NO_VARIABLE, *_SERVERS]
+        elif line.startswith("  scaleAB rows were tuned"):  # the constructed journal's one fp8 row
+            lines += [*_SERVERS, *_FP8_NOT_COUNTED]
+            title, _, count = lines[0].removesuffix(" shapes):").rpartition(" ")
+            lines[0] = f"{title} {int(count) - 1} shapes):"
+    return released | {"export": lines}

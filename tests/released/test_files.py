@@ -7,8 +7,11 @@ from dataclasses import dataclass
 import pytest
 
 from tests.released import FIXTURES, OUTPUTS
-from tests.released.corrections import with_corrected_advice
-from tests.released.intended_changes import without_intended_changes
+from tests.released.intended_changes import (
+    with_corrected_advice,
+    without_hint,
+    without_intended_changes,
+)
 from tests.released.observe import Copy
 
 
@@ -32,7 +35,7 @@ def without_new_fields(now, before):
 
 
 def assert_gives(now: dict, before: dict) -> None:
-    now = without_intended_changes(now) if "export" in now else now
+    now, before = without_hint(without_intended_changes(now)), without_hint(before)
     for command, given in with_corrected_advice(before).items():
         seen = without_new_fields(now[command], given) if "--json" in command else now[command]
         assert seen == given, command

@@ -10,7 +10,15 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gemmtune.journal.records import Screened, Started, Tuned
+from gemmtune.ipc.messages import Surveyed
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.records import Pick, Screened, SearchSummary, Started, Tuned
+from gemmtune.journal.store import open_journal
+from gemmtune.search.survey import Survey, floors_us
+from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.scheduling.backlog import Backlog
+from gemmtune.supervisor.scheduling.plan import Plan
+from tests.journal.records import GOOD, GPU, IDENTITY
 from tests.real_aiter.shared import loaded_by_aiter
 from tests.support import shape, wait_until
 
@@ -134,3 +142,22 @@ def test_added_shapes_are_tuned_and_foreign_rows_stay_unless_all_is_given(projec
     assert all(row in project.rows() for row in (*ours, other_gpu))
     assert [row["libtype"] for row in project.rows() if row["M"] == "777"] == ["hipblaslt"]
     assert len(project.journal(Tuned)) == len(ours) + 2
+
+
+def test_resumed_run_knows_its_neighbours_as_an_unbroken_one_does(tmp_path):
+    files, shapes = RunFiles.of(tmp_path / "tuned.csv"), [shape(m) for m in (16, 24, 32)]
+    plan = Plan(shapes, audit=False)
+    with open_journal(files) as journal:
+        journal.adopt(IDENTITY)
+        backlog = Backlog(journal, plan, Listener())
+        backlog.reopen()
+        for each in shapes[::2]:
+            backlog.note_survey(Surveyed(each, Survey.of({7: each.m, 8: 2.5})))
+            result = Tuned(each, GPU, Pick(GOOD, 1.0), search=SearchSummary(leaders=(each.m,)))
+            backlog.finish(backlog.job(each), result)
+        unbroken = backlog.job(shapes[1]).hints
+
+    with open_journal(files) as journal:
+        resumed = Backlog(journal, plan, Listener()).job(shapes[1]).hints
+
+    assert resumed == unbroken and floors_us(resumed.surveys) == {7: 16, 8: 2.5}

@@ -1,5 +1,6 @@
 """What aiter's -o2 asks for: the times of more solutions than the winner."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from gemmtune.atomic_file import is_replaceable, replace_file
@@ -21,7 +22,9 @@ def write_profile(path: Path, state: State) -> None:
     lines = [_HEADER]
     for row in filter(lambda row: has_key(row.shape), state.rows()):
         key = key_of(state.identity, row.shape)
-        for pick in {pick.solution: pick for pick in usable_picks(state, row)}.values():
+        # In aiter's format, a pick for the exact size would pass for one that can serve a row.
+        picks = usable_picks(state, replace(row, exact_size=None))
+        for pick in {pick.solution: pick for pick in picks}.values():
             lines.append(f"{format_row(key, state.identity.backend, pick)},{pick.workspace_bytes}")
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, "\n".join([*lines, ""]), is_locked=False)

@@ -47,7 +47,9 @@ def test_each_kind_of_crash_quarantines_its_kernel_alone(project, gpus, clean, c
         assert (entry["reason"], entry["signal"]) == (reason, signal_name)
         assert words in entry["message"] and entry["id"] in run.stdout
         launches = [fault for fault in run.events("fault") if fault["kind"] == kind]
-        assert len(launches) == 2 and entry["recurrence"] == "reproduced"
+        assert (entry["recurrence"], entry["status"]) == ("reproduced", "convicted")
+        (retrial,) = entry["evidence"]["retrial"]
+        assert 2 <= retrial["faults"] == retrial["launches"] < len(launches)
         assert (entry["shape"]["m"], entry["gpu"]["number"]) == (launches[-1]["n"], 0)
         assert type(entry["solution"]) is int
     assert not run.events("shared") and not list(project.folder.rglob("*core*"))
@@ -162,3 +164,54 @@ def test_reset_kill_and_stop_blame_nobody_and_lose_no_screening(project, gpus):
         len(looks) == len(set(looks)) > 10
         and result.search.solutions_timed == result.search.solutions
     )
+
+
+@pytest.mark.parametrize("options", [(), ("--name-kernel",)])
+def test_late_fault_convicts_its_kernel_and_no_bystander(project, gpus, clean, options):
+    ((kernel, its_shape),) = clean.winners(1).items()
+    project.write_shapes(its_shape)
+
+    run = project.tune("--exhaustive", on=gpus(1, "--late-us", 2000, *options, late=kernel))
+
+    ((name, entry),) = quarantined(project).items()
+    assert name == kernel and entry.is_convicted and kernel not in project.kernels_in_rows()
+    assert f"Kernel {entry.id} is faulty (memory fault): gemmtune repro " in run.stdout
+
+
+@pytest.mark.parametrize("flaw", [("--bad-gpu", "0:load"), ("--free-mib", "0:200")])
+def test_gpu_that_is_bad_from_the_start_costs_nothing(project, gpus, clean, flaw):
+    shapes = list(clean.results)[:2]
+    project.write_shapes(*shapes)
+
+    project.tune("--exhaustive", on=gpus(2, *flaw))
+
+    state = project.state()
+    assert [state.row(each).solution for each in shapes] == [
+        clean.results[s].solution for s in shapes
+    ]
+    assert {row.device.number for row in state.rows()} == {1}
+    assert not state.quarantine and not state.rejected
+
+
+def test_verify_on_a_wrong_gpu_alone_doubts_the_gpu(project, gpus, clean, tmp_path):
+    source = tmp_path / "one.csv"
+    source.write_text("".join(clean.project.output.read_text().splitlines(keepends=True)[:2]))
+    machine = {"env": {"XDG_STATE_HOME": str(tmp_path)}, "on": gpus(1, "--bad-gpu", "0:wrong")}
+
+    run = project.gemmtune("verify", source, status=2, **machine)
+
+    assert "Doubt the GPU" in run.stderr and not (tmp_path / "gemmtune").exists()
+
+
+def test_wrong_kernels_are_listed_and_a_release_tries_them_again(project, gpus, clean):
+    ((kernel, its_shape),) = clean.winners(1).items()
+    project.write_shapes(its_shape)
+    run = project.tune("--exhaustive", on=gpus(1, wrong=kernel))
+    rejected = project.status()["rejected"]
+    assert {each["id"] for each in rejected} == {kernel_id(kernel)}
+    assert f"Rejected as wrong ({len(rejected)})" in run.stdout
+
+    project.gemmtune("quarantine", project.output, "--release", "all")
+    project.tune("--exhaustive", on=gpus(1))
+
+    assert project.kernels_in_rows() == {kernel} and not project.state().rejected
