@@ -1,9 +1,17 @@
-"""Full-size runs that are too slow for CI: the 107 router shapes on 8 stand-in gfx1201 GPUs.
+"""Runs that are too slow for CI: the 107 router shapes on stand-in MI308X, among known faults.
 
-    python -m bench.standin_runs [SCENARIO...]
+    python -m bench.standin_runs [SCENARIO...] [--against CHECKOUT]
 
-`clean` has no fault. A kind of fault goes on every kernel that won the clean run. `random-N` has
-rare faults on any kernel, five in six of them on one GPU.
+Every outcome is held against the faults that were laid, and against a clean run's rows.
+
+clean       no fault
+random-N    one launch in 1,000 faults on any kernel, five in six on GPU 0, with seed N
+alike       the same faults on all 8 GPUs alike; `single` has them on the only GPU
+KIND        that fault on the 3 kernels that won most often; `KIND+` also has a dead GPU
+gpu-FLAW    one of two GPUs is dead, wrong, bad under load or full
+sixty       the 60 fastest kernels of one shape are wrong
+
+With --against, another checkout runs each random-N too, until it has started twice as many workers.
 """
 
 import argparse
@@ -11,56 +19,126 @@ import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import geometric_mean
 
 from tests.support import REPOSITORY, Gpus, Project, Run
 
 SHAPES = REPOSITORY / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
-SHAPE_COUNT, GPU_COUNT = 107, 8
-KINDS = ("abort", "flaky", "sticky", "hang", "segv", "nan", "wrong", "partial")
+CRASHES = ("abort", "flaky", "late", "sticky", "hang", "segv", "exit", "wrap4g", "overread")
+KINDS = (*CRASHES, "overwrite", "poison", "reset", "nan", "wrong", "partial")
+FLAWS = {
+    "gpu-dead": ("--bad-gpu", "0:abort"),
+    "gpu-wrong": ("--bad-gpu", "0:wrong"),
+    "gpu-load": ("--bad-gpu", "0:load"),
+    "gpu-full": ("--free-mib", "0:200"),
+}
 SEEDS = {f"random-{seed}": seed for seed in range(1, 7)}
-SCENARIOS = ("clean", *KINDS, *SEEDS)
-COLUMNS = ("Scenario", "Rows", "Faults", "Quarantined", "Worker starts", "Wall time", "Outcome")
+SCENARIOS = (*SEEDS, "alike", "single", *KINDS, *(f"{kind}+" for kind in KINDS), *FLAWS, "sixty")
+COLUMNS = ("Scenario", "Rows", "Against clean", "Faults", "Convicted", "Suspects", "Retired")
+COLUMNS += ("Worker starts", "Wall time", "Outcome")
+_RANDOM = ("--background-share", 1e-3)
 
 
-def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
-    parser.add_argument(
-        "--random-share", type=float, default=1e-3, metavar="P", help="random faults per launch"
-    )
-    arguments = parser.parse_args()
-    if unknown := set(arguments.scenarios).difference(SCENARIOS):
-        parser.error(f"no scenario is named {', '.join(sorted(unknown))}")
-    return arguments
+@dataclass
+class Scenario:
+    gpu_count: int = 8
+    options: tuple = ()
+    faulty: dict[str, list[str]] = field(default_factory=dict)  # kernels, by kind of fault
+    bad_gpus: frozenset[int] = frozenset()
+    must_retire: bool = False
+    is_machine: bool = False
+    shape_count: int = 107
+
+    def gpus(self) -> Gpus:
+        options = ("--cus", 80, "--trace", *self.options)
+        return Gpus(self.gpu_count, *options, arch="gfx942", **self.faulty)
 
 
-def gpus_for(scenario: str, winners: set[str], random_share: float) -> Gpus:
-    if seed := SEEDS.get(scenario):
-        options = ("--fault", "flaky=.", "--flaky-share", random_share, "--flaky-gpu", 0)
-        return Gpus(GPU_COUNT, "--seed", seed, *options, arch="gfx1201")
-    faults = {scenario: sorted(winners)} if scenario in KINDS else {}
-    return Gpus(GPU_COUNT, arch="gfx1201", **faults)
+def scenario_of(name: str, winners: list[str], fastest: list[str]) -> Scenario:
+    if seed := SEEDS.get(name):
+        options = (*_RANDOM, "--background-gpu", 0, "--seed", seed)
+        return Scenario(options=options, bad_gpus=frozenset([0]), must_retire=True)
+    if name in ("alike", "single"):
+        return Scenario(8 if name == "alike" else 1, _RANDOM, is_machine=True)
+    if name in FLAWS:
+        return Scenario(2, FLAWS[name], bad_gpus=frozenset([0]))
+    if name == "sixty":
+        return Scenario(1, faulty={"wrong": fastest[:60]}, shape_count=1)
+    kind = name.removesuffix("+")
+    # Two spoilers would make each other wrong.
+    faulty = {kind: winners[: 1 if kind == "poison" else 3]}
+    if name == kind:
+        return Scenario(2, faulty=faulty)
+    return Scenario(3, FLAWS["gpu-dead"], faulty, frozenset([0]))
 
 
-def misses(scenario: str, project: Project, run: Run, winners: set[str]) -> list[str]:
-    if run.status != 0:
-        return [f"exit status {run.status}"]
-    faulted = {fault["kernel"] for fault in run.events("fault")}
-    faulty = faulted | (winners if scenario in KINDS else set())
-    quarantined = {entry["kernel"] for entry in project.quarantine()}
-    checks = {
-        "a shape has no row": len(project.rows()) != SHAPE_COUNT,
-        "a row names a faulty kernel": project.kernels_in_rows() & faulty,
-        "an innocent kernel is quarantined": quarantined - faulted,
-        "two workers shared a GPU": run.events("shared"),
-        "a worker was restarted": scenario == "clean" and len(run.events("start")) > GPU_COUNT,
-        "nothing faulted": scenario in SEEDS and not faulted,
+def start(project: Project, scenario: Scenario, **env: str) -> Run:
+    lines = SHAPES.read_text().splitlines(keepends=True)
+    project.input.write_text("".join(lines[: scenario.shape_count + 1]))
+    return project.start("--timeout", 5, on=scenario.gpus(), env=env)
+
+
+def true_times_us(project: Project, run: Run) -> dict[tuple[int, int, int], float]:
+    """Of each row's kernel, by the stand-in's model."""
+    model = run.model_times_us()
+    keys = {(int(row["M"]), int(row["N"]), int(row["K"])): row for row in project.rows()}
+    return {key: model[key][row["kernelName"]] for key, row in keys.items()}
+
+
+def judge(
+    scenario: Scenario, project: Project, run: Run, clean: Run, clean_us: dict
+) -> tuple[float, list[str]]:
+    """How much slower the rows are than a clean run's with no faulty kernel, and what is amiss."""
+    faulty = {kernel for kernels in scenario.faulty.values() for kernel in kernels}
+    state, model = project.state(), clean.model_times_us()
+    best_us = {
+        key: max(time_us, min(us for kernel, us in model[key].items() if kernel not in faulty))
+        for key, time_us in clean_us.items()
     }
-    return [miss for miss, happened in checks.items() if happened]
+    slowdown = geometric_mean(us / best_us[key] for key, us in true_times_us(project, run).items())
+    entries, retired = (
+        list(state.quarantine.values()),
+        {each.device.number for each in state.retired},
+    )
+    innocent = [e for e in (*entries, *state.rejections()) if e.solution.kernel not in faulty]
+    remembered = [entry for entry in entries if entry.is_convicted]
+    unsafe = {
+        row.default.solution.kernel
+        for row in state.rows()
+        if row.default and not state.allows(row.shape, row.default.solution)
+    }
+    checks = {
+        "a shape has no row": len(project.rows()) != scenario.shape_count,
+        "the rows are over 1 % slower": slowdown > 1.01,
+        "a row names a faulty kernel": project.kernels_in_rows() & faulty,
+        "an innocent kernel is kept out": innocent and not scenario.is_machine,
+        "an innocent kernel is convicted": {e.solution.kernel for e in remembered} - faulty,
+        "something is remembered": not faulty and (run.records / "state" / "gemmtune").exists(),
+        "a sure fault is not convicted": "flaky" not in scenario.faulty
+        and faulty
+        and entries != remembered,
+        "a sound default is called unsafe": unsafe - faulty and not scenario.is_machine,
+        "a sound GPU was retired": retired - scenario.bad_gpus,
+        "the bad GPU is not named": scenario.must_retire and "\nGPU 0 (" not in run.stdout,
+        "the machine is not named": scenario.is_machine and "The machine is the" not in run.stdout,
+        "two workers shared a GPU": run.events("shared"),
+        "nothing faulted": scenario.faulty and not run.events("fault") + run.events("defect"),
+    }
+    return slowdown, [miss for miss, happened in checks.items() if happened]
+
+
+def starts_of_other(checkout: Path, scenario: Scenario, enough: int) -> str:
+    """How many workers it starts, which may be all or just as many as are enough to know."""
+    with tempfile.TemporaryDirectory() as folder, closing(Project(Path(folder))) as project:
+        (project.folder / "gemmtune").symlink_to(checkout.absolute() / "gemmtune")  # found first
+        run = start(project, scenario)
+        while (starts := len(run.events("start"))) < enough and "Tuned " not in run.stdout:
+            time.sleep(2)
+    return f"{starts} and not done" if starts >= enough else str(starts)
 
 
 def print_row(*cells: object) -> None:
@@ -68,33 +146,56 @@ def print_row(*cells: object) -> None:
 
 
 def main() -> int:
-    arguments = parse()
-    wanted = set(arguments.scenarios or SCENARIOS)
-    if wanted.intersection(KINDS):
-        wanted.add("clean")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.scenarios).difference(SCENARIOS):
+        parser.error(f"no scenario is named {', '.join(sorted(unknown))}")
     print_row(*COLUMNS)
     print_row(*["---"] * len(COLUMNS))
-    winners: set[str] = set()
-    has_missed = False
-    for scenario in filter(wanted.__contains__, SCENARIOS):
-        folder = Path(tempfile.mkdtemp(prefix=f"gemmtune-{scenario}-"))
+    has_missed, scenario, winners, fastest = False, Scenario(), [], []
+    for name in ("clean", *(arguments.scenarios or SCENARIOS)):
+        if name != "clean":
+            scenario = scenario_of(name, winners, fastest)
+        folder, began = Path(tempfile.mkdtemp(prefix=f"gemmtune-{name}-")), time.monotonic()
         with closing(Project(folder)) as project:
-            shutil.copy(SHAPES, project.input)
-            gpus, began = gpus_for(scenario, winners, arguments.random_share), time.monotonic()
-            run = project.start("--mp", GPU_COUNT, on=gpus).finish()
-            wall_s = time.monotonic() - began
-        missed = misses(scenario, project, run, winners)
-        rows = project.rows() if project.output.exists() else []
-        quarantine = project.state().quarantine if project.files.journal.exists() else {}
-        counts = map(len, (rows, run.events("fault"), quarantine, run.events("start")))
-        outcome = f"{'; '.join(missed)}: see {folder}" if missed else "passed"
-        print_row(scenario, *counts, f"{wall_s:.0f} s", outcome)
-        if scenario == "clean":
-            winners = {row["kernelName"] for row in rows}
-        if missed:
-            has_missed = True
-        else:
+            run = start(project, scenario)
+            while not run.has_ended():  # a long run outlasts the patience of `finish`
+                time.sleep(1)
+        wall_s, state, starts = time.monotonic() - began, project.state(), len(run.events("start"))
+        if name == "clean":
+            clean, clean_us = run, true_times_us(project, run)
+            winners = [k for k, _ in Counter(r["kernelName"] for r in project.rows()).most_common()]
+            first = state.started.shapes[0]
+            times_us = run.model_times_us()[first.m, first.n, first.k]
+            fastest = sorted(times_us, key=times_us.get)
+        slowdown, missed = 1.0, [f"exit status {run.finish().status}"]
+        if run.status == 0:
+            slowdown, missed = judge(scenario, project, run, clean, clean_us)
+        if arguments.against and name in SEEDS:
+            theirs = starts_of_other(arguments.against, scenario, 2 * starts)
+            missed += ["over half the other's starts"] * theirs.isdecimal()
+            starts = f"{starts} (the other: {theirs})"
+        convicted = sum(entry.is_convicted for entry in state.quarantine.values())
+        print_row(
+            *(name, len(state.rows()), f"{slowdown - 1:+.2%}", len(run.events("fault")), convicted),
+            *(
+                len(state.quarantine) - convicted,
+                [each.device.number for each in state.retired] or "",
+            ),
+            *(
+                starts,
+                f"{wall_s:.0f} s",
+                f"{'; '.join(missed)}: see {folder}" if missed else "passed",
+            ),
+        )
+        has_missed |= bool(missed)
+        if not missed and name != "clean":
             shutil.rmtree(folder)
+    shutil.rmtree(clean.records.parents[1])
     return int(has_missed)
 
 

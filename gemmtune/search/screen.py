@@ -30,8 +30,8 @@ class Screen:
         self._glance_excess_us = 0.0
         self._skipped: set[int] = set()
         self._admits: Callable[[int], bool] = lambda index: True
-        # Earlier looks do not say how they were taken, so their times must.
-        self._dismissed = {i for i, time_us in times_us.items() if self._is_hopeless(time_us)}
+        self._dismissed: set[int] = set()
+        self._inherited, self._inherited_best_us = set(times_us), self.best_us
 
     def skip(self, indices: Iterable[int]) -> None:
         """In place of those skipped so far."""
@@ -44,11 +44,11 @@ class Screen:
         """
         self._admits, self.best_us = admits, math.inf
         for index in ranked(self.times_us):
-            if self._is_hopeless(self.times_us[index] - self._glance_excess_us):
+            if self._is_hopeless(self.times_us[index]):
                 break
             if not admits(index):
                 continue
-            if index in self._dismissed:
+            if self._had_only_a_glance(index):
                 self._record(index, self._measure(index, self.times_us[index]))
             else:
                 self.best_us = min(self.best_us, self.times_us[index])
@@ -68,11 +68,19 @@ class Screen:
             self.best_us = min(self.best_us, time_us)
             self._on_look(index, time_us)
 
-    def _is_hopeless(self, estimate_us: float) -> bool:
-        return estimate_us > self.best_us * _HOPELESS_FACTOR + self._glance_excess_us / 2
+    def _had_only_a_glance(self, index: int) -> bool:
+        if index in self._inherited:  # it does not say how it was taken, so its time must
+            return self._is_hopeless(self.times_us[index], self._inherited_best_us)
+        return index in self._dismissed
+
+    def _is_hopeless(self, estimate_us: float, best_us: float | None = None) -> bool:
+        return (
+            estimate_us > (best_us or self.best_us) * _HOPELESS_FACTOR + self._glance_excess_us / 2
+        )
 
     def _measure(self, index: int, estimate_us: float | None = None) -> float | None:
         self._dismissed.discard(index)
+        self._inherited.discard(index)
         if not self._launches:
             return self._calibrate(index)
         if estimate_us is None and (estimate_us := self._glance(index)) is None:

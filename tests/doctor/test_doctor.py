@@ -27,7 +27,8 @@ def test_self_test_tunes_and_survives_a_fault_of_its_own(project, gpus):
     passed = "\n".join(each["text"] for each in findings if each["severity"] == "ok")
     for words in ("gfx1100", "a tiny GEMM is right", "can be mapped", "NT: ", "past the end of B"):
         assert words in passed
-    assert "works after the fault" in passed and len(run.events("fault")) == 1
+    assert "works after the fault" in passed and len(run.events("fault")) == 2
+    assert re.search("a store to an unmapped page was caught before the wait.* end of D", passed)
 
 
 def test_gpu_that_fails_is_a_problem_and_gets_no_self_test(project, gpus):

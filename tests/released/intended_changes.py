@@ -23,7 +23,8 @@ _FP8_NOT_COUNTED = [
 ]
 # The diagnosis, the rejections, and whether each kernel is a suspect.
 _NEW_LINE = re.compile(
-    r"GPU .* was retired: |Kernel \w+ is faulty |\d+ more kernels are convicted|Kernels kept out as "
+    r"GPU .* was retired: |Kernel \w+ is faulty |\d+ more kernels are convicted"
+    r"|Kernels kept out as "
     r"|  \d+ because it |  To try (one|them) again: |Rejected as wrong |  \w{10} solution \d+ at "
     r"|  status   |  holds    "
 )

@@ -90,6 +90,9 @@ class Run:
         assert status in (None, self.status), f"status {self.status}\n{self.stderr}{self.stdout}"
         return self
 
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def wait_until(self, condition: Callable[[], object]):
         def met():
             assert self._process.poll() is None, f"it ended early\n{self.stderr}"

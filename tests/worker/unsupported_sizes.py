@@ -21,7 +21,7 @@ if __name__ == "__main__":
     for argument in sys.argv[3:]:
         row, index = map(int, argument.split(":"))
         refused[argument] = []
-        for m in (m for m in range(1, 2 * row) if row in tried_by_aiter(m, n)):
+        for m in (m for m, tried in tried_by_aiter(range(1, 2 * row), n).items() if row in tried):
             problem.b = problem.b[0], problem._layout(np.empty((m, k), "u1"), problem.input)
             problem.d = problem.d[0], problem._layout(np.empty((m, n), "u2"), problem.output)
             if problem.workspace_needed(by_index[index]) is None:

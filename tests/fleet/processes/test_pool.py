@@ -1,5 +1,6 @@
 import os
 
+from gemmtune.journal.records import Tuned
 from tests.support import REPOSITORY, shape
 
 # As a profiler's preloaded library or a site's start-up script may do.
@@ -21,11 +22,13 @@ def test_workers_get_a_card_each_although_something_starts_hip_before_their_mask
         "GPU_COUNTS": str(counts),
         "HIP_VISIBLE_DEVICES": "2,3,4,5",
     }
-    project.write_shapes(*(shape(m) for m in (8, 16, 32, 64)))
+    project.write_shapes(*(shape(m) for m in range(1, 1000)))
 
-    run = project.tune("--mp", 2, "--no-audit", on=gpus(6, "--partitions", 2, "--trace"), env=env)
+    run = project.start("--mp", 2, "--no-audit", on=gpus(6, "--partitions", 2, "--trace"), env=env)
+    run.wait_until(lambda: len({row.device for row in project.journal(Tuned)}) == 2)
+    run.stop()
 
-    assert len(project.rows()) == 4 and not project.state().quarantine
+    assert not project.state().quarantine
     assert {event["gpu"] for event in run.events("launch")} <= {2, 4}
     assert {2, 4} <= {event["gpu"] for event in run.events("start")}
     assert counts.read_text().split().count("1") == 2, "one respawn for each GPU"

@@ -84,7 +84,7 @@ def test_bf8_is_left_out_under_the_gpus_own_name(gfx, name):
 def test_export_reads_a_log_as_the_run_did(project, capsys, backend, gfx):
     identity = Identity(backend, "model", gfx, 304, "1.0.0", "build")
     write_journal(project, tuned(logged_shapes(FNUZ)[0], 7), identity=identity)
-    to = ("--format", "aiter", "--to", "aiter.csv")
+    to = ("--format", "tunableop", "--to", "results.csv")
     assert main(["export", str(project.output), *to, "--log", str(MI300_LOG)]) == 0
     out = capsys.readouterr().out
     assert "covers 1 of 2 counted calls" in out and "underweigh decoding" in out
