@@ -1,10 +1,11 @@
-"""Runs that are too slow for CI: the 107 router shapes on stand-in MI308X, among known faults.
+"""Runs that are too slow for CI: the router shapes on stand-in MI308X, among known faults.
 
     python -m bench.standin_runs [SCENARIO...] [--against CHECKOUT]
 
-Every outcome is held against the faults that were laid, and against a clean run's rows.
+Every outcome is held against the faults that were laid, and against a clean run's rows. Faults of
+a GPU or the machine meet all 107 shapes. Those of a kernel meet every twelfth, and their clean run
+is exhaustive, so that it knows the best of the sound kernels.
 
-clean       no fault
 random-N    one launch in 1,000 faults on any kernel, five in six on GPU 0, with seed N
 alike       the same faults on all 8 GPUs alike; `single` has them on the only GPU
 KIND        that fault on the 3 kernels that won most often; `KIND+` also has a dead GPU
@@ -22,6 +23,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -40,6 +42,7 @@ SEEDS = {f"random-{seed}": seed for seed in range(1, 7)}
 SCENARIOS = (*SEEDS, "alike", "single", *KINDS, *(f"{kind}+" for kind in KINDS), *FLAWS, "sixty")
 COLUMNS = ("Scenario", "Rows", "Against clean", "Faults", "Convicted", "Suspects", "Retired")
 COLUMNS += ("Worker starts", "Wall time", "Outcome")
+FEW = 12  # the stride among faulty kernels
 _RANDOM = ("--background-share", 1e-3)
 
 
@@ -51,35 +54,73 @@ class Scenario:
     bad_gpus: frozenset[int] = frozenset()
     must_retire: bool = False
     is_machine: bool = False
-    shape_count: int = 107
+    stride: int = 1  # through the router shapes
+    flags: tuple = ()
 
     def gpus(self) -> Gpus:
         options = ("--cus", 80, "--trace", *self.options)
         return Gpus(self.gpu_count, *options, arch="gfx942", **self.faulty)
 
 
-def scenario_of(name: str, winners: list[str], fastest: list[str]) -> Scenario:
+@dataclass
+class Clean:
+    """What a run without faults found. Sizes are aiter's (M, N, K)."""
+
+    rows_us: dict[tuple[int, int, int], float]
+    kernels_us: dict[tuple[int, int, int], dict[str, float]]
+    winners: list[str]  # those that won most often come first
+
+
+def scenario_of(name: str) -> tuple[Scenario, Clean]:
+    if name.removesuffix("+") in KINDS or name == "sixty":
+        clean = clean_run(FEW)
+        return with_faulty_kernels(name, clean), clean
+    return with_faulty_gpus(name), clean_run(1)
+
+
+def with_faulty_gpus(name: str) -> Scenario:
     if seed := SEEDS.get(name):
         options = (*_RANDOM, "--background-gpu", 0, "--seed", seed)
         return Scenario(options=options, bad_gpus=frozenset([0]), must_retire=True)
     if name in ("alike", "single"):
         return Scenario(8 if name == "alike" else 1, _RANDOM, is_machine=True)
-    if name in FLAWS:
-        return Scenario(2, FLAWS[name], bad_gpus=frozenset([0]))
+    return Scenario(2, FLAWS[name], bad_gpus=frozenset([0]))
+
+
+def with_faulty_kernels(name: str, clean: Clean) -> Scenario:
     if name == "sixty":
-        return Scenario(1, faulty={"wrong": fastest[:60]}, shape_count=1)
+        times_us = clean.kernels_us[min(clean.kernels_us.keys() & clean.rows_us.keys())]
+        return Scenario(1, faulty={"wrong": sorted(times_us, key=times_us.get)[:60]}, stride=107)
     kind = name.removesuffix("+")
     # Two spoilers would make each other wrong.
-    faulty = {kind: winners[: 1 if kind == "poison" else 3]}
+    faulty = {kind: clean.winners[: 1 if kind == "poison" else 3]}
     if name == kind:
-        return Scenario(2, faulty=faulty)
-    return Scenario(3, FLAWS["gpu-dead"], faulty, frozenset([0]))
+        return Scenario(2, faulty=faulty, stride=FEW)
+    return Scenario(3, FLAWS["gpu-dead"], faulty, frozenset([0]), stride=FEW)
 
 
-def start(project: Project, scenario: Scenario, **env: str) -> Run:
-    lines = SHAPES.read_text().splitlines(keepends=True)
-    project.input.write_text("".join(lines[: scenario.shape_count + 1]))
-    return project.start("--timeout", 5, on=scenario.gpus(), env=env)
+def start(project: Project, scenario: Scenario) -> Run:
+    header, *lines = SHAPES.read_text().splitlines(keepends=True)
+    project.input.write_text("".join([header, *lines[:: scenario.stride]]))
+    return project.start("--timeout", 5, *scenario.flags, on=scenario.gpus())
+
+
+def tune(folder: Path, scenario: Scenario) -> tuple[Project, Run]:
+    with closing(Project(folder)) as project:
+        run = start(project, scenario)
+        while not run.has_ended():  # a long run outlasts the patience of `finish`
+            time.sleep(1)
+    return project, run
+
+
+@cache
+def clean_run(stride: int) -> Clean:
+    scenario = Scenario(2, stride=stride, flags=("--exhaustive",)) if stride > 1 else Scenario()
+    with tempfile.TemporaryDirectory() as folder:
+        project, run = tune(Path(folder), scenario)
+        run.finish(0)
+        wins = Counter(row["kernelName"] for row in project.rows()).most_common()
+        return Clean(true_times_us(project, run), run.model_times_us(), [name for name, _ in wins])
 
 
 def true_times_us(project: Project, run: Run) -> dict[tuple[int, int, int], float]:
@@ -89,21 +130,17 @@ def true_times_us(project: Project, run: Run) -> dict[tuple[int, int, int], floa
     return {key: model[key][row["kernelName"]] for key, row in keys.items()}
 
 
-def judge(
-    scenario: Scenario, project: Project, run: Run, clean: Run, clean_us: dict
-) -> tuple[float, list[str]]:
+def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple[float, list[str]]:
     """How much slower the rows are than a clean run's with no faulty kernel, and what is amiss."""
     faulty = {kernel for kernels in scenario.faulty.values() for kernel in kernels}
-    state, model = project.state(), clean.model_times_us()
+    state, model = project.state(), clean.kernels_us
     best_us = {
         key: max(time_us, min(us for kernel, us in model[key].items() if kernel not in faulty))
-        for key, time_us in clean_us.items()
+        for key, time_us in clean.rows_us.items()
     }
     slowdown = geometric_mean(us / best_us[key] for key, us in true_times_us(project, run).items())
-    entries, retired = (
-        list(state.quarantine.values()),
-        {each.device.number for each in state.retired},
-    )
+    entries = list(state.quarantine.values())
+    retired = {each.device.number for each in state.retired}
     innocent = [e for e in (*entries, *state.rejections()) if e.solution.kernel not in faulty]
     remembered = [entry for entry in entries if entry.is_convicted]
     unsafe = {
@@ -112,7 +149,7 @@ def judge(
         if row.default and not state.allows(row.shape, row.default.solution)
     }
     checks = {
-        "a shape has no row": len(project.rows()) != scenario.shape_count,
+        "a shape has no row": len(project.rows()) != len(state.started.shapes),
         "the rows are over 1 % slower": slowdown > 1.01,
         "a row names a faulty kernel": project.kernels_in_rows() & faulty,
         "an innocent kernel is kept out": innocent and not scenario.is_machine,
@@ -145,6 +182,31 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def run_scenario(name: str, other_checkout: Path | None) -> bool:
+    """Prints its row, and keeps its folder if it did not pass."""
+    scenario, clean = scenario_of(name)
+    folder, began = Path(tempfile.mkdtemp(prefix=f"gemmtune-{name}-")), time.monotonic()
+    project, run = tune(folder, scenario)
+    wall_s, state, starts = time.monotonic() - began, project.state(), len(run.events("start"))
+    slowdown, missed = 1.0, [f"exit status {run.finish().status}"]
+    if run.status == 0:
+        slowdown, missed = judge(scenario, project, run, clean)
+    if other_checkout and name in SEEDS:
+        theirs = starts_of_other(other_checkout, scenario, 2 * starts)
+        missed += ["over half the other's starts"] * theirs.isdecimal()
+        starts = f"{starts} (the other: {theirs})"
+    convicted = sum(entry.is_convicted for entry in state.quarantine.values())
+    retired = [each.device.number for each in state.retired]
+    print_row(
+        *(name, len(state.rows()), f"{slowdown - 1:+.2%}", len(run.events("fault")), convicted),
+        *(len(state.quarantine) - convicted, retired or "", starts, f"{wall_s:.0f} s"),
+        f"{'; '.join(missed)}: see {folder}" if missed else "passed",
+    )
+    if not missed:
+        shutil.rmtree(folder)
+    return not missed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -156,47 +218,8 @@ def main() -> int:
         parser.error(f"no scenario is named {', '.join(sorted(unknown))}")
     print_row(*COLUMNS)
     print_row(*["---"] * len(COLUMNS))
-    has_missed, scenario, winners, fastest = False, Scenario(), [], []
-    for name in ("clean", *(arguments.scenarios or SCENARIOS)):
-        if name != "clean":
-            scenario = scenario_of(name, winners, fastest)
-        folder, began = Path(tempfile.mkdtemp(prefix=f"gemmtune-{name}-")), time.monotonic()
-        with closing(Project(folder)) as project:
-            run = start(project, scenario)
-            while not run.has_ended():  # a long run outlasts the patience of `finish`
-                time.sleep(1)
-        wall_s, state, starts = time.monotonic() - began, project.state(), len(run.events("start"))
-        if name == "clean":
-            clean, clean_us = run, true_times_us(project, run)
-            winners = [k for k, _ in Counter(r["kernelName"] for r in project.rows()).most_common()]
-            first = state.started.shapes[0]
-            times_us = run.model_times_us()[first.m, first.n, first.k]
-            fastest = sorted(times_us, key=times_us.get)
-        slowdown, missed = 1.0, [f"exit status {run.finish().status}"]
-        if run.status == 0:
-            slowdown, missed = judge(scenario, project, run, clean, clean_us)
-        if arguments.against and name in SEEDS:
-            theirs = starts_of_other(arguments.against, scenario, 2 * starts)
-            missed += ["over half the other's starts"] * theirs.isdecimal()
-            starts = f"{starts} (the other: {theirs})"
-        convicted = sum(entry.is_convicted for entry in state.quarantine.values())
-        print_row(
-            *(name, len(state.rows()), f"{slowdown - 1:+.2%}", len(run.events("fault")), convicted),
-            *(
-                len(state.quarantine) - convicted,
-                [each.device.number for each in state.retired] or "",
-            ),
-            *(
-                starts,
-                f"{wall_s:.0f} s",
-                f"{'; '.join(missed)}: see {folder}" if missed else "passed",
-            ),
-        )
-        has_missed |= bool(missed)
-        if not missed and name != "clean":
-            shutil.rmtree(folder)
-    shutil.rmtree(clean.records.parents[1])
-    return int(has_missed)
+    passes = [run_scenario(name, arguments.against) for name in arguments.scenarios or SCENARIOS]
+    return int(not all(passes))
 
 
 if __name__ == "__main__":
