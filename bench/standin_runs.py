@@ -163,7 +163,7 @@ def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple
         "the bad GPU is not named": scenario.must_retire and "\nGPU 0 (" not in run.stdout,
         "the machine is not named": scenario.is_machine and "The machine is the" not in run.stdout,
         "two workers shared a GPU": run.events("shared"),
-        "nothing faulted": scenario.faulty and not run.events("fault") + run.events("defect"),
+        "no fault was met": faulty and not (entries or state.rejections()),
     }
     return slowdown, [miss for miss, happened in checks.items() if happened]
 

@@ -48,6 +48,8 @@ _FAILED_CONTROLS, _FAILED_PROVEN_CONTROLS = 8, 3
 _REPLAY_PAUSES_S = (0.004, 0.04)  # the second is for a fault that outlasted the first
 
 NOBODYS_FAULT = {Cause.OUTSIDE, Cause.OUT_OF_MEMORY, Cause.OUR_ERROR}
+# A bystander can die of these, so its retrial may show a fault of another kind.
+_VAGUE_CAUSES = {Cause.RESET, Cause.DEADLINE, Cause.EXIT}
 
 
 def on_death(situation: Situation, event: Died) -> Iterator[Action]:
@@ -197,6 +199,9 @@ def _on_retrial_fault(
     if faults_more_than_controls(retrial, controls, len(situation.state.gpus.faults)):
         if job.spoils:  # any output may have been wrong because of it
             yield RejectionsReleased()
+        if entry.cause in _VAGUE_CAUSES and death.cause is not entry.cause:
+            entry = replace(entry, device=gpu.device, cause=death.cause, phase=death.phase)
+            entry = replace(entry, signal=death.signal, message=death.message, setup=death.setup)
         yield replace(entry, stage=Stage.CONVICTED, controls=controls, gpu_retired=None)
         yield Say(f"Convicted {entry.id}: it faults again when it runs alone, and controls do not.")
     elif sum(each.faults for each in retrial) >= MAX_RETRIAL_FAULTS:

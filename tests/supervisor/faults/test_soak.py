@@ -6,6 +6,7 @@ import pytest
 
 from gemmtune.ipc.messages import Retrial, Tune
 from gemmtune.journal.files import RunFiles
+from gemmtune.journal.known_faults import is_worth_remembering
 from gemmtune.journal.lines import FORMAT_VERSION, encode
 from gemmtune.journal.records import Cause, Header, Quarantined
 from gemmtune.journal.store import open_journal, read_state
@@ -88,6 +89,21 @@ def test_gpu_retired_after_a_resume_takes_back_what_it_said_before():
     second.run(mishap(Cause.ECC))
 
     assert second.state.retired and not second.state.quarantine
+
+
+@pytest.mark.parametrize("first_cause", [Cause.RESET, Cause.DEADLINE, Cause.EXIT])
+def test_conviction_names_the_fault_of_the_retrial_not_a_mishap_before_it(first_cause):
+    causes = iter([first_cause])
+
+    def mishap(device, job, solution):
+        if solution and solution.index == 0:
+            cause = next(causes, Cause.MEMORY_FAULT)
+            return death_in(solution, cause, message=cause.name)
+
+    (entry,) = Scripted([shape(8)]).run(mishap).state.quarantine.values()
+
+    assert (entry.cause, entry.message) == (Cause.MEMORY_FAULT, "MEMORY_FAULT")
+    assert entry.is_convicted and is_worth_remembering(entry) and not entry.from_flops
 
 
 @pytest.mark.parametrize(("next_boot_id", "is_retried"), [("first", True), ("second", False)])
