@@ -7,7 +7,8 @@ a GPU or the machine meet all 107 shapes. Those of a kernel meet every twelfth, 
 is exhaustive, so that it knows the best of the sound kernels.
 
 random-N    one launch in 1,000 faults on any kernel, five in six on GPU 0, with seed N
-alike       the same faults on all 8 GPUs alike; `single` has them on the only GPU
+alike       the same faults on all 8 GPUs alike; `alike-few` has every twelfth shape only
+single      the same faults on the only GPU
 KIND        that fault on the 3 kernels that won most often; `KIND+` also has a dead GPU
 gpu-FLAW    one of two GPUs is dead, wrong, bad under load or full
 sixty       the 60 fastest kernels of one shape are wrong
@@ -39,7 +40,8 @@ FLAWS = {
     "gpu-full": ("--free-mib", "0:200"),
 }
 SEEDS = {f"random-{seed}": seed for seed in range(1, 7)}
-SCENARIOS = (*SEEDS, "alike", "single", *KINDS, *(f"{kind}+" for kind in KINDS), *FLAWS, "sixty")
+SCENARIOS = (*SEEDS, "alike", "alike-few", "single", *FLAWS, "sixty")
+SCENARIOS += (*KINDS, *(f"{kind}+" for kind in KINDS))
 COLUMNS = ("Scenario", "Rows", "Against clean", "Faults", "Convicted", "Suspects", "Retired")
 COLUMNS += ("Worker starts", "Wall time", "Outcome")
 FEW = 12  # the stride among faulty kernels
@@ -75,15 +77,17 @@ def scenario_of(name: str) -> tuple[Scenario, Clean]:
     if name.removesuffix("+") in KINDS or name == "sixty":
         clean = clean_run(FEW)
         return with_faulty_kernels(name, clean), clean
-    return with_faulty_gpus(name), clean_run(1)
+    scenario = with_faulty_gpus(name)
+    return scenario, clean_run(scenario.stride)
 
 
 def with_faulty_gpus(name: str) -> Scenario:
     if seed := SEEDS.get(name):
         options = (*_RANDOM, "--background-gpu", 0, "--seed", seed)
         return Scenario(options=options, bad_gpus=frozenset([0]), must_retire=True)
-    if name in ("alike", "single"):
-        return Scenario(8 if name == "alike" else 1, _RANDOM, is_machine=True)
+    if name in ("alike", "alike-few", "single"):
+        stride = FEW if name == "alike-few" else 1
+        return Scenario(1 if name == "single" else 8, _RANDOM, is_machine=True, stride=stride)
     return Scenario(2, FLAWS[name], bad_gpus=frozenset([0]))
 
 

@@ -222,7 +222,7 @@ def simulate(folder: Path, gpus: int, count: int, options: argparse.Namespace) -
         for n in range(count)
     ]
     request = Request(Plan(shapes), ExportOptions(folder / "tuned.csv"), Settings())
-    is_resumed = request.output.exists()
+    is_resumed = (folder / "tuned.csv").exists()
     began, clock = time.perf_counter(), Clock(options.fsync_ms / 1e3)
     fleet = SimulatedFleet(gpus, count, clock, options)
     with (

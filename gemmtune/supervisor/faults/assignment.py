@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gemmtune.gemm import Device, Shape
-from gemmtune.ipc.messages import Control, Job, Replay, Retrial, Tune
+from gemmtune.ipc.messages import Control, Job, Replay, Retrial
 from gemmtune.journal.records import Cause, Quarantined
 from gemmtune.supervisor.faults.situation import Action, Assign, Gpu, Situation, Wait
 
@@ -18,7 +18,8 @@ def next_job(situation: Situation, gpu: Gpu) -> list[Action]:
     if not (gpu.faulted_at or situation.queued or situation.state.awaiting_retrial):
         return []
     is_paused = gpu.device.node == _paused_node(situation)
-    neighbours = (other for other in situation.others(gpu) if other.device.node == gpu.device.node)
+    busy = situation.others(gpu) if is_paused else situation.investigating.values()
+    neighbours = (other for other in busy if other.device.node == gpu.device.node)
     if any(other.job and (is_paused or other.is_alone) for other in neighbours):
         return [Wait()]
     if job := _job_for(situation, gpu):
@@ -28,9 +29,8 @@ def next_job(situation: Situation, gpu: Gpu) -> list[Action]:
 
 def has_work(situation: Situation) -> bool:
     """Some GPU is running such a job, or will."""
-    return any(
-        (gpu.job and not isinstance(gpu.job, Tune)) or _job_for(situation, gpu)
-        for gpu in situation.active()
+    return bool(situation.investigating) or any(
+        _job_for(situation, gpu) for gpu in situation.active()
     )
 
 
@@ -42,7 +42,7 @@ def _job_for(situation: Situation, gpu: Gpu) -> Job | None:
         return control
     if not (situation.queued or situation.state.awaiting_retrial):
         return None
-    running = [other.job for other in situation.active()]
+    running = [other.job for other in situation.investigating.values()]
     due: list[Replay | Retrial] = [*_replays(situation), *_retrials(situation, gpu)]
     for job in due:
         if job.shape in gpu.cannot_investigate or any(_is_same(job, each) for each in running):
@@ -79,7 +79,7 @@ def _replays(situation: Situation) -> Iterator[Replay]:
 
 def _retrials(situation: Situation, gpu: Gpu) -> Iterator[Retrial]:
     for entry in situation.awaiting_retrial():
-        if gpu.device in _places(situation, entry):
+        if _is_place_for(situation, entry, gpu):
             faults = sum(each.faults for each in entry.retrial)
             needed = RETRIAL_LAUNCHES + _LAUNCHES_FOR_EACH_FAULT * faults
             left = max(
@@ -88,6 +88,13 @@ def _retrials(situation: Situation, gpu: Gpu) -> Iterator[Retrial]:
             yield Retrial(
                 entry.shape, entry.solution, entry.setup, left, entry.cause is Cause.SPOILS
             )
+
+
+def _is_place_for(situation: Situation, entry: Quarantined, gpu: Gpu) -> bool:
+    has_faulted = gpu.device in (entry.device, *(t.device for t in entry.retrial if t.faults))
+    if has_faulted or entry.in_incident:
+        return gpu.device in _places(situation, entry)
+    return gpu.is_active and entry.shape not in gpu.cannot_investigate
 
 
 def _places(situation: Situation, entry: Quarantined) -> list[Device]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from gemmtune.gemm import Device, Shape, Solution
-from gemmtune.ipc.messages import Death, Job, Postponed, Recheck, Replay, Survived
+from gemmtune.ipc.messages import Death, Job, Postponed, Recheck, Replay, Survived, Tune
 from gemmtune.journal.records import Failed, Quarantined, Record, Retired, Stage, Tuned
 from gemmtune.journal.state import State
 
@@ -170,18 +170,18 @@ class Situation:
     queued: dict[Replay | Recheck, Device | None] = field(default_factory=dict)
     controls: dict[str, Proven] = field(default_factory=dict)  # each kernel's cheapest
     counts: Counter[tuple[Count, Hashable]] = field(default_factory=Counter)
+    # Those with a job other than tuning, so that an idle GPU need not look through hundreds.
+    investigating: dict[Device, Gpu] = field(default_factory=dict)
 
     def apply(self, action: Action) -> None:
         """Its own part of an action. The journal's part reaches it through `state`."""
         match action:
             case Gpu():
-                self.gpus[action.device] = action
+                self._put(action)
             case Assign(device, job, is_alone):
-                self.gpus[device] = replace(
-                    self.gpus[device], job=job, is_alone=is_alone, killed_at=None
-                )
+                self._put(replace(self.gpus[device], job=job, is_alone=is_alone, killed_at=None))
             case Retired(device):
-                self.gpus[device] = replace(self.gpus[device], is_retired=True, job=None)
+                self._put(replace(self.gpus[device], is_retired=True, job=None))
             case Queue(job, device):
                 self.queued[job] = device
             case Unqueue(job) if isinstance(job, Replay | Recheck):
@@ -192,6 +192,13 @@ class Situation:
                 known = self.controls.get(solution.kernel)
                 if known is None or shape.flops < known.shape.flops:
                     self.controls[solution.kernel] = action
+
+    def _put(self, gpu: Gpu) -> None:
+        self.gpus[gpu.device] = gpu
+        if gpu.is_active and gpu.job and not isinstance(gpu.job, Tune):
+            self.investigating[gpu.device] = gpu
+        else:
+            self.investigating.pop(gpu.device, None)
 
     def active(self) -> list[Gpu]:
         return [gpu for gpu in self.gpus.values() if gpu.is_active]

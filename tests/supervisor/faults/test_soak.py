@@ -99,6 +99,7 @@ def test_conviction_names_the_fault_of_the_retrial_not_a_mishap_before_it(first_
         if solution and solution.index == 0:
             cause = next(causes, Cause.MEMORY_FAULT)
             return death_in(solution, cause, message=cause.name)
+        return None
 
     (entry,) = Scripted([shape(8)]).run(mishap).state.quarantine.values()
 
