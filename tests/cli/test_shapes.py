@@ -8,6 +8,7 @@ import pytest
 
 from gemmtune.cli.main import main
 from tests.formats.aiter.test_shape_list import CLEAN
+from tests.formats.conftest import in_scratch_folder  # noqa: F401 (saved files go there)
 from tests.formats.models.test_models import LLAMA
 from tests.formats.real_files import real_file
 from tests.formats.sources import REPOSITORY, command, read, saved
