@@ -122,6 +122,9 @@ class CpuGemm:
         resized = replace(self._shape, m=m)
         return [index for index in indices if _METHODS[index][2](resized)]
 
+    def default_at(self, m: int) -> int | None:
+        return self.supported_at(m, range(len(_METHODS)))[0]
+
     def why_no_mapping(self) -> str | None:
         return CpuBackend.why_no_audit
 
@@ -142,6 +145,9 @@ class CpuGemm:
             memory = self._ring[self._launches % len(self._ring)]
             self._run(index, memory[:a_elements], memory[a_elements:])
         self._time_us = (time.perf_counter() - began) * 1e6 / launches
+
+    def start_busy_timing(self, index: int, untimed: int, launches: int) -> None:
+        self.start_timing(index, launches)
 
     def finish_timing(self) -> float:
         return self._time_us

@@ -64,6 +64,9 @@ class Gemm(Protocol):
     def supported_at(self, m: int, indices: Iterable[int]) -> list[int]:
         """Those that pass the support check with another token count. Nothing runs."""
 
+    def default_at(self, m: int) -> int | None:
+        """The library's default with another token count. Nothing runs."""
+
     def load(self, operands: Operands) -> None: ...
 
     def why_no_mapping(self) -> str | None:
@@ -76,6 +79,9 @@ class Gemm(Protocol):
         """Launch once. The time is rough, so it only serves to drop the hopeless."""
 
     def start_timing(self, index: int, launches: int) -> None: ...
+
+    def start_busy_timing(self, index: int, untimed: int, launches: int) -> None:
+        """With no pause, so that the untimed launches bring the GPU to a server's clock."""
 
     def finish_timing(self) -> float:
         """Microseconds a launch. A result that is not positive must be discarded."""

@@ -29,6 +29,7 @@ from gemmtune.formats.text.decoding import (
 from gemmtune.formats.text.errors import MAX_LISTED
 from gemmtune.formats.tunableop import reader as tunableop
 from gemmtune.gemm import Shape
+from gemmtune.journal.records import Model
 
 _JSON_OBJECT = re.compile(r"\s*\{")
 
@@ -39,6 +40,7 @@ class Workload:
     calls: Mapping[Shape, int]  # only for shapes whose source counts them
     left_out: tuple[LeftOut, ...]
     notices: tuple[str, ...]
+    models: tuple[Model, ...] = ()
 
 
 _Counted = tuple[Collected, int | None]  # with its calls, if a source counts them

@@ -10,7 +10,7 @@ from gemmtune.gemm import Shape
 from gemmtune.journal import version_1
 from gemmtune.journal.records import KINDS, Header, Quarantined, Record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # 3 added kinds and fields to 2, whose lines need no migration
 
 
 class NewerFormatError(Exception):

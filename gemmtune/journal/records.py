@@ -91,6 +91,23 @@ class Effort(IntEnum):
 
 
 @dataclass(frozen=True)
+class Layer:
+    """One GEMM of a model, whatever the token count."""
+
+    shape: Shape  # with m=1
+    name: str
+    calls: int  # in one step
+    up_to: int = 0  # the token count to which it is covered, unless --up-to says otherwise
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    layers: tuple[Layer, ...]
+    reach: float | None = None  # the share of its dense work that those layers do
+
+
+@dataclass(frozen=True)
 class Started:
     """A run began, and was asked for these shapes."""
 
@@ -99,6 +116,7 @@ class Started:
     skipped: int = 0  # further shapes that already had someone else's row
     boot_id: str = ""
     calls: tuple[int, ...] = ()  # for each shape, where the input counts them; else 0
+    models: tuple[Model, ...] = ()
 
 
 @dataclass(frozen=True)

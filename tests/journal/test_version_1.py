@@ -57,7 +57,7 @@ def test_first_write_cut_at_any_byte_loses_nothing_and_can_be_repeated(tmp_path)
         assert files.journal.read_bytes() == old
         journal.append(added)
     new, after = files.journal.read_bytes(), findings(read_state(files))
-    assert new.startswith(old) and after.format_version == 2 and after != before
+    assert new.startswith(old) and after.format_version == 3 and after != before
 
     for size in range(len(old), len(new)):
         overwrite(files, new[:size])

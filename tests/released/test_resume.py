@@ -75,7 +75,7 @@ def test_new_output_avoids_the_kernel_that_the_release_remembered(upgrade, proje
 
 def test_release_refuses_the_migrated_journal_and_leaves_it_unchanged(upgrade):
     project, env = upgrade.project, upgrade.released_env
-    assert format_version(project) == 2
+    assert format_version(project) == 3
     migrated = journal_of(project).read_bytes()
 
     reading = project.gemmtune("status", project.output, status=2, env=env)

@@ -323,6 +323,9 @@ class _CublasltSolutions(Solutions):
         algo = self._ranked.get(index) or self._algos.built(index, described[0])
         return self._algos.workspace_if_supported(algo, resized) is not None
 
+    def default_for(self, resized: Descriptors) -> int | None:
+        return next((self._algos.read(algo).packed for algo in resized.heuristic(1)), None)
+
     def roundings(self, index: int) -> int:
         config = Config.unpack(index)
         is_narrow = config and self._algos.rounds_partial_sums(config.reduction)

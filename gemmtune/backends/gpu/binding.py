@@ -30,6 +30,10 @@ class Solutions(ABC):
     def supports(self, index: int, resized: Descriptors) -> bool:
         """The support check for the same layer with another token count."""
 
+    @abstractmethod
+    def default_for(self, resized: Descriptors) -> int | None:
+        """The heuristic's first answer for the same layer with another token count."""
+
     def roundings(self, index: int) -> int:
         """How often the solution rounds a sum to the output type."""
         return 1

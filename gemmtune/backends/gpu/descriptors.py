@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Mapping
 from contextlib import ExitStack
 from ctypes import byref, c_float, c_int, c_int32, c_int64, c_uint64, c_void_p
+from dataclasses import replace
 from typing import Any
 
 from gemmtune.backends.gpu.library import Algo, Library
@@ -29,20 +30,29 @@ class Descriptors:
         with ExitStack() as self._cleanup:
             self.matmul = self._describe_matmul()
             self.point_at(addresses)
-            self.a, self.b, self.d = map(self._describe_matrix, (shape.a, shape.b, shape.d))
+            self.a = self._describe_matrix(shape.a, self._cleanup)
             if shape.preshuffled:
                 # aiter chooses by the presence of a scale, not by the type.
                 order = "ORDER_COL16_4R8" if shape.scale is Scale.NONE else "ORDER_COL16_4R16"
                 self._set("MatrixLayout", self.a, "MATRIX_LAYOUT_ORDER", self._enum(order))
-            self._preference = self._create("MatmulPreference")
+            self._preference = self._create(self._cleanup, "MatmulPreference")
             limit = c_uint64(WORKSPACE_BYTES)
             self._set(
                 "MatmulPreference", self._preference, "MATMUL_PREF_MAX_WORKSPACE_BYTES", limit
             )
+            self._for_tokens = self._cleanup.enter_context(ExitStack())
+            self._describe_tokens()
             self._cleanup = self._cleanup.pop_all()
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def resize(self, m: int) -> None:
+        """To another token count. Coverage does this for thousands of them."""
+        if m != self.shape.m:
+            self.shape = replace(self.shape, m=m)
+            self._for_tokens.close()
+            self._describe_tokens()
 
     def point_at(self, addresses: Mapping[str, int]) -> None:
         """The bias and the scales are part of the description, not arguments of a launch."""
@@ -66,7 +76,9 @@ class Descriptors:
 
     def _describe_matmul(self) -> c_void_p:
         scale_type = self._library.data_type(DType.FP32)
-        matmul = self._create("MatmulDesc", self._constants["COMPUTE_32F"], scale_type)
+        matmul = self._create(
+            self._cleanup, "MatmulDesc", self._constants["COMPUTE_32F"], scale_type
+        )
         operation_a, operation_b = self.operations
         attributes: dict[str, Any] = {
             "TRANSA": c_int32(operation_a),
@@ -81,9 +93,15 @@ class Descriptors:
             self._set("MatmulDesc", matmul, f"MATMUL_DESC_{name}", value)
         return matmul
 
-    def _describe_matrix(self, matrix: Matrix) -> c_void_p:
+    def _describe_tokens(self) -> None:
+        self.b = self._describe_matrix(self.shape.b, self._for_tokens)
+        self.d = self._describe_matrix(self.shape.d, self._for_tokens)
+
+    def _describe_matrix(self, matrix: Matrix, owner: ExitStack) -> c_void_p:
         data_type = self._library.data_type(matrix.dtype)
-        layout = self._create("MatrixLayout", data_type, matrix.rows, matrix.columns, matrix.ld)
+        layout = self._create(
+            owner, "MatrixLayout", data_type, matrix.rows, matrix.columns, matrix.ld
+        )
         if matrix.batch > 1:
             self._set("MatrixLayout", layout, "MATRIX_LAYOUT_BATCH_COUNT", c_int32(matrix.batch))
             stride = c_int64(matrix.batch_stride)
@@ -93,11 +111,11 @@ class Descriptors:
     def _enum(self, name: str) -> c_int32:
         return c_int32(self._constants[name])
 
-    def _create(self, kind: str, *arguments: int) -> c_void_p:
+    def _create(self, owner: ExitStack, kind: str, *arguments: int) -> c_void_p:
         descriptor = c_void_p()
         if status := getattr(self._library.call, f"{kind}Create")(byref(descriptor), *arguments):
             raise UnsupportedShapeError(f"the library refuses its {kind} (status {status})")
-        self._cleanup.callback(getattr(self._library.call, f"{kind}Destroy"), descriptor)
+        owner.callback(getattr(self._library.call, f"{kind}Destroy"), descriptor)
         return descriptor
 
     def _set(self, kind: str, descriptor: c_void_p, attribute: str, value: Any) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref
-from dataclasses import replace
 
 import torch
 
@@ -26,7 +25,6 @@ from gemmtune.gemm import Buffer, Family, Layout, Placement, Shape, Solution
 from gemmtune.journal.records import TimingMethod
 
 _PRESHUFFLED_LINE_BYTES = 64
-_KEPT_DESCRIPTORS = 8  # of other token counts: the first few are asked about again and again
 
 
 class GpuBackend:
@@ -86,7 +84,7 @@ class GpuGemm:
         self._solutions = backend.binding.enumerate(self._descriptors)
         self.suggested = self._solutions.suggested
         self._prepared: dict[int, tuple[Algo, int] | None] = {}
-        self._resized: dict[int, Descriptors] = {}
+        self._resized: Descriptors | None = None
         self._launched: set[int] = set()
         self._tensors: dict[str, torch.Tensor] = {}
         self._buffers: tuple[Buffer, ...] = ()
@@ -101,7 +99,7 @@ class GpuGemm:
         self._stream.forget_error()
 
     def close(self) -> None:
-        for descriptors in (self._descriptors, *self._resized.values()):
+        for descriptors in filter(None, (self._descriptors, self._resized)):
             descriptors.close()
         self._tensors = {}
 
@@ -115,15 +113,17 @@ class GpuGemm:
         return None if prepared is None else prepared[1]
 
     def supported_at(self, m: int, indices: Iterable[int]) -> list[int]:
-        described = self._resized.get(m) or Descriptors(
-            self._backend.binding, replace(self._shape, m=m), self._addresses()
-        )
-        supported = [index for index in indices if self._solutions.supports(index, described)]
-        if len(self._resized) < _KEPT_DESCRIPTORS:
-            self._resized[m] = described
-        if m not in self._resized:
-            described.close()
-        return supported
+        described = self._described_at(m)
+        return [index for index in indices if self._solutions.supports(index, described)]
+
+    def default_at(self, m: int) -> int | None:
+        return self._solutions.default_for(self._described_at(m))
+
+    def _described_at(self, m: int) -> Descriptors:
+        if self._resized is None:
+            self._resized = Descriptors(self._backend.binding, self._shape, self._addresses())
+        self._resized.resize(m)
+        return self._resized
 
     def load(self, operands: Operands) -> None:
         weights = preshuffle(operands.a, self._shape) if self._shape.preshuffled else operands.a
@@ -191,6 +191,9 @@ class GpuGemm:
             launch()  # a first launch fails under capture
             self._launched.add(index)
         self._timer.start_batch(launch, launches)
+
+    def start_busy_timing(self, index: int, untimed: int, launches: int) -> None:
+        self._timer.start_busy(self.rotating_launcher(index), untimed, launches)
 
     def finish_timing(self) -> float:
         return self._timer.finish()

@@ -78,6 +78,17 @@ class Timer:
         self._launches, self._delay_us = launches, 0.0
         self._fixed_us = self._graph_launch_us if self._graph else 0.0
 
+    def start_busy(self, launch: Work, untimed: int, launches: int) -> None:
+        """Building a graph would let the GPU rest. Long launches keep the host ahead anyway."""
+        for _ in range(untimed):
+            launch()
+        self._stream.record(self._start)
+        for _ in range(launches):
+            launch()
+        self._stream.record(self._stop)
+        self._launches, self._delay_us, self._is_void = launches, 0.0, False
+        self._fixed_us = launches * self._gap_us
+
     def finish(self) -> float:
         """Not positive if the sample should be taken again."""
         self._stream.synchronize()

@@ -193,14 +193,7 @@ class _HipblasltSolutions(Solutions):
     def __init__(self, extension: Extension, descriptors: Descriptors, catalog: _Catalog) -> None:
         self._extension, self._descriptors, self._catalog = extension, descriptors, catalog
         self._workspaces: dict[int, int | None] = {}
-        ranked = {
-            each.index: each
-            for each in map(extension.describe, descriptors.heuristic(_SUGGESTIONS))
-        }
-        for index, solution in ranked.items():
-            if index not in catalog and (algo := extension.algo_from_index(index)):
-                catalog[index] = solution, algo
-        self.suggested = self._distinct(index for index in ranked if index in catalog)
+        self.suggested = self._distinct(self._listed(descriptors.heuristic(_SUGGESTIONS)))
 
     @cached_property
     def space(self) -> Mapping[int, Family]:
@@ -222,6 +215,17 @@ class _HipblasltSolutions(Solutions):
 
     def supports(self, index: int, resized: Descriptors) -> bool:
         return index in self._catalog and self._check_support(index, resized) is not None
+
+    def default_for(self, resized: Descriptors) -> int | None:
+        return next(iter(self._listed(resized.heuristic(1))), None)
+
+    def _listed(self, algos: Iterable[Algo]) -> list[int]:
+        """Their indices. The heuristic knows solutions that getAllAlgos leaves out."""
+        indices = [self._extension.index_of(algo) for algo in algos]
+        for index in indices:
+            if index not in self._catalog and (algo := self._extension.algo_from_index(index)):
+                self._catalog[index] = self._extension.describe(algo), algo
+        return [index for index in indices if index in self._catalog]
 
     def _distinct(self, indices: Iterable[int]) -> list[int]:
         """Equal solution names mean identical launches. Equal kernel names do not."""

@@ -86,8 +86,12 @@ class Extension:
         )
         return None if status else workspace_bytes.value
 
+    def index_of(self, algo: MatmulAlgo) -> int:
+        index: int = self._call["getIndexFromAlgo"](byref(algo))
+        return index
+
     def describe(self, algo: MatmulAlgo) -> Solution:
-        index = self._call["getIndexFromAlgo"](byref(algo))
+        index = self.index_of(algo)
         name = self._take_name("getSolutionNameFromAlgo", algo)
         # Nameless kernels must not all share one quarantine entry.
         kernel = self._take_name("getKernelNameFromAlgo", algo) or f"solution_{index}"
