@@ -1,6 +1,7 @@
 """Gathers what the readers find, over all sources."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from gemmtune.formats.call import Call, UntunableError
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.errors import InputErrors
 from gemmtune.gemm import Shape
+from gemmtune.journal.records import Model
 
 MAX_DISTINCT = 500_000
 
@@ -40,6 +42,7 @@ class GpuDependent(ABC):
 
 
 Collected = Shape | LeftOut | GpuDependent
+ModelOnGpu = Callable[[str | None], Model]  # from the architecture
 
 
 def shape_or_left_out(path: Path, line: int, call: Call) -> Shape | LeftOut:
@@ -57,6 +60,7 @@ class ShapeCollector:
         self.found: list[Collected] = []
         self.calls: dict[int, int] = {}
         self.notices: list[str] = []
+        self.models: list[ModelOnGpu] = []
         self._numbers: dict[Shape | GpuDependent | tuple[str, str], int] = {}
 
     def add(self, item: Collected) -> int:

@@ -15,6 +15,7 @@ from gemmtune.formats.shape_collector import (
     Collected,
     GpuDependent,
     LeftOut,
+    ModelOnGpu,
     ShapeCollector,
     TooManyShapesError,
 )
@@ -53,6 +54,7 @@ class SourceContents:
     items: tuple[_Counted, ...]
     notices: tuple[str, ...]
     options: ReadOptions
+    models: tuple[ModelOnGpu, ...] = ()
 
     @property
     def depends_on_gpu(self) -> bool:
@@ -60,7 +62,8 @@ class SourceContents:
 
     def workload(self, gfx: str | None) -> Workload:
         """It may have no shapes."""
-        return _workload(self.items, self.notices, self.options, gfx)
+        workload = _workload(self.items, self.notices, self.options, gfx)
+        return replace(workload, models=tuple(model_on(gfx) for model_on in self.models))
 
     def remarks_on_any_gpu(self, limit: int | None = MAX_LISTED) -> list[str]:
         left_out = [each for each in self.items if isinstance(each[0], LeftOut)]
@@ -150,7 +153,7 @@ def _contents(collector: ShapeCollector, options: ReadOptions, has_model: bool) 
     if not has_model and (options.tp > 1 or options.token_counts):
         notices.append("--tp, --m, --nsets and --batch_size apply to models, and no source is one")
     items = ((item, collector.calls.get(number)) for number, item in enumerate(collector.found))
-    return SourceContents(tuple(items), tuple(notices), options)
+    return SourceContents(tuple(items), tuple(notices), options, tuple(collector.models))
 
 
 def _workload(

@@ -3,6 +3,9 @@
 import json
 import os
 import re
+from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gemmtune.errors import InputError
@@ -10,12 +13,13 @@ from gemmtune.formats.models.architectures import architecture_of
 from gemmtune.formats.models.blocks import Linear, Role
 from gemmtune.formats.models.config import Config
 from gemmtune.formats.models.quantization import Quantization
-from gemmtune.formats.models.weight_padding import AliasingShape, has_aliasing_rows
+from gemmtune.formats.models.weight_padding import AliasingShape, has_aliasing_rows, padded_form
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.shape_collector import LeftOut, ShapeCollector
 from gemmtune.formats.text.cells import MAX_DIMENSION, parse_dtype
 from gemmtune.formats.text.decoding import decode_lines, read_bytes
 from gemmtune.gemm import DType, Shape
+from gemmtune.journal.records import Layer, Model
 
 # vLLM pads a batch up to the next size for which it has captured a graph.
 GRAPH_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
@@ -61,6 +65,7 @@ def _read_config(
     quantization = Quantization(_quantization_config(path, config, language_model))
     dtype = _dtype(path, config, language_model, options, collector)
     seen = set()
+    calls: Counter[tuple[Shape, str, int]] = Counter()
     for linear in linears:
         if linear.role is Role.ROUTED_EXPERTS:
             reason = "vLLM runs routed experts in its fused MoE kernels, not in hipBLASLt"
@@ -68,18 +73,37 @@ def _read_config(
         elif quantization.covers(linear):
             description = f"{_short_name(linear)} N={linear.n} K={linear.k}"
             collector.add(LeftOut(path, None, description, quantization.reason))
-        elif (key := (_short_name(linear), linear.n, linear.k)) not in seen:
+        else:
+            up_to = 1024 if linear.role is Role.LOGITS else CHUNK_SIZES[-1]
+            for shape in _shapes(
+                linear, dtype, replace(options, token_counts=(1,), logit_counts=None)
+            ):
+                name = _short_name(linear).rpartition(".")[2]
+                calls[shape, name, 0 if options.token_counts else up_to] += 1
+            if (key := (_short_name(linear), linear.n, linear.k)) in seen:
+                continue
             seen.add(key)
             for shape in _shapes(linear, dtype, options):
                 # lm_head is an embedding's weight to vLLM, which pads only linear layers.
                 may_be_padded = linear.role is not Role.LOGITS and has_aliasing_rows(shape)
                 collector.add(AliasingShape(path, shape) if may_be_padded else shape)
+    layers = [Layer(shape, name, count, up_to) for (shape, name, up_to), count in calls.items()]
+    collector.models.append(partial(_model_on, path.resolve().parent.name, layers))
     if any(map(config.has, ("vision_config", "audio_config"))):
         collector.notice(path, "only the language model is read; a log shows the encoders' shapes")
     if language_model.has("kv_lora_rank"):
         collector.notice(
             path, "the batched products of MLA decoding are not read; a log shows them"
         )
+
+
+def _model_on(name: str, layers: list[Layer], gfx: str | None) -> Model:
+    padded = [
+        replace(layer, shape=shape)
+        for layer in layers
+        if layer.name != "lm_head" and (shape := padded_form(layer.shape, gfx))
+    ]
+    return Model(name, (*layers, *padded))
 
 
 def _shapes(linear: Linear, dtype: DType, options: ReadOptions) -> list[Shape]:
