@@ -118,12 +118,12 @@ class CpuGemm:
     def workspace_bytes(self, index: int) -> int | None:
         return 0 if index in self.space else None
 
-    def supported_at(self, m: int, indices: Iterable[int]) -> list[int]:
+    def supported_at(self, m: int, indices: Iterable[int]) -> dict[int, int]:
         resized = replace(self._shape, m=m)
-        return [index for index in indices if _METHODS[index][2](resized)]
+        return {index: 0 for index in indices if _METHODS[index][2](resized)}
 
     def default_at(self, m: int) -> int | None:
-        return self.supported_at(m, range(len(_METHODS)))[0]
+        return min(self.supported_at(m, range(len(_METHODS))))
 
     def why_no_mapping(self) -> str | None:
         return CpuBackend.why_no_audit
@@ -146,7 +146,7 @@ class CpuGemm:
             self._run(index, memory[:a_elements], memory[a_elements:])
         self._time_us = (time.perf_counter() - began) * 1e6 / launches
 
-    def start_busy_timing(self, index: int, untimed: int, launches: int) -> None:
+    def start_busy_timing(self, index: int, launches: int, repeats: int) -> None:
         self.start_timing(index, launches)
 
     def finish_timing(self) -> float:

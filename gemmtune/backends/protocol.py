@@ -61,8 +61,8 @@ class Gemm(Protocol):
     def workspace_bytes(self, index: int) -> int | None:
         """None if the solution fails the library's support check."""
 
-    def supported_at(self, m: int, indices: Iterable[int]) -> list[int]:
-        """Those that pass the support check with another token count. Nothing runs."""
+    def supported_at(self, m: int, indices: Iterable[int]) -> dict[int, int]:
+        """Those that pass the support check with another token count, with their workspaces."""
 
     def default_at(self, m: int) -> int | None:
         """The library's default with another token count. Nothing runs."""
@@ -80,8 +80,8 @@ class Gemm(Protocol):
 
     def start_timing(self, index: int, launches: int) -> None: ...
 
-    def start_busy_timing(self, index: int, untimed: int, launches: int) -> None:
-        """With no pause, so that the untimed launches bring the GPU to a server's clock."""
+    def start_busy_timing(self, index: int, launches: int, repeats: int) -> None:
+        """Repeats a batch untimed, and with no pause as often again, to keep the GPU loaded."""
 
     def finish_timing(self) -> float:
         """Microseconds a launch. A result that is not positive must be discarded."""

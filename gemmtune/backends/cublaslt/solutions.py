@@ -317,11 +317,11 @@ class _CublasltSolutions(Solutions):
         workspace_bytes = self._algos.workspace_if_supported(algo)
         return None if workspace_bytes is None else (algo, workspace_bytes)
 
-    def supports(self, index: int, resized: Descriptors) -> bool:
+    def workspace_for(self, index: int, resized: Descriptors) -> int | None:
         if (described := _describe(index)) is None:
-            return False
+            return None
         algo = self._ranked.get(index) or self._algos.built(index, described[0])
-        return self._algos.workspace_if_supported(algo, resized) is not None
+        return self._algos.workspace_if_supported(algo, resized)
 
     def default_for(self, resized: Descriptors) -> int | None:
         return next((self._algos.read(algo).packed for algo in resized.heuristic(1)), None)

@@ -27,8 +27,8 @@ class Solutions(ABC):
         """What to launch and its workspace in bytes, if it passes the library's support check."""
 
     @abstractmethod
-    def supports(self, index: int, resized: Descriptors) -> bool:
-        """The support check for the same layer with another token count."""
+    def workspace_for(self, index: int, resized: Descriptors) -> int | None:
+        """The support check for the same layer with another token count: None if it fails."""
 
     @abstractmethod
     def default_for(self, resized: Descriptors) -> int | None:

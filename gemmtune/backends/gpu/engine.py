@@ -112,9 +112,10 @@ class GpuGemm:
         prepared = self._prepared[index]
         return None if prepared is None else prepared[1]
 
-    def supported_at(self, m: int, indices: Iterable[int]) -> list[int]:
+    def supported_at(self, m: int, indices: Iterable[int]) -> dict[int, int]:
         described = self._described_at(m)
-        return [index for index in indices if self._solutions.supports(index, described)]
+        needs = ((index, self._solutions.workspace_for(index, described)) for index in indices)
+        return {index: size_bytes for index, size_bytes in needs if size_bytes is not None}
 
     def default_at(self, m: int) -> int | None:
         return self._solutions.default_for(self._described_at(m))
@@ -186,14 +187,17 @@ class GpuGemm:
         self._launched.add(index)
 
     def start_timing(self, index: int, launches: int) -> None:
+        self._timer.start_batch(self._capturable_launcher(index), launches)
+
+    def start_busy_timing(self, index: int, launches: int, repeats: int) -> None:
+        self._timer.start_busy(self._capturable_launcher(index), launches, repeats)
+
+    def _capturable_launcher(self, index: int) -> Callable[[], None]:
         launch = self.rotating_launcher(index)
         if index not in self._launched:
             launch()  # a first launch fails under capture
             self._launched.add(index)
-        self._timer.start_batch(launch, launches)
-
-    def start_busy_timing(self, index: int, untimed: int, launches: int) -> None:
-        self._timer.start_busy(self.rotating_launcher(index), untimed, launches)
+        return launch
 
     def finish_timing(self) -> float:
         return self._timer.finish()

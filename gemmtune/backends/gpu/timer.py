@@ -68,26 +68,28 @@ class Timer:
         self._is_void |= is_cold
 
     def start_batch(self, launch: Work, launches: int) -> None:
+        work = self._batch(launch, launches)
+        self._submit(work, kind=(bool(self._graph), launches.bit_length()))
+
+    def start_busy(self, launch: Work, launches: int, repeats: int) -> None:
+        """The batch runs `repeats` times in place of a lead-in, and as often on the clock."""
+        work = self._batch(launch, launches)
+        for event in (self._start, self._stop):
+            for _ in range(repeats):
+                work()
+            self._stream.record(event)
+        self._launches, self._fixed_us = launches * repeats, self._fixed_us * repeats
+        self._is_void = False
+
+    def _batch(self, launch: Work, launches: int) -> Work:
         def launch_all() -> None:
             for _ in range(launches):
                 launch()
 
         self._graph = self._capture(launch_all) if self.uses_graphs else None
-        work = partial(self._stream.launch_graph, self._graph) if self._graph else launch_all
-        self._submit(work, kind=(bool(self._graph), launches.bit_length()))
         self._launches, self._delay_us = launches, 0.0
         self._fixed_us = self._graph_launch_us if self._graph else 0.0
-
-    def start_busy(self, launch: Work, untimed: int, launches: int) -> None:
-        """Building a graph would let the GPU rest. Long launches keep the host ahead anyway."""
-        for _ in range(untimed):
-            launch()
-        self._stream.record(self._start)
-        for _ in range(launches):
-            launch()
-        self._stream.record(self._stop)
-        self._launches, self._delay_us, self._is_void = launches, 0.0, False
-        self._fixed_us = launches * self._gap_us
+        return partial(self._stream.launch_graph, self._graph) if self._graph else launch_all
 
     def finish(self) -> float:
         """Not positive if the sample should be taken again."""

@@ -213,8 +213,8 @@ class _HipblasltSolutions(Solutions):
         algo = self._extension.algo_from_index(index)
         return None if algo is None else (algo, workspace_bytes)
 
-    def supports(self, index: int, resized: Descriptors) -> bool:
-        return index in self._catalog and self._check_support(index, resized) is not None
+    def workspace_for(self, index: int, resized: Descriptors) -> int | None:
+        return self._check_support(index, resized) if index in self._catalog else None
 
     def default_for(self, resized: Descriptors) -> int | None:
         return next(iter(self._listed(resized.heuristic(1))), None)
