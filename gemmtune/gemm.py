@@ -1,27 +1,54 @@
 """What is tuned (a shape), what can run it (a solution), and where (a device)."""
 
 import hashlib
+import math
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import lru_cache
+from typing import Any
 
 
 class DType(Enum):
-    """An element type. The value is its name in torch."""
+    """The table of element types. The value is the name in torch, or in TunableOp for tf32."""
 
-    BF16 = "bfloat16"
-    FP16 = "float16"
-    FP32 = "float32"
-    FP8 = "float8_e4m3fn"
-    FP8_FNUZ = "float8_e4m3fnuz"
+    _value_: str
+    size_bytes: int
+    family: str  # "float", "fp8" or "integer"
+    nan_byte: int | None  # memory filled with it reads as NaN; an integer has none
+    api_name: str  # in the libraries' headers, after HIP_ or CUDA_
+    bench_name: str  # in hipblaslt-bench
 
-    @property
-    def size_bytes(self) -> int:
-        return 4 if self is DType.FP32 else 2 if self in (DType.BF16, DType.FP16) else 1
+    BF16 = "bfloat16", 2, "float", 0xFF, "R_16BF", "bf16_r"
+    FP16 = "float16", 2, "float", 0xFF, "R_16F", "f16_r"
+    FP32 = "float32", 4, "float", 0xFF, "R_32F", "f32_r"
+    FP8 = "float8_e4m3fn", 1, "fp8", 0xFF, "R_8F_E4M3", "f8_r"
+    FP8_FNUZ = "float8_e4m3fnuz", 1, "fp8", 0x80, "R_8F_E4M3_FNUZ", "f8_fnuz_r"
+    BF8 = "float8_e5m2", 1, "fp8", 0xFF, "R_8F_E5M2", "bf8_r"
+    BF8_FNUZ = "float8_e5m2fnuz", 1, "fp8", 0x80, "R_8F_E5M2_FNUZ", "bf8_fnuz_r"
+    # Inputs that lie in memory as float32, and are multiplied with 10 bits. AMD calls it xf32.
+    TF32 = "tf32", 4, "float", 0xFF, "R_32F", "f32_r"
+    INT8 = "int8", 1, "integer", None, "R_8I", "i8_r"
+    INT32 = "int32", 4, "integer", None, "R_32I", "i32_r"
+
+    def __new__(cls, value: str, *facts: Any) -> "DType":
+        member = object.__new__(cls)
+        member._value_ = value
+        member.size_bytes, member.family, member.nan_byte, *names = facts
+        member.api_name, member.bench_name = names
+        return member
 
     @property
     def is_fp8(self) -> bool:
-        return self.size_bytes == 1
+        return self.family == "fp8"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.family == "integer"
+
+    @property
+    def stored(self) -> "DType":
+        """The type in memory."""
+        return DType.FP32 if self is DType.TF32 else self
 
 
 class Scale(Enum):
@@ -30,6 +57,19 @@ class Scale(Enum):
     NONE = "none"
     TENSOR = "tensor"
     ROW = "row"
+
+    def count(self, rows: int) -> int:
+        """How many float32 scales an input has."""
+        return rows if self is Scale.ROW else int(self is Scale.TENSOR)
+
+
+class Activation(Enum):
+    """What is applied last, after the bias. GELU is the approximation by tanh."""
+
+    NONE = "none"
+    RELU = "relu"
+    GELU = "gelu"
+    SILU = "silu"
 
 
 class Layout(Enum):
@@ -50,14 +90,27 @@ class Matrix:
     columns: int
     ld: int
     batch: int
+    stride: int | None = None  # None if each member of the batch follows the last
 
     @property
     def batch_stride(self) -> int:
-        return self.ld * self.columns
+        return self.ld * self.columns if self.stride is None else self.stride
 
     @property
     def elements(self) -> int:
-        return self.batch_stride * self.batch
+        if self.stride is None:
+            return self.ld * self.columns * self.batch
+        return self.stride * (self.batch - 1) + self.ld * (self.columns - 1) + self.rows
+
+    @property
+    def overlaps_itself(self) -> bool:
+        """Whether two members of the batch may share an element."""
+        if self.stride is None or self.stride >= self.ld * (self.columns - 1) + self.rows:
+            return False
+        side_by_side = self.rows <= self.stride and (
+            self.stride * (self.batch - 1) + self.rows <= self.ld
+        )
+        return not side_by_side
 
     @property
     def size_bytes(self) -> int:
@@ -69,7 +122,8 @@ class Shape:
     """out[m, n] = activations[m, k] @ weights[n, k].T, with m, n and k as aiter names them.
 
     The library sees the swapped product: A is the weights, B the activations, and D has n rows.
-    A leading dimension of None means packed.
+    A leading dimension of None means packed. In full, with C laid out like D:
+    D = activation(scales * product + beta * C + bias).
     """
 
     m: int
@@ -85,18 +139,41 @@ class Shape:
     ldb: int | None = None
     ldd: int | None = None
     batch: int = 1
+    beta: float = 0.0
+    activation: Activation = Activation.NONE
+    b_dtype: DType | None = None  # the activations' type, if it is not `dtype`
+    bias_type: DType | None = None  # if it is not the one that the library assumes
+    strides: tuple[int, int, int] | None = None  # of a batch's A, B and D, unless all are packed
 
     def __post_init__(self) -> None:
-        if min(self.m, self.n, self.k, self.batch) < 1:
+        if self.m < 1 or self.n < 1 or self.k < 1 or self.batch < 1:
             raise ValueError("m, n, k and batch must be positive")
-        if self.lda is self.ldb is self.ldd is None:
-            return
+        if self.beta and not math.isfinite(self.beta):
+            raise ValueError(f"beta is {self.beta}; expected a finite number")
+        if not (self.lda is self.ldb is self.ldd is None):
+            self._settle_leading_dimensions()
+        if self.b_dtype or self.bias_type or self.strides:
+            self._settle_types_and_strides()
+
+    # Each default has one spelling, so that equal shapes compare equal.
+    def _settle_leading_dimensions(self) -> None:
         for name, matrix in (("lda", self.a), ("ldb", self.b), ("ldd", self.d)):
             if matrix.ld < matrix.rows:
                 raise ValueError(f"{name} is {matrix.ld}; expected at least {matrix.rows}")
             if matrix.ld == matrix.rows:
-                # One spelling for "packed", so that equal shapes compare equal.
                 object.__setattr__(self, name, None)
+
+    def _settle_types_and_strides(self) -> None:
+        if self.b_dtype is self.dtype:
+            object.__setattr__(self, "b_dtype", None)
+        if not self.bias or self.bias_type is self._assumed_bias_dtype:
+            object.__setattr__(self, "bias_type", None)
+        if self.strides is None:
+            return
+        if self.batch == 1 or self.a.stride is self.b.stride is self.d.stride is None:
+            object.__setattr__(self, "strides", None)
+        elif min(self.strides) < 0 or self.d.overlaps_itself:
+            raise ValueError(f"strides is {self.strides}; expected outputs that do not overlap")
 
     def __hash__(self) -> int:
         # Nearly as telling as all the fields, and far faster: enums are hashed in Python.
@@ -113,19 +190,28 @@ class Shape:
     @property
     def a(self) -> Matrix:
         rows, columns = (self.k, self.n) if self.transposes_a else (self.n, self.k)
-        return Matrix(self.dtype, rows, columns, self.lda or rows, self.batch)
+        return self._matrix(0, self.dtype, rows, columns, self.lda or rows)
 
     @property
     def b(self) -> Matrix:
         rows, columns = (self.m, self.k) if self.transposes_b else (self.k, self.m)
-        return Matrix(self.dtype, rows, columns, self.ldb or rows, self.batch)
+        return self._matrix(1, self.b_dtype or self.dtype, rows, columns, self.ldb or rows)
 
     @property
     def d(self) -> Matrix:
-        return Matrix(self.out_dtype, self.n, self.m, self.ldd or self.n, self.batch)
+        return self._matrix(2, self.out_dtype, self.n, self.m, self.ldd or self.n)
+
+    def _matrix(self, place: int, dtype: DType, rows: int, columns: int, ld: int) -> Matrix:
+        if self.strides is None or self.strides[place] == ld * columns:
+            return Matrix(dtype, rows, columns, ld, self.batch)
+        return Matrix(dtype, rows, columns, ld, self.batch, self.strides[place])
 
     @property
     def bias_dtype(self) -> DType:
+        return self.bias_type or self._assumed_bias_dtype
+
+    @property
+    def _assumed_bias_dtype(self) -> DType:
         """How the library reads a bias whose type it is not told."""
         return DType.BF16 if self.dtype.is_fp8 and self.out_dtype is DType.FP32 else self.out_dtype
 
@@ -147,17 +233,21 @@ class Shape:
     @property
     def layer(self) -> "Shape":
         """Equal for shapes that differ only in m. They tend to share their best solutions."""
-        return replace(self, m=1, ldb=None)
+        return replace(self, m=1, ldb=None, strides=None)
 
     def __str__(self) -> str:
-        words = [f"M={self.m} N={self.n} K={self.k} {self.dtype.value}->{self.out_dtype.value}"]
+        inputs = f"{self.b_dtype.value}*{self.dtype.value}" if self.b_dtype else self.dtype.value
+        words = [f"M={self.m} N={self.n} K={self.k} {inputs}->{self.out_dtype.value}"]
         optional = {
-            "bias": self.bias,
+            f"bias={self.bias_type.value}" if self.bias_type else "bias": self.bias,
             f"{self.scale.value}-scaled": self.scale is not Scale.NONE,
             "preshuffled": self.preshuffled,
             self.layout.value: self.layout is not Layout.TN,
             f"ld={self.a.ld},{self.b.ld},{self.d.ld}": self.lda or self.ldb or self.ldd,
             f"batch={self.batch}": self.batch > 1,
+            f"strides={','.join(map(str, self.strides or ()))}": self.strides,
+            f"beta={self.beta:g}": self.beta,
+            self.activation.value: self.activation is not Activation.NONE,
         }
         return " ".join(words + [word for word, applies in optional.items() if applies])
 

@@ -6,7 +6,7 @@ from gemmtune.gemm import DType, Layout, Scale, Shape
 
 DEFAULT_BIAS = "default"  # as a bias type: the one that the library assumes
 
-_DTYPES = {dtype.value: dtype for dtype in DType}
+_DTYPES = {dtype.value: dtype for dtype in list(DType)[:5]}
 
 
 class UntunableError(Exception):

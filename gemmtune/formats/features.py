@@ -10,7 +10,15 @@ Feature = str | DType  # an element type, or the name of an optional field of Sh
 PADDING = ("lda", "ldb", "ldd")
 _DEFAULTS = {each.name: each.default for each in fields(Shape) if each.default is not MISSING}
 _WORDS: dict[Feature, str] = dict.fromkeys(PADDING, "padded leading dimensions")
-_WORDS |= {"preshuffled": "preshuffled weights", "batch": "a batch"}
+_WORDS |= {
+    "preshuffled": "preshuffled weights",
+    "batch": "a batch",
+    "beta": "a beta",
+    "activation": "a fused activation",
+    "b_dtype": "inputs of two types",
+    "bias_type": "a bias of another type",
+    "strides": "batch strides",
+}
 
 
 def lacking(shape: Shape, held: Container[object]) -> list[Feature]:

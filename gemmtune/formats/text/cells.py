@@ -94,7 +94,7 @@ def parse_dtype(cell: str) -> DType:
             "that is ambiguous: write float8_e4m3fnuz (gfx942) or float8_e4m3fn (other GPUs)"
         )
     if name not in _DTYPES:
-        raise ValueError(f"expected one of {', '.join(dtype.value for dtype in DType)}")
+        raise ValueError(f"expected one of {', '.join(dtype.value for dtype in _SHORT_NAMES)}")
     return _DTYPES[name]
 
 
