@@ -69,7 +69,8 @@ class Call:
     @property
     def _default_bias_type(self) -> str:
         if self.a_type in _DTYPES and self.out_type in _DTYPES:
-            return Shape(1, 1, 1, _DTYPES[self.a_type], _DTYPES[self.out_type]).bias_dtype.value
+            plain = Shape(1, 1, 1, _DTYPES[self.a_type], _DTYPES[self.out_type])
+            return str(plain.bias_dtype.value)
         return self.out_type
 
     def _type_obstacles(self) -> list[str]:
