@@ -3,19 +3,25 @@
 import argparse
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from gemmtune.cli.options import add_scale
 from gemmtune.errors import InputError
+from gemmtune.formats import shapes_json
 from gemmtune.formats.aiter.shape_list import untuned_lines, why_not_held
+from gemmtune.formats.models.aiter_lists import AiterLists, write_aiter_lists
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.cells import parse_cell, parse_counts, parse_dimension, parse_dtype
 from gemmtune.formats.workload import SourceContents, describe_workload, read_contents
-from gemmtune.gemm import Scale
+from gemmtune.gemm import Scale, Shape
 
-SOURCE_HELP = "an aiter CSV, a TunableOp file, a hipBLASLt log, or a model's config.json or folder"
+SOURCE_HELP = (
+    "an aiter CSV, a TunableOp file, a hipBLASLt log, the JSON of `gemmtune shapes`, "
+    "or a model's config.json, folder or Hugging Face id"
+)
 
 _AITER_NSETS = (1, 512, 1024, 2048, 3072, 4096, 8192, 16384)
 _Value = TypeVar("_Value")
@@ -24,26 +30,59 @@ _Value = TypeVar("_Value")
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "gemmtune shapes",
-        description="Print the shapes of the sources as aiter's untuned CSV. Needs no GPU.",
+        description="Print the shapes of the sources as aiter's untuned CSV or as JSON. "
+        "Needs no GPU.",
         allow_abbrev=False,
     )
-    parser.add_argument("sources", type=Path, nargs="+", metavar="SOURCE", help=SOURCE_HELP)
+    add = parser.add_argument
+    add("sources", type=Path, nargs="+", metavar="SOURCE", help=SOURCE_HELP)
+    add("--json", action="store_true",
+        help="print JSON, which holds every kind of shape and the layers' names")  # fmt: skip
+    add("--aiter-lists", type=Path, metavar="DIR",
+        help="write there what hipBLASLt never sees, as lists for aiter's tuners")  # fmt: skip
     add_source_options(parser)
     return parser
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    workload = read_sources(arguments.sources, arguments).workload(gfx=None)
-    reasons = {shape: why_not_held(shape, Scale(arguments.scale)) for shape in workload.shapes}
+    contents = read_sources(arguments.sources, arguments)
+    workload = contents.workload(gfx=None)
     remarks = describe_workload(workload, limit=None)
-    if not_held := [f"  {shape}: {reason}" for shape, reason in reasons.items() if reason]:
-        title = f"Not in the CSV ({len(not_held)}); to tune these, give the source itself to -i:"
-        remarks += [title, *not_held]
-    for remark in remarks:
+    if arguments.json:
+        text = shapes_json.text_of(
+            workload.shapes, workload.calls, workload.models, workload.left_out
+        )
+    else:
+        reasons = {shape: why_not_held(shape, Scale(arguments.scale)) for shape in workload.shapes}
+        remarks += _describe_not_held({shape: why for shape, why in reasons.items() if why})
+        text = "\n".join(untuned_lines(shape for shape, why in reasons.items() if not why))
+    for remark in [
+        *remarks,
+        *_offer_aiter_lists(contents.aiter_lists(None), arguments.aiter_lists),
+    ]:
         print(remark, file=sys.stderr)
-    for line in untuned_lines(shape for shape, reason in reasons.items() if not reason):
-        print(line)
+    print(text)
     return 0
+
+
+def _describe_not_held(reasons: dict[Shape, str]) -> list[str]:
+    if not reasons:
+        return []
+    by_layer = defaultdict(list)
+    for shape, reason in reasons.items():
+        by_layer[shape.layer, reason].append(shape)
+    lines = [f"Not in the CSV ({len(reasons)}); to tune these, give the source itself to -i:"]
+    for (_, reason), (first, *others) in by_layer.items():
+        more = f" and {len(others)} more that differ in M" if others else ""
+        lines.append(f"  {first}{more}: {reason}")
+    return [*lines, "--json holds them all."]
+
+
+def _offer_aiter_lists(lists: AiterLists, folder: Path | None) -> list[str]:
+    if folder:
+        return write_aiter_lists(lists, folder) or ["Wrote no list: aiter tunes none of it here."]
+    layers = " and ".join(tuner.layers for tuner in lists)
+    return [f"aiter tunes the {layers}; --aiter-lists DIR writes its input."] if lists else []
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +100,13 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     add("--indtype", type=_argument(parse_dtype), metavar="TYPE",
         help="replaces the input type of lists and models: bf16, f16, f32, "
         "float8_e4m3fnuz (gfx942) or float8_e4m3fn (other GPUs). "
-        "With no GPU to ask, it also says which fp8 a log means")  # fmt: skip
+        "With no GPU to ask, it also says which fp8 a log or a model means")  # fmt: skip
     add("--outdtype", type=_argument(parse_dtype), metavar="TYPE",
         help="replaces their output type (default: --indtype, unless that is fp8)")  # fmt: skip
+    add("--gpu", metavar="GFX",
+        help="with no GPU to ask, the one to assume, like gfx942 or gfx950")  # fmt: skip
+    add("--train", action="store_true",
+        help="a model's forward and backward products, at the token counts of --m")  # fmt: skip
     add("--all_bias", action="store_true", help="take every shape with and without a bias")
 
 
@@ -93,6 +136,8 @@ def read_options(arguments: argparse.Namespace) -> ReadOptions:
         tp=arguments.tp or _variable("GTUNE_TP") or 1,
         token_counts=token_counts,
         logit_counts=logit_counts,
+        gpu=arguments.gpu,
+        train=arguments.train,
     )
 
 

@@ -1,7 +1,6 @@
 """Gathers what the readers find, over all sources."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +41,6 @@ class GpuDependent(ABC):
 
 
 Collected = Shape | LeftOut | GpuDependent
-ModelOnGpu = Callable[[str | None], Model]  # from the architecture
 
 
 def shape_or_left_out(path: Path, line: int, call: Call) -> Shape | LeftOut:
@@ -60,7 +58,7 @@ class ShapeCollector:
         self.found: list[Collected] = []
         self.calls: dict[int, int] = {}
         self.notices: list[str] = []
-        self.models: list[ModelOnGpu] = []
+        self.models: list[Model] = []  # those that are the same on every GPU
         self._numbers: dict[Shape | GpuDependent | tuple[str, str], int] = {}
 
     def add(self, item: Collected) -> int:

@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmtune.errors import InputError
+from gemmtune.formats import shapes_json
 from gemmtune.formats.aiter import dataframe, shape_list
 from gemmtune.formats.hipblaslt import log as hipblaslt_log
 from gemmtune.formats.hipblaslt.fp8 import AmbiguousFp8Call
 from gemmtune.formats.models import reader as model
+from gemmtune.formats.models.aiter_lists import AiterLists, aiter_lists
+from gemmtune.formats.models.config import Config
+from gemmtune.formats.models.source import ModelSource
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.shape_collector import (
     Collected,
     GpuDependent,
     LeftOut,
-    ModelOnGpu,
     ShapeCollector,
     TooManyShapesError,
 )
@@ -28,6 +31,7 @@ from gemmtune.formats.text.decoding import (
     stream_text,
 )
 from gemmtune.formats.text.errors import MAX_LISTED
+from gemmtune.formats.text.json_object import parse_object
 from gemmtune.formats.tunableop import reader as tunableop
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Model
@@ -54,7 +58,7 @@ class SourceContents:
     items: tuple[_Counted, ...]
     notices: tuple[str, ...]
     options: ReadOptions
-    models: tuple[ModelOnGpu, ...] = ()
+    models: tuple[Model, ...] = ()  # those that are the same on every GPU
 
     @property
     def depends_on_gpu(self) -> bool:
@@ -62,8 +66,13 @@ class SourceContents:
 
     def workload(self, gfx: str | None) -> Workload:
         """It may have no shapes."""
-        workload = _workload(self.items, self.notices, self.options, gfx)
-        return replace(workload, models=tuple(model_on(gfx) for model_on in self.models))
+        gpu = self._gpu(gfx)
+        models = (*self.models, *(each.model(gpu, self.options) for each in self._model_sources))
+        workload = _workload(self.items, self.notices, self.options, gpu)
+        return replace(workload, models=tuple(dict.fromkeys(models)))
+
+    def aiter_lists(self, gfx: str | None) -> AiterLists:
+        return aiter_lists(self._model_sources, self._gpu(gfx), self.options)
 
     def remarks_on_any_gpu(self, limit: int | None = MAX_LISTED) -> list[str]:
         left_out = [each for each in self.items if isinstance(each[0], LeftOut)]
@@ -73,7 +82,17 @@ class SourceContents:
     def remarks_on_gpu(self, gfx: str | None, limit: int | None = MAX_LISTED) -> list[str]:
         """The rest of the remarks."""
         dependent = [each for each in self.items if isinstance(each[0], GpuDependent)]
-        return _remarks(_workload(dependent, (), self.options, gfx), False, limit)
+        gpu, given = self._gpu(gfx), self.options.gpu
+        notices = [f"--gpu {given} is ignored on a {gpu}"] if given not in (None, gpu) else []
+        return _remarks(_workload(dependent, notices, self.options, gpu), False, limit)
+
+    def _gpu(self, gfx: str | None) -> str | None:
+        """A real GPU comes before the one that the user names."""
+        return self.options.gpu or gfx if gfx in (None, "cpu") else gfx
+
+    @property
+    def _model_sources(self) -> list[ModelSource]:
+        return [item for item, _ in self.items if isinstance(item, ModelSource)]
 
 
 def read_workload(
@@ -108,7 +127,7 @@ def contents_of_records(
 
 def _read_source(path: Path, options: ReadOptions, collector: ShapeCollector) -> bool:
     """Tells the format from the first block, and returns whether the source is a model."""
-    path = model.config_in(path)
+    path = model.config_in(path, collector)
     with opened(path) as file:
         head = file.read(BLOCK_BYTES)
         start = preview(path, head)
@@ -116,13 +135,15 @@ def _read_source(path: Path, options: ReadOptions, collector: ShapeCollector) ->
         def lines() -> list[str]:
             return decode_lines(path, read_rest(path, file, head))
 
+        if shapes_json.recognises(start):
+            shapes_json.read(path, parse_object(path, "\n".join(lines())), collector)
         # TunableOp comes before the log, because its rows can end in hipBLASLt's YAML.
-        if tunableop.recognises(start):
+        elif tunableop.recognises(start):
             tunableop.read(path, lines(), collector)
         elif hipblaslt_log.recognises(start):
             hipblaslt_log.read(path, stream_text(file, head), collector)
         elif _JSON_OBJECT.match(start) and not _is_json_lines(start):
-            model.read(path, "\n".join(lines()), options, collector)
+            model.read(path, Config(parse_object(path, "\n".join(lines()))), options, collector)
             return True
         elif len(head) < BLOCK_BYTES or "\0" in start or shape_list.recognises(start):
             shape_list.read(path, lines(), options, collector)
@@ -152,6 +173,8 @@ def _contents(collector: ShapeCollector, options: ReadOptions, has_model: bool) 
     notices = list(collector.notices)
     if not has_model and (options.tp > 1 or options.token_counts):
         notices.append("--tp, --m, --nsets and --batch_size apply to models, and no source is one")
+    if not has_model and options.train:
+        notices.append("--train applies to models, and no source is one")
     items = ((item, collector.calls.get(number)) for number, item in enumerate(collector.found))
     return SourceContents(tuple(items), tuple(notices), options, tuple(collector.models))
 
@@ -165,7 +188,10 @@ def _workload(
         if isinstance(item, GpuDependent) and (notice := item.notice(gfx, options)):
             said[notice] = None
         for each in item.on(gfx, options) if isinstance(item, GpuDependent) else (item,):
-            number = collector.add(each)
+            try:
+                number = collector.add(each)
+            except TooManyShapesError as error:
+                raise InputError(f"the workload {error}") from None
             if count is not None:
                 collector.count(number, count)
     shapes: list[Shape] = []

@@ -1,5 +1,6 @@
 """Where an output lies, and the files beside it."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,12 +34,25 @@ class RunFiles:
     def logs(self) -> Path:
         return self._beside(".logs")
 
+    @property
+    def aiter_lists(self) -> Path:
+        return self._beside(".aiter_lists")
+
     def _beside(self, suffix: str) -> Path:
         return Path(f"{self.output}{suffix}")
 
 
+def has_extension(path: Path) -> bool:
+    return bool(re.fullmatch(r"\.[A-Za-z]+", path.suffix))
+
+
 def default_output(first_input: Path) -> Path:
-    # The dot in a folder like Llama-3.1-70B starts no extension.
-    stem = first_input.resolve().name if first_input.is_dir() else first_input.stem
+    # The dot in a folder or a Hugging Face id like Llama-3.1-70B starts no extension.
+    if first_input.is_dir():
+        stem = first_input.resolve().name
+    elif first_input.exists() or has_extension(first_input):
+        stem = first_input.stem
+    else:
+        stem = first_input.name
     name = stem.replace("untuned", "tuned") if "untuned" in stem else f"{stem}_tuned"
     return Path("tuned") / f"{name}.csv"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gemmtune.formats.call import Call
+from gemmtune.formats.own_fp8 import own_fp8
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.shape_collector import GpuDependent, LeftOut, shape_or_left_out
 from gemmtune.gemm import DType, Shape
@@ -25,7 +26,7 @@ class AmbiguousFp8Call(GpuDependent):
     call: Call
 
     def on(self, gfx: str | None, options: ReadOptions) -> tuple[Shape | LeftOut, ...]:
-        names = _TORCH_NAMES[_own_fp8(gfx) or _given_fp8(options) or DType.FP8]
+        names = _TORCH_NAMES[own_fp8(gfx) or _given_fp8(options) or DType.FP8]
         a, b, out = (
             names.get(name, name)
             for name in (self.call.a_type, self.call.b_type, self.call.out_type)
@@ -34,7 +35,7 @@ class AmbiguousFp8Call(GpuDependent):
         return (shape_or_left_out(self.file, self.line, call),)
 
     def notice(self, gfx: str | None, options: ReadOptions) -> str | None:
-        if own := _own_fp8(gfx):
+        if own := own_fp8(gfx):
             return f"{self.file}: f8_r is read as {own.value}, the fp8 of {gfx}"
         if _given_fp8(options):
             return None
@@ -42,12 +43,6 @@ class AmbiguousFp8Call(GpuDependent):
             f"{self.file}: f8_r is ambiguous with no GPU to ask, and is read as {DType.FP8.value}. "
             f"For a log from gfx942 (MI300), give --indtype {DType.FP8_FNUZ.value}"
         )
-
-
-def _own_fp8(gfx: str | None) -> DType | None:
-    if gfx is None or gfx == "cpu":
-        return None
-    return DType.FP8_FNUZ if gfx.startswith("gfx94") else DType.FP8
 
 
 def _given_fp8(options: ReadOptions) -> DType | None:

@@ -1,23 +1,22 @@
-"""What a decoder layer is made of, for each architecture that we know. Follows vLLM 0.35."""
+"""The decoder layers of the built-in architectures, which need no transformers. As in vLLM 0.35."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from gemmtune.formats.models.blocks import Blocks, Linear, Role
+from gemmtune.formats.models.blocks import Blocks
 from gemmtune.formats.models.config import Config
-from gemmtune.formats.text.errors import quoted
+from gemmtune.formats.models.linear import Linear, Part, Role
+from gemmtune.formats.models.ranks import Ranks
 from gemmtune.gemm import DType
 
-MAX_LAYERS = 1000
 
-
-def _llama(blocks: Blocks, index: int) -> list[Linear]:
+def _llama(blocks: Blocks, index: int) -> list[Part]:
     flag = blocks.config.flag
     bias = flag("attention_bias") or flag("bias")
     return blocks.attention(flag("qkv_bias", bias), bias) + blocks.mlp(bias=flag("mlp_bias"))
 
 
-def _phi3(blocks: Blocks, index: int) -> list[Linear]:
+def _phi3(blocks: Blocks, index: int) -> list[Part]:
     qkv, out = blocks.attention()
     gate_up, down = blocks.mlp()
     # Its checkpoints are already fused.
@@ -28,15 +27,15 @@ def _phi3(blocks: Blocks, index: int) -> list[Linear]:
     return [qkv, out, gate_up, down]
 
 
-def _qwen2(blocks: Blocks, index: int) -> list[Linear]:
+def _qwen2(blocks: Blocks, index: int) -> list[Part]:
     return blocks.attention(qkv_bias=True) + blocks.mlp()
 
 
-def _qwen3(blocks: Blocks, index: int) -> list[Linear]:
+def _qwen3(blocks: Blocks, index: int) -> list[Part]:
     return blocks.attention(blocks.config.flag("attention_bias")) + blocks.mlp()
 
 
-def _qwen_feed_forward(blocks: Blocks, index: int) -> list[Linear]:
+def _qwen_feed_forward(blocks: Blocks, index: int) -> list[Part]:
     config = blocks.config
     step = config.size("decoder_sparse_step", 1)
     if index in config.counts("mlp_only_layers") or (index + 1) % step:
@@ -47,25 +46,26 @@ def _qwen_feed_forward(blocks: Blocks, index: int) -> list[Linear]:
     return blocks.experts()
 
 
-def _qwen2_moe(blocks: Blocks, index: int) -> list[Linear]:
+def _qwen2_moe(blocks: Blocks, index: int) -> list[Part]:
     attention = blocks.attention(blocks.config.flag("qkv_bias", True))
     return attention + _qwen_feed_forward(blocks, index)
 
 
-def _qwen3_moe(blocks: Blocks, index: int) -> list[Linear]:
+def _qwen3_moe(blocks: Blocks, index: int) -> list[Part]:
     attention = blocks.attention(blocks.config.flag("attention_bias"))
     return attention + _qwen_feed_forward(blocks, index)
 
 
-def _mixtral(blocks: Blocks, index: int) -> list[Linear]:
+def _mixtral(blocks: Blocks, index: int) -> list[Part]:
     return blocks.attention() + blocks.experts()
 
 
-def _gpt_oss(blocks: Blocks, index: int) -> list[Linear]:
-    return blocks.attention(qkv_bias=True, out_bias=True) + blocks.experts(bias=True)
+def _gpt_oss(blocks: Blocks, index: int) -> list[Part]:
+    experts = blocks.experts(bias=True, activation="swigluoai")
+    return blocks.attention(qkv_bias=True, out_bias=True) + experts
 
 
-def _dense_then_shared_experts(blocks: Blocks, index: int, experts: list[Linear]) -> list[Linear]:
+def _dense_then_shared_experts(blocks: Blocks, index: int, experts: list[Part]) -> list[Part]:
     config = blocks.config
     if index < config.count("first_k_dense_replace") or index % config.size("moe_layer_freq", 1):
         return blocks.mlp()
@@ -75,24 +75,24 @@ def _dense_then_shared_experts(blocks: Blocks, index: int, experts: list[Linear]
     return experts
 
 
-def _deepseek(blocks: Blocks, index: int) -> list[Linear]:
+def _deepseek(blocks: Blocks, index: int) -> list[Part]:
     routes_in_fp32 = blocks.config.text("moe_router_dtype") == "float32"
     experts = blocks.experts(out_dtype=DType.FP32 if routes_in_fp32 else None)
     return blocks.latent_attention() + _dense_then_shared_experts(blocks, index, experts)
 
 
-def _glm4_moe(blocks: Blocks, index: int) -> list[Linear]:
+def _glm4_moe(blocks: Blocks, index: int) -> list[Part]:
     attention = blocks.attention(blocks.config.flag("attention_bias"))
     experts = blocks.experts(dtype=DType.FP32, out_dtype=DType.FP32)
     return attention + _dense_then_shared_experts(blocks, index, experts)
 
 
-def _gemma(blocks: Blocks, index: int) -> list[Linear]:
+def _gemma(blocks: Blocks, index: int) -> list[Part]:
     bias = blocks.config.flag("attention_bias")
     return blocks.attention(bias, bias) + blocks.mlp()
 
 
-def _gemma4(blocks: Blocks, index: int) -> list[Linear]:
+def _gemma4(blocks: Blocks, index: int) -> list[Part]:
     config, hidden = blocks.config, blocks.hidden
     layers, bias = config.size("num_hidden_layers"), config.flag("attention_bias")
     reuses_kv = index >= layers - config.count("num_kv_shared_layers")
@@ -104,12 +104,13 @@ def _gemma4(blocks: Blocks, index: int) -> list[Linear]:
     if config.count("num_experts"):
         linears += blocks.experts(out_dtype=DType.FP32)
     if extra := config.count("hidden_size_per_layer_input"):
-        width = blocks.share(extra * layers, "the per-layer inputs")
         linears += [
             Linear("per_layer_input_gate", extra, hidden),
             Linear("per_layer_projection", hidden, extra),
-            Linear("per_layer_model_projection", width, hidden),
         ]
+    if extra and index == 0:  # one product makes the inputs of all layers
+        width = blocks.ranks.share(extra * layers, "the per-layer inputs")
+        linears.append(Linear("per_layer_model_projection", width, hidden))
     return linears
 
 
@@ -134,20 +135,18 @@ def _gemma4_layer_config(config: Config, index: int) -> Config:
 class Architecture:
     name: str
     model_type: str
-    layer: Callable[[Blocks, int], list[Linear]]
+    layer: Callable[[Blocks, int], list[Part]]
     # transformers leaves its defaults out of some configs, above all out of text_config.
     defaults: Mapping[str, object] = field(default_factory=dict)
 
-    def linears(self, config: Config, tp: int) -> list[Linear]:
+    def parts(self, config: Config, ranks: Ranks) -> list[Part]:
         """Those of every layer, under their full names."""
-        blocks = Blocks(config.with_defaults(self.defaults), tp)
+        blocks = Blocks(config.with_defaults(self.defaults), ranks)
         layers = blocks.config.size("num_hidden_layers")
-        if layers > MAX_LAYERS:
-            raise config.complaint("num_hidden_layers", f"at most {MAX_LAYERS}")
         decoder = [
-            replace(linear, module=f"model.layers.{index}.{linear.module}")
+            replace(part, module=f"model.layers.{index}.{part.module}")
             for index in range(layers)
-            for linear in self.layer(blocks, index)
+            for part in self.layer(blocks, index)
         ]
         return [*decoder, blocks.logits()]
 
@@ -173,17 +172,10 @@ ARCHITECTURES = (
 )
 
 
-def architecture_of(config: Config, language_model: Config) -> Architecture:
+def built_in_architecture(language_model: Config) -> Architecture | None:
     """Like vLLM, goes by `architectures` first: Kimi K2 has a type of its own, and DeepSeek's."""
     names, model_type = language_model.texts("architectures"), language_model.text("model_type")
     for known in ARCHITECTURES:
         if known.name in names or (not names and known.model_type == model_type):
             return known
-    found = [name for name in (*config.texts("architectures")[:1], *names[:1], model_type) if name]
-    if not found:
-        raise ValueError("has neither architectures nor model_type; expected a model's config.json")
-    known_names = ", ".join(known.name.removesuffix("ForCausalLM") for known in ARCHITECTURES)
-    raise ValueError(
-        f"the architecture {' / '.join(map(quoted, dict.fromkeys(found)))} is unknown; run the "
-        f"model with HIPBLASLT_LOG_MASK=32 and give the log instead. Known: {known_names}"
-    )
+    return None

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from gemmtune.formats.text.cells import MAX_DIMENSION
 from gemmtune.formats.text.errors import quoted
 
+LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "language_config")
+
 
 @dataclass(frozen=True)
 class Config:

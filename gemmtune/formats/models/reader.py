@@ -1,165 +1,178 @@
-"""Turns a config.json into the shapes that one rank runs, at vLLM's batch sizes."""
+"""Reads a model's config: its layers, its type and how it is quantised."""
 
-import json
 import os
-import re
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from gemmtune.errors import InputError
-from gemmtune.formats.models.architectures import architecture_of
-from gemmtune.formats.models.blocks import Linear, Role
-from gemmtune.formats.models.config import Config
-from gemmtune.formats.models.quantization import Quantization
-from gemmtune.formats.models.weight_padding import AliasingShape, has_aliasing_rows, padded_form
+from gemmtune.formats.models import built, hub
+from gemmtune.formats.models.architectures import built_in_architecture
+from gemmtune.formats.models.config import LANGUAGE_MODEL_KEYS, Config
+from gemmtune.formats.models.derived import Derived
+from gemmtune.formats.models.linear import Linear, Part
+from gemmtune.formats.models.quantization import Quantization, Quantized, Scheme
+from gemmtune.formats.models.ranks import Ranks
+from gemmtune.formats.models.source import ModelSource
 from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.shape_collector import LeftOut, ShapeCollector
+from gemmtune.formats.shape_collector import ShapeCollector
 from gemmtune.formats.text.cells import MAX_DIMENSION, parse_dtype
 from gemmtune.formats.text.decoding import decode_lines, read_bytes
-from gemmtune.gemm import DType, Shape
-from gemmtune.journal.records import Layer, Model
+from gemmtune.formats.text.errors import printable, quoted
+from gemmtune.formats.text.json_object import parse_object
+from gemmtune.gemm import DType
 
-# vLLM pads a batch up to the next size for which it has captured a graph.
-GRAPH_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
-# Beyond those, only a full chunk of prefill recurs. Its default size depends on the GPU's memory.
-CHUNK_SIZES = (2048, 8192, 16384)
-
-_LAYER_PREFIX = re.compile(r"^model\.layers\.\d+\.")
+MAX_LAYERS = 1000
+_GIVE_A_LOG = "run the model with HIPBLASLT_LOG_MASK=32 and give the log instead"
 
 
-def config_in(source: Path) -> Path:
-    """A folder stands for the config.json in it."""
+def config_in(source: Path, collector: ShapeCollector) -> Path:
+    """A folder or a Hugging Face id stands for its config.json."""
+    if hub.is_hub_id(source):
+        config, notice = hub.fetch_config(str(source))
+        if notice:
+            collector.notice(source, notice)
+        return config
     if not os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises on an unreadable path)
         return source
-    if not os.path.lexists(source / "config.json"):
+    if not os.path.lexists(source / hub.CONFIG_NAME):
         raise InputError(f"{source}: is a folder with no config.json; expected a model or a file")
-    return source / "config.json"
+    return source / hub.CONFIG_NAME
 
 
-def read(path: Path, text: str, options: ReadOptions, collector: ShapeCollector) -> None:
+def read(path: Path, config: Config, options: ReadOptions, collector: ShapeCollector) -> None:
     try:
-        _read_config(path, _parsed(path, text), options, collector)
+        collector.add(_source(path, config, options, collector))
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _parsed(path: Path, text: str) -> Config:
-    try:
-        values = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: is not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise InputError(f"{path}: is nested too deeply for a model's config") from None
-    if not isinstance(values, dict):
-        raise InputError(f"{path}: expected a JSON object")
-    return Config(values)
-
-
-def _read_config(
+def _source(
     path: Path, config: Config, options: ReadOptions, collector: ShapeCollector
-) -> None:
-    language_model = config.section("text_config") if config.has("text_config") else config
-    linears = architecture_of(config, language_model).linears(language_model, options.tp)
+) -> ModelSource:
+    key = config.first_of(*LANGUAGE_MODEL_KEYS)
+    language_model = config.section(key) if config.has(key) else config
+    name = _name(path)
     quantization = Quantization(_quantization_config(path, config, language_model))
-    dtype = _dtype(path, config, language_model, options, collector)
-    seen = set()
-    calls: Counter[tuple[Shape, str, int]] = Counter()
-    for linear in linears:
-        if linear.role is Role.ROUTED_EXPERTS:
-            reason = "vLLM runs routed experts in its fused MoE kernels, not in hipBLASLt"
-            collector.add(LeftOut(path, None, f"the {linear.n} routed experts", reason))
-        elif quantization.covers(linear):
-            description = f"{_short_name(linear)} N={linear.n} K={linear.k}"
-            collector.add(LeftOut(path, None, description, quantization.reason))
-        else:
-            up_to = 1024 if linear.role is Role.LOGITS else CHUNK_SIZES[-1]
-            for shape in _shapes(
-                linear, dtype, replace(options, token_counts=(1,), logit_counts=None)
-            ):
-                name = _short_name(linear).rpartition(".")[2]
-                calls[shape, name, 0 if options.token_counts else up_to] += 1
-            if (key := (_short_name(linear), linear.n, linear.k)) in seen:
-                continue
-            seen.add(key)
-            for shape in _shapes(linear, dtype, options):
-                # lm_head is an embedding's weight to vLLM, which pads only linear layers.
-                may_be_padded = linear.role is not Role.LOGITS and has_aliasing_rows(shape)
-                collector.add(AliasingShape(path, shape) if may_be_padded else shape)
-    layers = [Layer(shape, name, count, up_to) for (shape, name, up_to), count in calls.items()]
-    collector.models.append(partial(_model_on, path.resolve().parent.name, layers))
-    if any(map(config.has, ("vision_config", "audio_config"))):
-        collector.notice(path, "only the language model is read; a log shows the encoders' shapes")
-    if language_model.has("kv_lora_rank"):
-        collector.notice(
-            path, "the batched products of MLA decoding are not read; a log shows them"
+    parts = _parts(name, config, language_model, options, collector)
+    calls = _calls_in_a_step(parts, quantization)
+    is_quantized = any(quantized.scheme is not Scheme.NONE for _, quantized in calls)
+    if options.train and is_quantized:
+        collector.notice(name, "--train reads it unquantised; a log shows training in fp8")
+        calls = _calls_in_a_step(parts, Quantization(Config({})))
+    if options.in_dtype and options.in_dtype.is_fp8 and (options.train or not is_quantized):
+        raise ValueError(
+            f"a config does not say how its 16-bit layers would run in fp8; drop --indtype, or "
+            f"{_GIVE_A_LOG}"
         )
+    dtype = _dtype(name, config, language_model, options, collector)
+    if any(map(config.has, ("vision_config", "audio_config"))):
+        collector.notice(name, "only the language model is read; a log shows the encoders' shapes")
+    if language_model.has("kv_lora_rank") and not options.train:
+        collector.notice(
+            name, "the batched products of MLA decoding are not read; a log shows them"
+        )
+    return ModelSource(path, name, dtype, quoted(quantization.method), calls)
 
 
-def _model_on(name: str, layers: list[Layer], gfx: str | None) -> Model:
-    padded = [
-        replace(layer, shape=shape)
-        for layer in layers
-        if layer.name != "lm_head" and (shape := padded_form(layer.shape, gfx))
+def _name(path: Path) -> str:
+    if path.name != hub.CONFIG_NAME:
+        return printable(path.name)
+    return printable(hub.id_of_cached(path.absolute()) or path.parent.resolve().name)
+
+
+def _parts(
+    name: str,
+    config: Config,
+    language_model: Config,
+    options: ReadOptions,
+    collector: ShapeCollector,
+) -> list[Part]:
+    if language_model.count("num_hidden_layers") > MAX_LAYERS:
+        raise language_model.complaint("num_hidden_layers", f"at most {MAX_LAYERS}")
+    ranks = Ranks(options.tp, options.train)
+    if known := built_in_architecture(language_model):
+        return known.parts(language_model, ranks)
+    model = _built(config, language_model)
+    derived = Derived(model, ranks)
+    if not any(isinstance(part, Linear) for part in derived.parts):
+        raise ValueError(f"transformers finds no linear layer in it; {_GIVE_A_LOG}")
+    collector.notice(
+        name,
+        f"its shapes are derived from {model.class_name} in transformers {model.version}, and "
+        "fused and split by the layers' names; a log shows what the server really runs",
+    )
+    if derived.unsplit and options.tp > 1:
+        names = ", ".join(derived.unsplit)
+        collector.notice(name, f"how --tp splits these is unknown, so they are whole: {names}")
+    return derived.parts
+
+
+def _built(config: Config, language_model: Config) -> built.Built:
+    names = [
+        name
+        for holder in (config, language_model)
+        for name in (*holder.texts("architectures")[:1], holder.text("model_type"))
+        if name
     ]
-    return Model(name, (*layers, *padded))
+    if not names:
+        raise ValueError("has neither architectures nor model_type; expected a model's config.json")
+    try:
+        return built.build_in_child(config)
+    except ValueError as error:
+        raise ValueError(
+            f"the architecture {' / '.join(map(quoted, dict.fromkeys(names)))} is not built in, "
+            f"and {str(error).rstrip('.')}. Install or upgrade transformers, or {_GIVE_A_LOG}"
+        ) from None
 
 
-def _shapes(linear: Linear, dtype: DType, options: ReadOptions) -> list[Shape]:
-    if linear.role is Role.LOGITS:
-        # Logits are computed for one position of each request, never for a whole chunk.
-        counts = options.logit_counts or options.token_counts or GRAPH_SIZES
-    else:
-        counts = options.token_counts or GRAPH_SIZES + CHUNK_SIZES
-    if max(linear.n, linear.k) > MAX_DIMENSION:
-        raise ValueError(f"{_short_name(linear)} has a dimension above {MAX_DIMENSION}")
-    out_dtype = options.out_dtype or linear.out_dtype or dtype
-    return [
-        Shape(m, linear.n, linear.k, linear.dtype or dtype, out_dtype, bias)
-        for bias in linear.biases
-        for m in counts
-    ]
-
-
-def _short_name(linear: Linear) -> str:
-    return _LAYER_PREFIX.sub("", linear.module)
+def _calls_in_a_step(
+    parts: list[Part], quantization: Quantization
+) -> Counter[tuple[Part, Quantized]]:
+    """The parts lose their layer's number here, so that equal ones are one."""
+    calls: Counter[tuple[Part, Quantized]] = Counter()
+    for part in parts:
+        if isinstance(part, Linear) and max(part.n, part.k) > MAX_DIMENSION:
+            raise ValueError(f"{part.name} has a dimension above {MAX_DIMENSION}")
+        module = part.name if isinstance(part, Linear) else ""
+        calls[replace(part, module=module), quantization.of(part)] += 1
+    return calls
 
 
 def _quantization_config(path: Path, config: Config, language_model: Config) -> Config:
     for holder in (config, language_model):
         key = holder.first_of("quantization_config", "compression_config")
         if holder.has(key):
-            return holder.section(key)
-    beside = path.with_name("hf_quant_config.json")  # where ModelOpt keeps it
-    if path.name == "config.json" and beside.is_file():
+            return _inner(holder.section(key))
+    beside = path.with_name(hub.MODELOPT_NAME)
+    if path.name == hub.CONFIG_NAME and beside.is_file():
         text = "\n".join(decode_lines(beside, read_bytes(beside)))
-        return _parsed(beside, text).section("quantization")
+        return _inner(Config(parse_object(beside, text)))
     return Config({})
 
 
+def _inner(config: Config) -> Config:
+    """ModelOpt has saved its settings both nested and flat."""
+    return config.section("quantization") if config.has("quantization") else config
+
+
 def _dtype(
-    path: Path,
+    name: str,
     config: Config,
     language_model: Config,
     options: ReadOptions,
     collector: ShapeCollector,
 ) -> DType:
-    if options.in_dtype and options.in_dtype.is_fp8:
-        raise ValueError(
-            "a config does not say how vLLM scales and pads fp8 layers; drop --indtype, or run "
-            "the model with HIPBLASLT_LOG_MASK=32 and give the log instead"
-        )
-    if options.in_dtype:
+    if options.in_dtype and not options.in_dtype.is_fp8:
         return options.in_dtype
     for holder in (config, language_model):
         key = holder.first_of("dtype", "torch_dtype")
-        if name := holder.text(key):
+        if type_name := holder.text(key):
             try:
-                dtype = parse_dtype(name)
+                dtype = parse_dtype(type_name)
             except ValueError:
                 raise holder.complaint(key, "bfloat16, float16 or float32, or --indtype") from None
             if dtype.size_bytes == 2:
                 return dtype
-    collector.notice(path, "names no 16-bit type, so it is read as bfloat16 (--indtype)")
+    collector.notice(name, "names no 16-bit type, so it is read as bfloat16 (--indtype)")
     return DType.BF16

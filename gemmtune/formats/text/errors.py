@@ -8,12 +8,13 @@ MAX_LISTED = 20
 MAX_QUOTED_CHARACTERS = 60
 
 
+def printable(text: str) -> str:
+    """Text from a file, made harmless enough to print on a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def quoted(text: str) -> str:
-    """Text from a file, made short and harmless enough to print on a terminal."""
-    shown = "".join(
-        character if character.isprintable() else ascii(character)[1:-1]
-        for character in text[:MAX_QUOTED_CHARACTERS]
-    )
+    shown = printable(text[:MAX_QUOTED_CHARACTERS])
     return f'"{shown}..."' if len(text) > MAX_QUOTED_CHARACTERS else f'"{shown}"'
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gemmtune.gemm import DType
+from gemmtune.gemm import DType, Layout, Shape
 from tests.formats.sources import read, refusal, saved
 
 LLAMA = {
@@ -63,7 +63,14 @@ def test_router_has_the_types_that_vllm_gives_it(changes, types):
         ({"quant_method": "mxfp4"}, {QKV, OUT, GATE_UP, DOWN, LOGITS}),
         ({"quant_method": "gptq", "lm_head": True}, set()),
         ({"quant_method": "awq", "modules_to_not_convert": ["mlp.gate", "o_proj"]}, {OUT, LOGITS}),
-        ({"quant_method": "quark", "exclude": ["model.layers.*.self_attn"]}, {QKV, OUT, LOGITS}),
+        (
+            {
+                "quant_method": "quark",
+                "global_quant_config": {"weight": {"dtype": "int4"}},
+                "exclude": ["model.layers.*.self_attn"],
+            },
+            {QKV, OUT, LOGITS},
+        ),
         (
             {
                 "quant_method": "compressed-tensors",
@@ -74,21 +81,64 @@ def test_router_has_the_types_that_vllm_gives_it(changes, types):
         ),
     ],
 )
-def test_only_layers_that_stay_in_16_bits_are_tuned(quantization, kept):
+def test_quantised_layers_that_hipblaslt_does_not_run_are_left_out(quantization, kept):
     workload = read(config(quantization_config=quantization))
     assert layers(workload) == kept and len(workload.left_out) >= 5 - len(kept)
 
 
-def test_modelopts_file_beside_the_config_counts():
-    saved('{"quantization": {"quant_algo": "FP8"}}', "hf_quant_config.json")
-    assert layers(read(config())) == {LOGITS}
+def named(model):
+    return {each.name: ((each.shape.n, each.shape.k), each.calls) for each in model.layers}
+
+
+def test_layers_have_their_fused_names_and_their_calls_in_a_step():
+    (model,) = read(config()).models
+    assert named(model) == {
+        **{"qkv_proj": (QKV, 2), "o_proj": (OUT, 2), "gate_up_proj": (GATE_UP, 2)},
+        **{"down_proj": (DOWN, 2), "lm_head": (LOGITS, 1)},
+    }
+    assert [layer.up_to for layer in model.layers] == [16384] * 4 + [1024]
+    assert (model.name, model.reach) == (Path.cwd().name, 1)
+    workload = read(config(), token_counts=(8,))
+    assert {layer.up_to for layer in workload.models[0].layers} == {0} and not workload.calls
+
+
+def test_layers_of_one_shape_are_one_layer_with_the_calls_of_both():
+    (model,) = read(config(intermediate_size=512)).models
+    assert named(model)["o_proj+down_proj"] == (OUT, 4)
+
+
+def test_reach_is_the_share_of_multiplications_in_layers_that_are_tuned():
+    workload = read(config(quantization_config={"quant_method": "awq", "ignore": ["o_proj"]}))
+    work = {each: each[0] * each[1] * 2 for each in (QKV, OUT, GATE_UP, DOWN)}
+    logits = LOGITS[0] * LOGITS[1]
+    assert workload.models[0].reach == (work[OUT] + logits) / (sum(work.values()) + logits)
+    assert "these shapes do 18.1 % of its dense GEMM work" in workload.notices[0]
+
+
+def test_train_adds_both_gradients_and_the_accumulating_one():
+    workload = read(config(attention_bias=True), train=True, token_counts=(40,))
+    (n, k), half = QKV, (DType.FP16, DType.FP16)
+    assert workload.shapes[:4] == (
+        Shape(40, n, k, *half, bias=True),
+        Shape(40, k, n, *half, layout=Layout.NN),
+        Shape(n, k, 40, *half, layout=Layout.NT),
+        Shape(n, k, 40, *half, layout=Layout.NT, beta=1.0),
+    )
+    assert len(workload.shapes) == 20 and Shape(40, 1000, 512, *half) in workload.shapes
+
+
+def test_weight_gradient_is_never_covered_since_its_m_counts_no_tokens():
+    workload = read(config(quantization_config={"quant_method": "fp8"}), train=True)
+    up_to = {layer.name: layer.up_to for layer in workload.models[0].layers}
+    assert [up_to[f"lm_head{each}"] for each in ("", " dgrad", " wgrad")] == [16384, 16384, 0]
+    assert {shape.dtype for shape in workload.shapes} == {DType.FP16}
+    assert "--train reads it unquantised" in workload.notices[0]
 
 
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
-        ({"architectures": ["MambaForCausalLM"]}, {}, 'architecture "MambaForCausalLM" is unknown'),
-        ({"text_config": {"model_type": "llama4_text"}}, {}, '"llama4_text" is unknown'),
+        ({}, {"gpu": "0"}, 'gpu is "0"; expected an architecture like gfx942'),
         ({"architectures": None}, {}, "neither architectures nor model_type"),
         ({"hidden_size": None}, {}, "hidden_size is missing"),
         ({"hidden_size": "512"}, {}, 'hidden_size is "512"; expected a whole number'),

@@ -1,0 +1,9 @@
+"""Which kind of fp8 a GPU has."""
+
+from gemmtune.gemm import DType
+
+
+def own_fp8(gfx: str | None) -> DType | None:
+    if gfx is None or gfx == "cpu":
+        return None
+    return DType.FP8_FNUZ if gfx.startswith("gfx94") else DType.FP8
