@@ -91,7 +91,7 @@ def read(path: Path, values: Mapping[str, object], collector: ShapeCollector) ->
         collector.models.append(Model(name, tuple(found.values()), reach))
     for index, entry in enumerate(_entries(path, values, "left_out")):
         try:
-            item = msgspec.convert(entry, _LeftOut)
+            item = msgspec.convert(entry, _LeftOut, strict=False)
         except msgspec.ValidationError as error:
             collector.errors.add(f"{path}: left_out[{index}]: {printable(str(error))}")
             continue
@@ -114,8 +114,8 @@ def _shape_and_use(entry: object) -> tuple[Shape, _Use]:
     # Passing over a field would read the shape as a plainer one.
     if unknown := sorted(entry.keys() - _SHAPE_FIELDS - set(_Use.__struct_fields__)):
         raise ValueError(f"the field {quoted(unknown[0])} is unknown to this gemmtune")
-    shape = msgspec.convert(entry, Shape)
+    shape = msgspec.convert(entry, Shape, strict=False)  # pandas may write 16 as 16.0
     sizes = shape.m, shape.n, shape.k, shape.batch, shape.a.ld, shape.b.ld, shape.d.ld
     if max(sizes) > MAX_DIMENSION:
         raise ValueError(f"a dimension is above {MAX_DIMENSION}")
-    return shape, msgspec.convert(entry, _Use)
+    return shape, msgspec.convert(entry, _Use, strict=False)

@@ -48,8 +48,9 @@ def test_a_models_shapes_carry_the_fused_name_and_the_calls_in_a_step(capsys):
     assert (last["name"], last["calls"]) == ("lm_head", 1)
 
 
-def test_as_an_editor_or_jq_saves_it():
-    text = json.dumps({"left_out": [], "shapes": [PLAIN]}, indent=4).replace("\n", "\r\n")
+def test_as_an_editor_jq_or_pandas_saves_it():
+    values = {"left_out": [], "shapes": [PLAIN | {"m": 8.0, "n": "16", "calls": None}]}
+    text = json.dumps(values, indent=4).replace("\n", "\r\n")
     (shape,) = read(saved(text.encode("utf-16"), "shapes.json")).shapes
     assert shape == Shape(8, 16, 32, DType.BF16, DType.BF16)
 
@@ -59,6 +60,7 @@ def test_as_an_editor_or_jq_saves_it():
     [
         (PLAIN | {"bais": True}, 'the field "bais" is unknown'),
         (PLAIN | {"dtype": "fp9"}, "'fp9' - at `$.dtype`"),
+        (PLAIN | {"m": 8.5}, "at `$.m`"),
         (PLAIN | {"m": 0}, "must be positive"),
         (PLAIN | {"k": 2**40}, "a dimension is above"),
         (PLAIN | {"lda": 8}, "lda is 8; expected at least 32"),

@@ -17,11 +17,12 @@ from gemmtune.formats.text.errors import printable
 
 _DEADLINE_S = 300
 _MAX_CAUSE_CHARACTERS = 300
-# No download, no kernel from the hub and no GPU.
-_VARIABLES = {
-    **{"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "0"},
-    **{"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"},
-}
+_VARIABLES = {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
+# Where the package `kernels` can be imported, merely importing some models loads code from the hub.
+_PROGRAM = (
+    "import sys; sys.modules['kernels'] = None; "
+    "from gemmtune.formats.models.meta_device import main; main()"
+)
 
 
 class Kind(Enum):
@@ -55,7 +56,7 @@ def build_in_child(config: Config) -> Built:
         raise ValueError("transformers, which could derive its layers, is not installed")
     try:
         child = subprocess.run(
-            [sys.executable, "-m", "gemmtune.formats.models.meta_device"],
+            [sys.executable, "-c", _PROGRAM],
             input=json.dumps(config.values).encode(),
             capture_output=True,
             # Python imports from its working folder, and the user's may hold a model's code.

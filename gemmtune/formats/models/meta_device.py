@@ -77,7 +77,7 @@ def _model(whole: Any, text: Any) -> Any:
         found: Any = next(filter(None, classes), None)
         if found:
             found = found[0] if isinstance(found, tuple) else found
-            # Any other attention may be a kernel from the hub.
+            # Any other attention may need a GPU, or a kernel from the hub.
             return found._from_config(config, attn_implementation="eager")
     raise LookupError(f"it has no model for {type(text).__name__}")
 
@@ -120,5 +120,5 @@ def answer(config_text: str) -> Built | str:
         return f"transformers {transformers.__version__} cannot build it: {cause}"
 
 
-if __name__ == "__main__":
+def main() -> None:
     sys.stdout.buffer.write(b"\n" + msgspec.json.encode(answer(sys.stdin.read())))

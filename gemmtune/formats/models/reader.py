@@ -88,7 +88,7 @@ def _parts(
     options: ReadOptions,
     collector: ShapeCollector,
 ) -> list[Part]:
-    if language_model.count("num_hidden_layers") > MAX_LAYERS:
+    if language_model.size("num_hidden_layers", 1) > MAX_LAYERS:
         raise language_model.complaint("num_hidden_layers", f"at most {MAX_LAYERS}")
     ranks = Ranks(options.tp, options.train)
     if known := built_in_architecture(language_model):
