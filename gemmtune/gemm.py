@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ class DType(Enum):
     _value_: str
     size_bytes: int
     family: str  # "float", "fp8" or "integer"
-    nan_byte: int | None  # memory filled with it reads as NaN; an integer has none
+    filler_byte: int  # memory full of it reads as NaN, or as an integer far from any result
     api_name: str  # in the libraries' headers, after HIP_ or CUDA_
     bench_name: str  # in hipblaslt-bench
 
@@ -27,13 +27,13 @@ class DType(Enum):
     BF8_FNUZ = "float8_e5m2fnuz", 1, "fp8", 0x80, "R_8F_E5M2_FNUZ", "bf8_fnuz_r"
     # Inputs that lie in memory as float32, and are multiplied with 10 bits. AMD calls it xf32.
     TF32 = "tf32", 4, "float", 0xFF, "R_32F", "f32_r"
-    INT8 = "int8", 1, "integer", None, "R_8I", "i8_r"
-    INT32 = "int32", 4, "integer", None, "R_32I", "i32_r"
+    INT8 = "int8", 1, "integer", 0x80, "R_8I", "i8_r"
+    INT32 = "int32", 4, "integer", 0x80, "R_32I", "i32_r"
 
     def __new__(cls, value: str, *facts: Any) -> "DType":
         member = object.__new__(cls)
         member._value_ = value
-        member.size_bytes, member.family, member.nan_byte, *names = facts
+        member.size_bytes, member.family, member.filler_byte, *names = facts
         member.api_name, member.bench_name = names
         return member
 
@@ -49,6 +49,13 @@ class DType(Enum):
     def stored(self) -> "DType":
         """The type in memory."""
         return DType.FP32 if self is DType.TF32 else self
+
+    @property
+    def compute(self) -> "DType":
+        """The library's compute type for inputs of this type."""
+        if self.is_integer:
+            return DType.INT32
+        return self if self is DType.TF32 else DType.FP32
 
 
 class Scale(Enum):
@@ -117,7 +124,7 @@ class Matrix:
         return self.elements * self.dtype.size_bytes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Shape:
     """out[m, n] = activations[m, k] @ weights[n, k].T, with m, n and k as aiter names them.
 
@@ -144,6 +151,32 @@ class Shape:
     b_dtype: DType | None = None  # the activations' type, if it is not `dtype`
     bias_type: DType | None = None  # if it is not the one that the library assumes
     strides: tuple[int, int, int] | None = None  # of a batch's A, B and D, unless all are packed
+
+    def __init__(
+        self,
+        m: int,
+        n: int,
+        k: int,
+        dtype: DType,
+        out_dtype: DType,
+        bias: bool = bias,
+        scale: Scale = scale,
+        preshuffled: bool = preshuffled,
+        layout: Layout = layout,
+        lda: int | None = lda,
+        ldb: int | None = ldb,
+        ldd: int | None = ldd,
+        batch: int = batch,
+        beta: float = beta,
+        activation: Activation = activation,
+        b_dtype: DType | None = b_dtype,
+        bias_type: DType | None = bias_type,
+        strides: tuple[int, int, int] | None = strides,
+    ) -> None:
+        # Written out because a frozen dataclass's own sets one field at a time, and slowly.
+        vars(self).update(locals())
+        del vars(self)["self"]
+        self.__post_init__()
 
     def __post_init__(self) -> None:
         if self.m < 1 or self.n < 1 or self.k < 1 or self.batch < 1:
@@ -213,7 +246,31 @@ class Shape:
     @property
     def _assumed_bias_dtype(self) -> DType:
         """How the library reads a bias whose type it is not told."""
+        if self.dtype.is_integer:
+            return DType.INT32
         return DType.BF16 if self.dtype.is_fp8 and self.out_dtype is DType.FP32 else self.out_dtype
+
+    @property
+    def unsupported_mixes(self) -> list[str]:
+        """What the fields can say, but hipBLASLt has no kernel or we have no exact answer for."""
+        given, bias = self.dtype, self.bias_type
+        found = []
+        if self.b_dtype and not (given.is_fp8 and self.b_dtype.is_fp8):
+            found.append("inputs of two types, other than fp8")
+        if given is DType.INT32:
+            found.append("int32 inputs")
+        if self.out_dtype is DType.TF32 or (self.out_dtype.is_integer and not given.is_integer):
+            found.append(f"an output of {self.out_dtype.value} from {given.value}")
+        if bias and (bias is DType.TF32 or bias.is_integer != given.is_integer):
+            found.append(f"a bias of {bias.value} on {given.value}")
+        if given.is_integer:
+            inexact = {
+                "scales": self.scale is not Scale.NONE,
+                f"beta = {self.beta:g}": self.beta % 1,
+                self.activation.value: self.activation in (Activation.GELU, Activation.SILU),
+            }
+            found += [f"{given.value} with {word}" for word, applies in inexact.items() if applies]
+        return found
 
     @property
     def flops(self) -> int:
@@ -233,7 +290,17 @@ class Shape:
     @property
     def layer(self) -> "Shape":
         """Equal for shapes that differ only in m. They tend to share their best solutions."""
-        return replace(self, m=1, ldb=None, strides=None)
+        return self._changed(m=1, ldb=None, strides=None)
+
+    def with_m(self, m: int) -> "Shape":
+        return self._changed(m=m)
+
+    def _changed(self, **changes: object) -> "Shape":
+        """As dataclasses.replace, at a fraction of its cost."""
+        shape = object.__new__(Shape)
+        vars(shape).update(vars(self), **changes)
+        shape.__post_init__()
+        return shape
 
     def __str__(self) -> str:
         inputs = f"{self.b_dtype.value}*{self.dtype.value}" if self.b_dtype else self.dtype.value

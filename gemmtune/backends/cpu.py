@@ -3,20 +3,37 @@
 import os
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 
 import torch
 
 from gemmtune.backends.operands import (
     Operands,
+    activated,
     random_values,
+    saturated,
     torch_dtype,
     view_activations,
+    view_matrix,
     view_weights,
 )
-from gemmtune.backends.protocol import OutOfMemoryError, Output, UnsupportedShapeError
-from gemmtune.gemm import Buffer, Device, DType, Family, Placement, Scale, Shape, Solution
+from gemmtune.backends.protocol import (
+    OutOfMemoryError,
+    Output,
+    UnsupportedShapeError,
+    refuse_unsupported_mixes,
+)
+from gemmtune.gemm import (
+    Activation,
+    Buffer,
+    Device,
+    DType,
+    Family,
+    Placement,
+    Scale,
+    Shape,
+    Solution,
+)
 from gemmtune.journal.records import TimingMethod
 from gemmtune.machine.proc import free_memory_bytes
 
@@ -52,7 +69,8 @@ def _k_blocks(depth: int, activations: torch.Tensor, weights: torch.Tensor) -> t
 
 
 def _sums_in_its_own_type(shape: Shape) -> bool:
-    plain = shape.scale is Scale.NONE and not shape.bias
+    has_epilogue = shape.bias or shape.beta or shape.activation is not Activation.NONE
+    plain = shape.scale is Scale.NONE and not has_epilogue
     return plain and shape.dtype is shape.out_dtype and shape.dtype in (DType.BF16, DType.FP16)
 
 
@@ -80,6 +98,7 @@ class CpuBackend:
         self.library_fingerprint = str(torch.version.git_version)[:16]
 
     def open(self, shape: Shape) -> "CpuGemm":
+        refuse_unsupported_mixes(shape)
         if shape.preshuffled:
             raise UnsupportedShapeError("the CPU backend takes no preshuffled weights")
         needed_bytes, free_bytes = _MEMORY_FACTOR * shape.size_bytes, free_memory_bytes()
@@ -119,7 +138,7 @@ class CpuGemm:
         return 0 if index in self.space else None
 
     def supported_at(self, m: int, indices: Iterable[int]) -> dict[int, int]:
-        resized = replace(self._shape, m=m)
+        resized = self._shape.with_m(m)
         return {index: 0 for index in indices if _METHODS[index][2](resized)}
 
     def default_at(self, m: int) -> int | None:
@@ -138,12 +157,12 @@ class CpuGemm:
         self.start_timing(index, 1)
 
     def start_timing(self, index: int, launches: int) -> None:
-        a_elements = self._shape.a.elements
+        a_elements, b_dtype = self._shape.a.elements, torch_dtype(self._shape.b.dtype)
         began = time.perf_counter()
         for _ in range(launches):
             self._launches += 1
             memory = self._ring[self._launches % len(self._ring)]
-            self._run(index, memory[:a_elements], memory[a_elements:])
+            self._run(index, memory[:a_elements], memory[a_elements:].view(b_dtype))
         self._time_us = (time.perf_counter() - began) * 1e6 / launches
 
     def start_busy_timing(self, index: int, launches: int, repeats: int) -> None:
@@ -165,6 +184,8 @@ class CpuGemm:
         result = torch.stack([multiply(activations, weights) for activations, weights in pairs])
         if operands.scale_a is not None and operands.scale_b is not None:
             result = result * operands.scale_a * operands.scale_b[:, None]
+        if operands.c is not None:
+            result = result + shape.beta * view_matrix(operands.c, shape.d).float()
         if operands.bias is not None:
             result = result + operands.bias.float()
-        return result.to(torch_dtype(shape.out_dtype))
+        return saturated(activated(result, shape), shape.out_dtype).to(torch_dtype(shape.out_dtype))

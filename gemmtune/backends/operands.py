@@ -1,37 +1,71 @@
 """Random operands as torch tensors, laid out in memory as the library reads them."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 
-from gemmtune.gemm import DType, Matrix, Scale, Shape
+from gemmtune.gemm import Activation, DType, Matrix, Scale, Shape
 
 # Repeating a block is far quicker than drawing every number. A prime length keeps rows distinct.
 _BLOCK_ELEMENTS = 1_048_573
-PRODUCT_DEVIATION = 4.0  # of an unscaled output, whatever K is: fp16 and fp8 hold it with room
+_PRODUCT_DEVIATION = 4.0  # whatever K is: fp16 and fp8 hold it with room
+_INT8_DEVIATION = 24.0  # uses the type's range, and hardly ever reaches its ends
+_LARGEST_C_DEVIATION = 32.0  # for a small beta, and still within fp8
+
+_ACTIVATIONS: dict[Activation, Callable[[torch.Tensor], torch.Tensor]] = {
+    Activation.NONE: lambda values: values,
+    Activation.RELU: torch.relu,
+    Activation.GELU: partial(torch.nn.functional.gelu, approximate="tanh"),
+    Activation.SILU: torch.nn.functional.silu,
+}
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
-    found: torch.dtype = getattr(torch, dtype.value)
+    found: torch.dtype = getattr(torch, dtype.stored.value)
     return found
 
 
-def nan_byte(dtype: DType) -> int:
-    """Memory filled with this byte reads as NaN."""
-    return 0x80 if dtype is DType.FP8_FNUZ else 0xFF
+def activated(values: torch.Tensor, shape: Shape) -> torch.Tensor:
+    return _ACTIVATIONS[shape.activation](values)
+
+
+def saturated(values: torch.Tensor, dtype: DType) -> torch.Tensor:
+    """As an int8 output holds them. No sum of our operands reaches the ends of another type."""
+    return values.clamp(-128, 127) if dtype is DType.INT8 else values
+
+
+def product_deviation(shape: Shape) -> float:
+    """Of the unscaled product of `make_operands`."""
+    if not shape.dtype.is_integer:
+        return _PRODUCT_DEVIATION
+    if shape.out_dtype is DType.INT32:
+        return _INT8_DEVIATION**2 * math.sqrt(shape.k)
+    return _INT8_DEVIATION
 
 
 @lru_cache(maxsize=16)
 def random_block(
-    dtype: DType, seed: int, deviation: float = 1.0, device: str = "cpu"
+    dtype: DType, seed: int, deviation: float | None = None, device: str = "cpu"
 ) -> torch.Tensor:
-    values = torch.randn(_BLOCK_ELEMENTS, generator=torch.Generator().manual_seed(seed))
-    return (values * deviation).to(torch_dtype(dtype)).to(device)
+    """With no deviation, numbers of the size that is usual for the type."""
+    generator = torch.Generator().manual_seed(seed)
+    values = torch.randn(_BLOCK_ELEMENTS, generator=generator)
+    values *= deviation or (_INT8_DEVIATION if dtype.is_integer else 1.0)
+    if dtype.is_integer:
+        # Rounding by chance keeps some of even the smallest numbers from being zero.
+        values = saturated(
+            values.add_(torch.rand(len(values), generator=generator)).floor_(), dtype
+        )
+    if dtype is DType.TF32:
+        values = values.half()  # the same 10 bits, so that it does not matter how a GPU cuts them
+    return values.to(torch_dtype(dtype)).to(device)
 
 
 def random_values(
-    dtype: DType, count: int, seed: int, deviation: float = 1.0, device: str = "cpu"
+    dtype: DType, count: int, seed: int, deviation: float | None = None, device: str = "cpu"
 ) -> torch.Tensor:
     # Repeated as bytes, because torch has few operations on fp8.
     block = random_block(dtype, seed, deviation, device)[:count].view(torch.uint8)
@@ -40,7 +74,8 @@ def random_values(
 
 def view_matrix(memory: torch.Tensor, matrix: Matrix) -> torch.Tensor:
     """Column-major memory as [batch, columns, rows], without its padding."""
-    return memory.view(matrix.batch, matrix.columns, matrix.ld)[:, :, : matrix.rows]
+    sizes = matrix.batch, matrix.columns, matrix.rows
+    return memory.as_strided(sizes, (matrix.batch_stride, matrix.ld, 1))
 
 
 def view_weights(memory: torch.Tensor, shape: Shape) -> torch.Tensor:
@@ -69,30 +104,48 @@ class Operands:
     bias: torch.Tensor | None
     scale_a: torch.Tensor | None  # 1 or n numbers
     scale_b: torch.Tensor | None  # 1 or m numbers
+    c: torch.Tensor | None = None  # the memory that beta multiplies, laid out like the output
 
     def first_rows(self, m: int) -> "Operands":
-        """The same problem with fewer tokens. Only for a plain linear shape."""
-        shape = replace(self.shape, m=m)
+        """The same problem with fewer tokens. Not for a batch, nor for transposed activations."""
+        shape = self.shape.with_m(m)
         scale_b = None if self.scale_b is None else self.scale_b[:m]
-        return replace(self, shape=shape, b=self.b[: shape.b.elements], scale_b=scale_b)
+        c = None if self.c is None else self.c[: shape.d.elements]
+        return replace(self, shape=shape, b=self.b[: shape.b.elements], scale_b=scale_b, c=c)
 
 
 def make_operands(shape: Shape, device: str) -> Operands:
-    deviation = (PRODUCT_DEVIATION / shape.k**0.5) ** 0.5
+    typical = product_deviation(shape)
+    deviation = _input_deviation(shape.dtype, typical / math.sqrt(shape.k))
     generator = torch.Generator().manual_seed(0)
 
     def scales(rows: int) -> torch.Tensor | None:
         if shape.scale is Scale.NONE:
             return None
         # Well below 1, so that a kernel that ignores a scale is far off.
-        count = rows if shape.scale is Scale.ROW else 1
-        return (0.4 + 0.4 * torch.rand(count, generator=generator)).to(device)
+        return (0.4 + 0.4 * torch.rand(shape.scale.count(rows), generator=generator)).to(device)
+
+    def addend() -> torch.Tensor | None:
+        if not shape.beta:
+            return None
+        # As large as the product once beta has multiplied it, so that neither hides the other.
+        c_deviation = min(typical / abs(shape.beta), max(typical, _LARGEST_C_DEVIATION))
+        return random_values(shape.out_dtype, shape.d.elements, 4, c_deviation, device)
 
     return Operands(
         shape,
         a=random_values(shape.dtype, shape.a.elements, 1, deviation, device),
-        b=random_values(shape.dtype, shape.b.elements, 2, deviation, device),
+        b=random_values(shape.b.dtype, shape.b.elements, 2, deviation, device),
         bias=random_values(shape.bias_dtype, shape.n, 3, device=device) if shape.bias else None,
         scale_a=scales(shape.n),
         scale_b=scales(shape.m),
+        c=addend(),
     )
+
+
+def _input_deviation(dtype: DType, variance: float) -> float:
+    """What to draw with, so that the variance is right after rounding."""
+    if not dtype.is_integer:
+        return math.sqrt(variance)
+    # Small numbers become 0 or 1, with the variance of their mean size. Larger ones gain a sixth.
+    return variance * math.sqrt(math.pi / 2) if variance < 1 / 3 else math.sqrt(variance - 1 / 6)

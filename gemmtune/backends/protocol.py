@@ -21,6 +21,11 @@ class UnsupportedShapeError(Exception):
     """This library build cannot run the shape at all."""
 
 
+def refuse_unsupported_mixes(shape: Shape) -> None:
+    if mixes := shape.unsupported_mixes:
+        raise UnsupportedShapeError(f"gemmtune does not tune {' or '.join(mixes)}")
+
+
 class RefusedLaunchError(Exception):
     """The library declined to launch a solution. Nothing ran, and the device is sound."""
 
@@ -87,7 +92,7 @@ class Gemm(Protocol):
         """Microseconds a launch. A result that is not positive must be discarded."""
 
     def start_check(self, index: int, launches: int) -> None:
-        """Launch on the loaded operands, into an output full of NaN."""
+        """Launch on the loaded operands, into an output full of NaN, or of C if beta is not 0."""
 
     def finish_check(self) -> Output: ...
 

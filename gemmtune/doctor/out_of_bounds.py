@@ -14,8 +14,8 @@ class OutOfBoundsGemm(GpuGemm):
         self._operand = operand
         super().__init__(backend, shape)
 
-    def _launcher(self, index: int) -> Callable[[int, int, int], None]:
+    def _launcher(self, index: int) -> Callable[[int, int, int, int], None]:
         launch, shape = super()._launcher(index), self._shape
         b_shift = aligned(shape.b.size_bytes) if self._operand == "B" else 0
         d_shift = aligned(shape.d.size_bytes) if self._operand == "D" else 0
-        return lambda a, b, d: launch(a, b + b_shift, d + d_shift)
+        return lambda a, b, c, d: launch(a, b + b_shift, c + d_shift, d + d_shift)

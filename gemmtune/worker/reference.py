@@ -5,19 +5,27 @@ import math
 import torch
 
 from gemmtune.backends.operands import (
-    PRODUCT_DEVIATION,
     Operands,
+    activated,
+    product_deviation,
+    saturated,
     torch_dtype,
     view_activations,
+    view_matrix,
     view_weights,
 )
-from gemmtune.gemm import DType, Shape
+from gemmtune.gemm import Activation, DType, Shape
 
 _BLOCK_ELEMENTS = 1 << 22  # bounds the fp64 copies
 _CROSS_CHECKED_LINES = 16
 _FP32_EPSILON = 2.0**-23
 # Hopper's fp8 matrix units keep about 14 bits of a partial sum.
 _FP8_SUM_EPSILON = 2.0**-13
+# gfx950 makes a tf32 product from three of bfloat16, and leaves out the smallest part.
+_TF32_PRODUCT_EPSILON = 2.0**-15
+# A GPU's tanh and exp are approximate, and GELU by tanh is 0.0005 from GELU by erf.
+_CURVE_EPSILON = 2.0**-10
+_CURVES = (Activation.GELU, Activation.SILU)
 
 
 def tolerance(shape: Shape, roundings: int = 1) -> tuple[float, float]:
@@ -25,16 +33,23 @@ def tolerance(shape: Shape, roundings: int = 1) -> tuple[float, float]:
 
     The output type costs one unit in the last place. Summing costs a share of a typical
     element: a part that grows with the root of K, and a linear one for units that truncate.
+    Integers must be exact.
     """
+    if shape.out_dtype.is_integer:
+        return 0.0, 0.0
     summing = _FP32_EPSILON * (8 * math.sqrt(shape.k) + shape.k / 8)
     if shape.dtype.is_fp8:
         summing += 16 * _FP8_SUM_EPSILON
+    elif shape.dtype is DType.TF32:
+        summing += _TF32_PRODUCT_EPSILON
+    has_curve = shape.activation in _CURVES
+    summing += _CURVE_EPSILON * has_curve
     output = torch.finfo(torch_dtype(shape.out_dtype))
     last_place = output.eps
     summing += last_place * (math.sqrt(roundings) - 1) * 4
-    if shape.bias and shape.out_dtype is not DType.FP32 and not shape.out_dtype.is_fp8:
-        summing += last_place  # some kernels round before they add the bias, and again after
-    return last_place + summing, summing * PRODUCT_DEVIATION + output.tiny * last_place
+    if (shape.bias or shape.beta or has_curve) and shape.out_dtype.size_bytes == 2:
+        summing += last_place  # some kernels round before their epilogue, and again after
+    return last_place + summing, summing * product_deviation(shape) + output.tiny * last_place
 
 
 class Reference:
@@ -108,6 +123,8 @@ def _multiply(
     if operands.scale_a is not None and operands.scale_b is not None:
         result *= wide(operands.scale_a).expand(shape.n)[columns]
         result *= wide(operands.scale_b).expand(shape.m)[rows, None]
+    if operands.c is not None:
+        result.add_(wide(view_matrix(operands.c, shape.d)[:, rows, columns]), alpha=shape.beta)
     if operands.bias is not None:
         result += wide(operands.bias)[columns]
-    return result
+    return saturated(activated(result, shape), shape.out_dtype)

@@ -11,7 +11,7 @@ from gemmtune.backends.gpu.binding import Binding, Solutions
 from gemmtune.backends.gpu.descriptors import Descriptors
 from gemmtune.backends.gpu.native import Constants, Functions, bind, fingerprint, load_library
 from gemmtune.backends.gpu.runtime import Runtime
-from gemmtune.gemm import Device, DType, Shape
+from gemmtune.gemm import Activation, Device, DType, Shape
 
 CONSTANTS = Constants(
     cudaErrorMemoryAllocation=2,
@@ -26,16 +26,26 @@ CONSTANTS = Constants(
     CUDA_R_16F=2,
     CUDA_R_16BF=14,
     CUDA_R_8F_E4M3=28,
+    CUDA_R_8F_E5M2=29,
+    CUDA_R_8I=3,
+    CUDA_R_32I=10,
     CUBLAS_OP_N=0,
     CUBLAS_OP_T=1,
     CUBLAS_COMPUTE_32F=68,
+    CUBLAS_COMPUTE_32F_FAST_TF32=77,
+    CUBLAS_COMPUTE_32I=72,
     CUBLASLT_EPILOGUE_BIAS=4,
+    CUBLASLT_EPILOGUE_RELU=2,
+    CUBLASLT_EPILOGUE_RELU_BIAS=6,
+    CUBLASLT_EPILOGUE_GELU=32,
+    CUBLASLT_EPILOGUE_GELU_BIAS=36,
     CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT=5,
     CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET=6,
     CUBLASLT_MATMUL_DESC_TRANSA=3,
     CUBLASLT_MATMUL_DESC_TRANSB=4,
     CUBLASLT_MATMUL_DESC_EPILOGUE=7,
     CUBLASLT_MATMUL_DESC_BIAS_POINTER=8,
+    CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE=26,
     CUBLASLT_MATMUL_DESC_A_SCALE_POINTER=17,
     CUBLASLT_MATMUL_DESC_B_SCALE_POINTER=18,
     CUBLASLT_MATMUL_DESC_A_SCALE_MODE=31,
@@ -102,11 +112,19 @@ class Cublaslt(Binding):
         )
 
     def missing_feature(self, shape: Shape) -> str | None:
-        if DType.FP8_FNUZ in (shape.dtype, shape.out_dtype):
-            return "cuBLASLt has no float8_e4m3fnuz"
+        for dtype in (shape.dtype, shape.b_dtype, shape.out_dtype, shape.bias_type):
+            if dtype in (DType.FP8_FNUZ, DType.BF8_FNUZ):
+                return f"cuBLASLt has no {dtype.value}"
+        if shape.activation is Activation.SILU:
+            return "cuBLASLt has no fused SiLU"
+        if shape.bias and (shape.dtype.is_integer or (shape.bias_type and not shape.dtype.is_fp8)):
+            return f"cuBLASLt has no {shape.bias_dtype.value} bias for these types"
         if shape.preshuffled:
             return "cuBLASLt takes no preshuffled weights"
         return None
+
+    def scalar_dtype(self, shape: Shape) -> DType:
+        return DType.INT32 if shape.out_dtype is DType.INT32 else DType.FP32
 
     def enumerate(self, descriptors: Descriptors) -> Solutions:
         return self._catalogs.solutions(descriptors)

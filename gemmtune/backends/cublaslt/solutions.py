@@ -112,17 +112,17 @@ class Catalogs:
         self._binding, self._call = binding, call
         self._kernels: dict[object, list[_Kernels]] = {}
         self._spaces: dict[object, dict[int, Family]] = {}
-        self._built: dict[tuple[DType, DType], _Built] = defaultdict(dict)
+        self._built: dict[object, _Built] = defaultdict(dict)
 
     def solutions(self, descriptors: Descriptors) -> Solutions:
         shape = descriptors.shape
-        built = self._built[shape.dtype, shape.out_dtype]
+        built = self._built[shape.dtype, shape.b_dtype, shape.out_dtype]
         algos = _Algos(self._binding, self._call, descriptors, built)
         ranked = descriptors.heuristic(_SUGGESTIONS)
         return _CublasltSolutions(algos, ranked, partial(self._space, shape, algos))
 
     def _space(self, shape: Shape, algos: "_Algos") -> dict[int, Family]:
-        sizes = (shape.a.ld, shape.b.ld, shape.d.ld, shape.n, shape.k)
+        sizes = (shape.a.ld, shape.b.ld, shape.d.ld, shape.n, shape.k, *(shape.strides or ()))
         gemm_type = (
             replace(shape.layer, n=1, k=1, lda=None, ldd=None),
             tuple(math.gcd(size, 16) for size in sizes),
@@ -167,10 +167,10 @@ class _Algos:
         self._binding, self._call, self._constants = binding, call, binding.constants
         self._built = built
         self._described = described
-        self._out_dtype = described.shape.out_dtype
-        inputs, outputs = map(binding.data_type, (described.shape.dtype, self._out_dtype))
-        compute = self._constants["COMPUTE_32F"], binding.data_type(DType.FP32)
-        self._types = (*compute, inputs, inputs, outputs, outputs)
+        shape = described.shape
+        self._out_dtype = shape.out_dtype
+        compute = binding.compute_type(shape), binding.data_type(binding.scalar_dtype(shape))
+        self._types = (*compute, *binding.matrix_types(shape))
         self._cells = {
             field: (self._constants[f"ALGO_CONFIG_{name}"], c_type())
             for field, (name, c_type, _) in zip(Config._fields, _FIELDS, strict=True)
@@ -210,7 +210,7 @@ class _Algos:
 
     def rounds_partial_sums(self, reduction: int) -> bool:
         in_fp32 = (0, self._constants["REDUCTION_SCHEME_COMPUTE_TYPE"])
-        return reduction not in in_fp32 and self._out_dtype is not DType.FP32
+        return reduction not in in_fp32 and self._out_dtype not in (DType.FP32, DType.INT32)
 
     def kernels(self) -> Iterator[_Kernels]:
         ids, count = (c_int * _MAX_ALGO_IDS)(), c_int()

@@ -6,14 +6,23 @@ import torch
 
 from gemmtune.backends.gpu.placement import Site
 from gemmtune.backends.gpu.runtime import Stream
-from gemmtune.backends.operands import nan_byte, torch_dtype, view_matrix
-from gemmtune.gemm import DType, Shape
+from gemmtune.backends.operands import torch_dtype, view_matrix
+from gemmtune.gemm import DType, Matrix, Shape
 
 
 def _filler(name: str, shape: Shape) -> int:
     """NaN in the operand's type, so that a stray read spoils the output too."""
-    types = {"A": shape.dtype, "B": shape.dtype, "D": shape.out_dtype}
-    return nan_byte(types.get(name, DType.FP32))
+    if name in ("C", "D"):
+        return shape.out_dtype.filler_byte
+    types = {"A": shape.dtype, "B": shape.b_dtype or shape.dtype}
+    return types.get(name, DType.FP32).filler_byte
+
+
+def with_filled_padding(c: torch.Tensor, shape: Shape) -> torch.Tensor:
+    """C is copied over D, whose padding must still hold the canary."""
+    memory = torch.full_like(c.view(torch.uint8), _filler("C", shape))
+    _element_bytes(memory, shape.d).copy_(_element_bytes(c.view(torch.uint8), shape.d))
+    return memory
 
 
 def fill(stream: Stream, shape: Shape, site: Site) -> None:
@@ -47,12 +56,19 @@ def read_back(
     for (name, side, *_), copy in zip(bands, copies.cpu().split(sizes), strict=True):
         if changed := int((copy.numpy() != _filler(name, shape)).sum()):
             return values, f"it changed {changed} bytes {side} {name}"
-    if matrix.ld > matrix.rows:
-        columns = output.view(-1, matrix.ld * matrix.dtype.size_bytes)
-        padding = columns[:, matrix.rows * matrix.dtype.size_bytes :]
-        if changed := int((padding != _filler("D", shape)).sum()):
+    if matrix.elements > values.numel():
+        differs = output != _filler("D", shape)
+        _element_bytes(differs, matrix).fill_(False)
+        if changed := int(differs.sum()):
             return values, f"it changed {changed} bytes in the padding of D"
     return values, None
+
+
+def _element_bytes(memory: torch.Tensor, matrix: Matrix) -> torch.Tensor:
+    """Of a tensor with one entry for each byte, those that are not padding."""
+    size = matrix.dtype.size_bytes
+    sizes = matrix.batch, matrix.columns, matrix.rows * size
+    return memory.as_strided(sizes, (matrix.batch_stride * size, matrix.ld * size, 1))
 
 
 def _bands(site: Site) -> list[tuple[str, int, int]]:

@@ -1,18 +1,25 @@
-"""Describes a shape to the library exactly as aiter's hipb_mm does."""
+"""Describes a shape to the library: exactly as aiter's hipb_mm does, where that can run it."""
 
 import ctypes
 from collections.abc import Mapping
 from contextlib import ExitStack
 from ctypes import byref, c_float, c_int, c_int32, c_int64, c_uint64, c_void_p
-from dataclasses import replace
 from typing import Any
 
 from gemmtune.backends.gpu.library import Algo, Library
 from gemmtune.backends.gpu.placement import WORKSPACE_BYTES
 from gemmtune.backends.protocol import UnsupportedShapeError
-from gemmtune.gemm import DType, Matrix, Scale, Shape
+from gemmtune.gemm import Activation, Matrix, Scale, Shape
 
-ALPHA, BETA = c_float(1), c_float(0)
+_EPILOGUES = {
+    (Activation.NONE, True): "EPILOGUE_BIAS",
+    (Activation.RELU, False): "EPILOGUE_RELU",
+    (Activation.RELU, True): "EPILOGUE_RELU_BIAS",
+    (Activation.GELU, False): "EPILOGUE_GELU",
+    (Activation.GELU, True): "EPILOGUE_GELU_BIAS",
+    (Activation.SILU, False): "EPILOGUE_SWISH_EXT",
+    (Activation.SILU, True): "EPILOGUE_SWISH_BIAS_EXT",
+}
 _POINTER_ATTRIBUTES = {
     "scale A": "MATMUL_DESC_A_SCALE_POINTER",
     "scale B": "MATMUL_DESC_B_SCALE_POINTER",
@@ -21,12 +28,16 @@ _POINTER_ATTRIBUTES = {
 
 
 class Descriptors:
-    """C is D, the compute type is fp32, and the bias type is left to the library."""
+    """C is laid out like D. The bias type is left to the library unless the shape names one."""
 
     def __init__(self, library: Library, shape: Shape, addresses: Mapping[str, int]) -> None:
         self.shape = shape
         self._library = library
         self._constants = library.constants
+        self.alpha: c_int32 | c_float = c_float(1)
+        self.beta: c_int32 | c_float = c_float(shape.beta)
+        if library.scalar_dtype(shape).is_integer:
+            self.alpha, self.beta = c_int32(1), c_int32(int(shape.beta))
         with ExitStack() as self._cleanup:
             self.matmul = self._describe_matmul()
             self.point_at(addresses)
@@ -50,7 +61,7 @@ class Descriptors:
     def resize(self, m: int) -> None:
         """To another token count. Coverage does this for thousands of them."""
         if m != self.shape.m:
-            self.shape = replace(self.shape, m=m)
+            self.shape = self.shape.with_m(m)
             self._for_tokens.close()
             self._describe_tokens()
 
@@ -75,20 +86,21 @@ class Descriptors:
         return [] if status else [result.algo for result in results[: found.value]]
 
     def _describe_matmul(self) -> c_void_p:
-        scale_type = self._library.data_type(DType.FP32)
-        matmul = self._create(
-            self._cleanup, "MatmulDesc", self._constants["COMPUTE_32F"], scale_type
-        )
+        library, shape = self._library, self.shape
+        scalar_type = library.data_type(library.scalar_dtype(shape))
+        matmul = self._create(self._cleanup, "MatmulDesc", library.compute_type(shape), scalar_type)
         operation_a, operation_b = self.operations
         attributes: dict[str, Any] = {
             "TRANSA": c_int32(operation_a),
             "TRANSB": c_int32(operation_b),
         }
-        if self.shape.scale is Scale.ROW:
+        if shape.scale is Scale.ROW:
             mode = self._enum("MATMUL_MATRIX_SCALE_OUTER_VEC_32F")
             attributes["A_SCALE_MODE"] = attributes["B_SCALE_MODE"] = mode
-        if self.shape.bias:
-            attributes["EPILOGUE"] = self._enum("EPILOGUE_BIAS")
+        if epilogue := _EPILOGUES.get((shape.activation, shape.bias)):
+            attributes["EPILOGUE"] = self._enum(epilogue)
+        if shape.bias_type:
+            attributes["BIAS_DATA_TYPE"] = c_int32(library.data_type(shape.bias_type))
         for name, value in attributes.items():
             self._set("MatmulDesc", matmul, f"MATMUL_DESC_{name}", value)
         return matmul

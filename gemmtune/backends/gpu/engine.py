@@ -8,10 +8,10 @@ import torch
 from gemmtune.backends.gpu import canaries
 from gemmtune.backends.gpu.arena import Arena
 from gemmtune.backends.gpu.binding import Binding
-from gemmtune.backends.gpu.descriptors import ALPHA, BETA, Descriptors
+from gemmtune.backends.gpu.descriptors import Descriptors
 from gemmtune.backends.gpu.library import Algo
 from gemmtune.backends.gpu.mapping import MappingError, Windows
-from gemmtune.backends.gpu.placement import WORKSPACE_BYTES, Site, aligned, operand_sizes
+from gemmtune.backends.gpu.placement import WORKSPACE_BYTES, Site, aligned, mapped_sizes
 from gemmtune.backends.gpu.runtime import Stream
 from gemmtune.backends.gpu.timer import Timer
 from gemmtune.backends.operands import Operands, preshuffle
@@ -20,6 +20,7 @@ from gemmtune.backends.protocol import (
     Output,
     RefusedLaunchError,
     UnsupportedShapeError,
+    refuse_unsupported_mixes,
 )
 from gemmtune.gemm import Buffer, Family, Layout, Placement, Shape, Solution
 from gemmtune.journal.records import TimingMethod
@@ -48,6 +49,7 @@ class GpuBackend:
         return TimingMethod.GRAPHS if self.timer.uses_graphs else TimingMethod.PLAIN_BATCHES
 
     def open(self, shape: Shape) -> "GpuGemm":
+        refuse_unsupported_mixes(shape)
         if reason := self.binding.missing_feature(shape) or _why_malformed(shape):
             raise UnsupportedShapeError(reason)
         try:
@@ -60,7 +62,7 @@ class GpuBackend:
 
 
 def _why_malformed(shape: Shape) -> str | None:
-    if shape.bias and shape.out_dtype.is_fp8:
+    if shape.bias and shape.bias_dtype.is_fp8:
         return "aiter gives a bias the output's type, and the library takes no fp8 bias"
     k_multiple = _PRESHUFFLED_LINE_BYTES // shape.dtype.size_bytes
     if shape.preshuffled and (shape.n % 16 or shape.k % k_multiple):
@@ -128,14 +130,15 @@ class GpuGemm:
 
     def load(self, operands: Operands) -> None:
         weights = preshuffle(operands.a, self._shape) if self._shape.preshuffled else operands.a
+        c = None if operands.c is None else canaries.with_filled_padding(operands.c, self._shape)
         if weights.is_cuda:
             torch.cuda.synchronize()  # torch works on another stream
-        named = {"A": weights, "B": operands.b, "bias": operands.bias}
+        named = {"A": weights, "B": operands.b, "C": c, "bias": operands.bias}
         named |= {"scale A": operands.scale_a, "scale B": operands.scale_b}
         self._tensors = {name: tensor for name, tensor in named.items() if tensor is not None}
 
     def why_no_mapping(self) -> str | None:
-        sizes = operand_sizes(self._shape) | {"workspace": WORKSPACE_BYTES}
+        sizes = mapped_sizes(self._shape) | {"workspace": WORKSPACE_BYTES}
         try:
             self._backend.windows.sites(sizes, Placement.PAGE_END)
         except MappingError as error:
@@ -150,7 +153,7 @@ class GpuGemm:
         if placement in (Placement.ROTATING, Placement.PLAIN):
             self._sites = arena.place(self._shape)
         else:
-            sizes = operand_sizes(self._shape)
+            sizes = mapped_sizes(self._shape)
             if workspace_bytes := self._usable_workspace_bytes(index):
                 sizes["workspace"] = aligned(workspace_bytes)
             self._sites = backend.windows.sites(sizes, placement)
@@ -207,9 +210,13 @@ class GpuGemm:
         # A server's workspace holds whatever the last GEMM left there.
         if workspace_bytes := self._usable_workspace_bytes(index):
             self._stream.fill(self._workspace.address, 0xFF, workspace_bytes)
+        a, b, d = addresses["A"], addresses["B"], addresses["D"]
+        c = addresses.get("C", d)
         for _ in range(launches):
             canaries.fill(self._stream, self._shape, self._sites["D"])
-            launch(addresses["A"], addresses["B"], addresses["D"])
+            if self._shape.beta and c == d:
+                self._stream.copy(d, self._tensors["C"].data_ptr(), self._shape.d.size_bytes)
+            launch(a, b, c, d)
         self._checked_roundings = self._solutions.roundings(index)
 
     def finish_check(self) -> Output:
@@ -237,24 +244,28 @@ class GpuGemm:
 
         def launch_on_next_operands() -> None:
             a = arena.inputs.take(a_bytes + b_bytes)
-            launch(a, a + a_bytes, arena.outputs.take(d_bytes))
+            d = arena.outputs.take(d_bytes)
+            launch(a, a + a_bytes, d, d)
 
         return launch_on_next_operands
 
-    def _launcher(self, index: int) -> Callable[[int, int, int], None]:
+    def _launcher(self, index: int) -> Callable[[int, int, int, int], None]:
         # hipblasLtMatmul launches whatever it is given, so the check is ours to make.
         self.workspace_bytes(index)
         if (prepared := self._prepared[index]) is None:
             raise RefusedLaunchError("it fails the library's support check")
         binding, described, workspace = self._backend.binding, self._descriptors, self._workspace
-        matmul, start = binding.call.Matmul, (binding.handle, described.matmul, byref(ALPHA))
-        beta = byref(BETA)
+        matmul, start = (
+            binding.call.Matmul,
+            (binding.handle, described.matmul, byref(described.alpha)),
+        )
+        beta = byref(described.beta)
         # The audit maps only what the solution asks for, but must see the launch that is served.
         declared_bytes = WORKSPACE_BYTES if binding.adapts_to_workspace else workspace.size_bytes
         end = (byref(prepared[0]), workspace.address, declared_bytes, self._stream.handle)
 
-        def launch(a: int, b: int, d: int) -> None:
-            operands = (a, described.a, b, described.b, beta, d, described.d, d, described.d)
+        def launch(a: int, b: int, c: int, d: int) -> None:
+            operands = (a, described.a, b, described.b, beta, c, described.d, d, described.d)
             if status := matmul(*start, *operands, *end):
                 raise RefusedLaunchError(f"the launch returned status {status}")
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from gemmtune.backends.gpu.native import Constants, Functions, Signatures
 from gemmtune.backends.gpu.runtime import Runtime
 from gemmtune.backends.protocol import DeviceError
-from gemmtune.gemm import DType
+from gemmtune.gemm import DType, Shape
 
 Algo = Any  # the library's own ctypes structure for a solution
 
@@ -26,12 +26,10 @@ SIGNATURES: Signatures = {
     "Matmul": (c_int, *[c_void_p] * 14, c_size_t, c_void_p),
 }
 
-_DATA_TYPE_NAMES = {
-    DType.FP32: "R_32F",
-    DType.FP16: "R_16F",
-    DType.BF16: "R_16BF",
-    DType.FP8: "R_8F_E4M3",
-    DType.FP8_FNUZ: "R_8F_E4M3_FNUZ",
+_COMPUTE_NAMES = {
+    DType.FP32: "COMPUTE_32F",
+    DType.TF32: "COMPUTE_32F_FAST_TF32",
+    DType.INT32: "COMPUTE_32I",
 }
 
 
@@ -62,4 +60,16 @@ class Library:
             raise DeviceError(f"the library could not create its handle (status {status})")
 
     def data_type(self, dtype: DType) -> int:
-        return self.constants[_DATA_TYPE_NAMES[dtype]]
+        return self.constants[dtype.api_name]
+
+    def matrix_types(self, shape: Shape) -> tuple[int, ...]:
+        """Of A, B, C and D."""
+        types = shape.dtype, shape.b_dtype or shape.dtype, shape.out_dtype, shape.out_dtype
+        return tuple(map(self.data_type, types))
+
+    def compute_type(self, shape: Shape) -> int:
+        return self.constants[_COMPUTE_NAMES[shape.dtype.compute]]
+
+    def scalar_dtype(self, shape: Shape) -> DType:
+        """Of alpha and beta."""
+        return shape.dtype.compute.stored

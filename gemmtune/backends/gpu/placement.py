@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gemmtune.backends.gpu.runtime import Stream
-from gemmtune.gemm import Buffer, Scale, Shape
+from gemmtune.gemm import Buffer, DType, Scale, Shape
 
 MIB = 1 << 20
 WORKSPACE_BYTES = 256 * MIB  # what aiter gives the library
@@ -85,6 +85,11 @@ def operand_sizes(shape: Shape) -> dict[str, int]:
     if shape.bias:
         sizes["bias"] = shape.n * shape.bias_dtype.size_bytes
     if shape.scale is not Scale.NONE:
-        per_row = shape.scale is Scale.ROW
-        sizes["scale A"], sizes["scale B"] = (4 * shape.n, 4 * shape.m) if per_row else (4, 4)
+        for name, rows in (("scale A", shape.n), ("scale B", shape.m)):
+            sizes[name] = shape.scale.count(rows) * DType.FP32.size_bytes
     return sizes
+
+
+def mapped_sizes(shape: Shape) -> dict[str, int]:
+    """Elsewhere C is D, as when gradients accumulate. So the audit sees the other way too."""
+    return operand_sizes(shape) | ({"C": shape.d.size_bytes} if shape.beta else {})

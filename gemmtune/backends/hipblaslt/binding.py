@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gemmtune.backends.gpu import mapping
 from gemmtune.backends.gpu.binding import Binding, Solutions
-from gemmtune.backends.gpu.descriptors import ALPHA, BETA, Descriptors
+from gemmtune.backends.gpu.descriptors import Descriptors
 from gemmtune.backends.gpu.library import Algo
 from gemmtune.backends.gpu.native import (
     Constants,
@@ -24,7 +24,7 @@ from gemmtune.backends.gpu.placement import WORKSPACE_BYTES
 from gemmtune.backends.gpu.runtime import Runtime
 from gemmtune.backends.hipblaslt.extension import Extension, HeuristicResult
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.gemm import Device, DType, Family, Scale, Shape, Solution
+from gemmtune.gemm import Activation, Device, DType, Family, Scale, Shape, Solution
 
 CONSTANTS = Constants(
     hipErrorMemoryAllocation=2,
@@ -37,11 +37,23 @@ CONSTANTS = Constants(
     HIP_R_16F=2,
     HIP_R_16BF=14,
     HIP_R_8F_E4M3=28,
+    HIP_R_8F_E5M2=29,
     HIP_R_8F_E4M3_FNUZ=1000,
+    HIP_R_8F_E5M2_FNUZ=1001,
+    HIP_R_8I=3,
+    HIP_R_32I=10,
     HIPBLAS_OP_N=111,
     HIPBLAS_OP_T=112,
     HIPBLAS_COMPUTE_32F=2,
+    HIPBLAS_COMPUTE_32F_FAST_TF32=6,
+    HIPBLAS_COMPUTE_32I=9,
     HIPBLASLT_EPILOGUE_BIAS=4,
+    HIPBLASLT_EPILOGUE_RELU=2,
+    HIPBLASLT_EPILOGUE_RELU_BIAS=6,
+    HIPBLASLT_EPILOGUE_GELU=32,
+    HIPBLASLT_EPILOGUE_GELU_BIAS=36,
+    HIPBLASLT_EPILOGUE_SWISH_EXT=65536,
+    HIPBLASLT_EPILOGUE_SWISH_BIAS_EXT=65540,
     HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT=0,
     HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET=1,
     HIPBLASLT_MATRIX_LAYOUT_ORDER=3,
@@ -51,6 +63,7 @@ CONSTANTS = Constants(
     HIPBLASLT_MATMUL_DESC_TRANSB=1,
     HIPBLASLT_MATMUL_DESC_EPILOGUE=2,
     HIPBLASLT_MATMUL_DESC_BIAS_POINTER=3,
+    HIPBLASLT_MATMUL_DESC_BIAS_DATA_TYPE=4,
     HIPBLASLT_MATMUL_DESC_A_SCALE_POINTER=5,
     HIPBLASLT_MATMUL_DESC_B_SCALE_POINTER=6,
     HIPBLASLT_MATMUL_DESC_A_SCALE_MODE=31,
@@ -88,8 +101,11 @@ class DeviceProperties(ctypes.Structure):
 def missing_feature(shape: Shape, version: int) -> str | None:
     """`version` is hipblasLtGetVersion's. The limits are those of aiter's hipb_mm."""
     this_build = f"this is {format_version(version)}"
-    if DType.FP8 in (shape.dtype, shape.out_dtype) and version < 1000:
-        return f"float8_e4m3fn needs hipBLASLt 0.10 (ROCm 6.3) or newer; {this_build}"
+    for dtype in (shape.dtype, shape.b_dtype, shape.out_dtype):
+        if dtype in (DType.FP8, DType.BF8) and version < 1000:
+            return f"{dtype.value} needs hipBLASLt 0.10 (ROCm 6.3) or newer; {this_build}"
+    if shape.activation is Activation.SILU and version < 100000:
+        return f"a fused SiLU needs hipBLASLt 1.0 (ROCm 7.0) or newer; {this_build}"
     if shape.preshuffled and version < 1500:
         return f"preshuffled weights need hipBLASLt 0.15 or newer; {this_build}"
     if shape.scale is Scale.ROW:
@@ -166,12 +182,10 @@ class Hipblaslt(Binding):
 
     def enumerate(self, descriptors: Descriptors) -> Solutions:
         shape = descriptors.shape
-        types = self.data_type(shape.dtype), self.data_type(shape.out_dtype)
-        gemm_type = (*descriptors.operations, *types)
+        gemm_type = (*descriptors.operations, *self.matrix_types(shape), self.compute_type(shape))
         if gemm_type not in self._catalogs:
-            described = (
-                (self._extension.describe(algo), algo) for algo in self._all_algos(*gemm_type)
-            )
+            algos = self._extension.all_algos(*gemm_type)
+            described = ((self._extension.describe(algo), algo) for algo in algos)
             self._catalogs[gemm_type] = {entry[0].index: entry for entry in described}
         return _HipblasltSolutions(self._extension, descriptors, self._catalogs[gemm_type])
 
@@ -180,13 +194,9 @@ class Hipblaslt(Binding):
         self._own["hipblasLtGetVersion"](self.handle, byref(version))
         return version.value
 
-    def _all_algos(self, op_a: int, op_b: int, in_type: int, out_type: int) -> list[Algo]:
-        types = (in_type, in_type, out_type, out_type)
-        return self._extension.all_algos(op_a, op_b, *types, CONSTANTS["COMPUTE_32F"])
-
     def _has_any_kernel(self) -> bool:
-        half = self.data_type(DType.FP16)
-        return bool(self._all_algos(CONSTANTS["OP_T"], CONSTANTS["OP_N"], half, half))
+        gemm_type = CONSTANTS["OP_T"], CONSTANTS["OP_N"], *[self.data_type(DType.FP16)] * 4
+        return bool(self._extension.all_algos(*gemm_type, CONSTANTS["COMPUTE_32F"]))
 
 
 class _HipblasltSolutions(Solutions):
@@ -252,8 +262,8 @@ class _HipblasltSolutions(Solutions):
         check = partial(
             self._extension.workspace_if_supported,
             self._catalog[index][1],
-            *(described.matmul, byref(ALPHA), described.a, described.b),
-            *(byref(BETA), described.d, described.d),
+            *(described.matmul, byref(described.alpha), described.a, described.b),
+            *(byref(described.beta), described.d, described.d),
         )
         asked_bytes = check()
         if asked_bytes is None or asked_bytes <= WORKSPACE_BYTES:

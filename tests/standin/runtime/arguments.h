@@ -43,10 +43,21 @@ inline void read_scales(Arguments& arguments, Gemm& gemm) {
   if (arguments.kernel.has_alpha_vector) arguments.read(gemm.alpha_vector);
 }
 
-inline void read_activation(Arguments& arguments) {
+// They have the compute type.
+inline void read_alpha_and_beta(Arguments& arguments, Gemm& gemm) {
+  if (gemm.kernel->in != Type::i8) return arguments.read(gemm.alpha, gemm.beta);
+  gemm.alpha = int32_t(arguments.word());
+  gemm.beta = int32_t(arguments.word());
+}
+
+inline void read_activation(Arguments& arguments, Gemm& gemm) {
   if (!arguments.kernel.has_activation) return;
   arguments.skip(2 * sizeof(float));
-  arguments.expect(arguments.word() == 0, "an activation");
+  arguments.read(gemm.activation);
+  using A = Activation;
+  const A given = gemm.activation;
+  arguments.expect(given == A::none || given == A::gelu || given == A::relu || given == A::silu,
+                   "the activation");
 }
 
 inline void read_bias(Arguments& arguments, Gemm& gemm) {
@@ -97,12 +108,12 @@ inline Gemm decode_main(Arguments arguments, uint64_t workgroups) {
   for (Matrix* matrix : {&gemm.d, &gemm.c, &gemm.a, &gemm.b}) arguments.read_strides(*matrix);
   if (gemm.kernel->has_preshuffled_a)
     gemm.a.ld = round_up(gemm.k, kShuffledLineUnitBytes / bytes_of(gemm.kernel->in));
-  arguments.read(gemm.alpha, gemm.beta);
+  read_alpha_and_beta(arguments, gemm);
   if (gemm.kernel->is_stream_k) read_stream_k_split(arguments, gemm, flags);
   arguments.expect(gemm.k_parts > 0, "K in no parts");
   read_scales(arguments, gemm);
   if (gemm.kernel->has_bias) read_bias(arguments, gemm);
-  read_activation(arguments);
+  read_activation(arguments, gemm);
   if (gemm.k_parts > 1) gemm.workspace = gemm.d.address;
   if (gemm.kernel->sums_own_parts) {
     arguments.read(gemm.d.address);
@@ -123,8 +134,8 @@ inline void decode_helper(Arguments arguments, Gemm& gemm) {
   arguments.read(gemm.d.address, parts.address, gemm.c.address);
   if (helper.has_bias) arguments.read(gemm.bias.address);
   read_scales(arguments, gemm);
-  arguments.read(gemm.alpha, gemm.beta);
-  read_activation(arguments);
+  read_alpha_and_beta(arguments, gemm);
+  read_activation(arguments, gemm);
   for (Matrix* matrix : {&gemm.d, &parts, &gemm.c}) arguments.read_strides(*matrix);
   if (helper.has_bias) arguments.read(gemm.bias.batch_stride);
   for (uint32_t size : {gemm.m, gemm.n, gemm.batches, gemm.k_parts})

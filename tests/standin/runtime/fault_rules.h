@@ -10,7 +10,7 @@ namespace standin {
 
 struct KernelFaults {
   bool abort, flaky, late, sticky, hang, linger, reset, segv, exit;
-  bool nan, wrong, partial, overwrite, poison, dirty, odd, slow_odd;
+  bool nan, wrong, partial, plainer, overwrite, poison, dirty, odd, slow_odd;
   bool overread, underread, overread_bias, overread_workspace, wrap4g;
 };
 
@@ -23,6 +23,7 @@ inline bool KernelFaults::*fault_flag(const std::string& kind) {
       {"wrong", &F::wrong},   {"partial", &F::partial}, {"overwrite", &F::overwrite},
       {"poison", &F::poison}, {"dirty", &F::dirty},     {"odd", &F::odd},
       {"wrap4g", &F::wrap4g}, {"late", &F::late},       {"slow-odd", &F::slow_odd},
+      {"plainer", &F::plainer},
       {"overread", &F::overread},           {"underread", &F::underread},
       {"overread-bias", &F::overread_bias}, {"overread-workspace", &F::overread_workspace},
   };

@@ -48,7 +48,8 @@ class FaultSource {
     wrong |= note(faults.dirty && workspace_is_dirty(gemm), "dirty");
     wrong |= note(is_bad_as("wrong"), "bad-gpu", kByGpu);
     wrong |= note(gemm.n % kernel.n_multiple != 0, "unsupported-size", kByCaller);
-    return {wrong, note(faults.nan, "nan"), note(faults.partial, "partial")};
+    return {wrong, note(faults.nan, "nan"), note(faults.partial, "partial"),
+            note(faults.plainer, "plainer")};
   }
 
  private:

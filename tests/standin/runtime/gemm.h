@@ -1,4 +1,5 @@
-// One launched GEMM: D = scale_d (alpha scale_a scale_b op(A) op(B) + beta scale_c C + bias).
+// One launched GEMM:
+//   D = scale_d activation(alpha scale_a scale_b op(A) op(B) + beta scale_c C + bias)
 #pragma once
 #include <array>
 
@@ -43,6 +44,8 @@ struct Matrix {
   }
 };
 
+enum class Activation : uint32_t { none = 0, gelu = 3, relu = 5, silu = 10 };  // Tensile's numbers
+
 struct Gemm {
   const Kernel* kernel = nullptr;
   uint32_t m = 0, n = 0, k = 0, batches = 0, k_parts = 1;
@@ -51,6 +54,7 @@ struct Gemm {
   Matrix a, b, c, d, bias;
   Type bias_type = Type::f32;
   float alpha = 1, beta = 0;
+  Activation activation = Activation::none;
   Address scale_a = 0, scale_b = 0, scale_c = 0, scale_d = 0, alpha_vector = 0, workspace = 0;
 
   Range output() const { return d.range(kernel->out, m, n, batches); }

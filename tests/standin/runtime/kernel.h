@@ -3,6 +3,8 @@
 //           Custom_Cijk_Alik_Bljk_BBS_BH_MT128x16x128_..., written by hand and named freely
 //   helper: Cijk_SB_BiasS_HAS_ScaleAlphaVec_PostGSU8_VW4, which sums the parts of a split K
 #pragma once
+#include <optional>
+
 #include "elements.h"
 #include "fault_rules.h"
 #include "masks.h"
@@ -10,11 +12,12 @@
 
 namespace standin {
 
-// "F8BS" is e4m3 in, bf16 out, fp32 compute. Empty if a type is not one of ours.
+// Empty if a type is not one of ours.
 inline std::vector<Type> types_in(std::string_view letters) {
   const std::pair<std::string_view, Type> names[] = {
-      {"F8N", Type::e4m3fnuz}, {"F8", Type::e4m3fn}, {"B", Type::bf16},
-      {"H", Type::f16},        {"S", Type::f32},
+      {"F8N", Type::e4m3fnuz}, {"B8N", Type::e5m2fnuz}, {"F8", Type::e4m3fn},
+      {"B8", Type::e5m2},      {"I8", Type::i8},        {"I", Type::i32},
+      {"B", Type::bf16},       {"H", Type::f16},        {"S", Type::f32},
   };
   std::vector<Type> types;
   while (!letters.empty()) {
@@ -28,6 +31,28 @@ inline std::vector<Type> types_in(std::string_view letters) {
   return types;
 }
 
+struct KernelTypes {
+  Type a = Type::f32, b = Type::f32, out = Type::f32;
+};
+
+// "F8BS" is e4m3 in, bf16 out, fp32 compute; "F8B8BS" has e5m2 for B. Some names stop after the
+// inputs: the output is then bf16 for fp8, and else of their type.
+inline std::optional<KernelTypes> kernel_types(std::string_view letters) {
+  std::vector<Type> types = types_in(letters);
+  if (types.empty() || types.size() > 4) return std::nullopt;
+  if (types.size() <= 2) {
+    types.push_back(types[0] >= Type::e4m3fn ? Type::bf16 : types[0]);
+  } else {
+    if (types.back() != (types[0] == Type::i8 ? Type::i32 : Type::f32)) return std::nullopt;
+    types.pop_back();
+  }
+  KernelTypes found{types[0], types[types.size() - 2], types.back()};
+  // One N stands for both inputs.
+  if (found.a == Type::e4m3fn && found.b == Type::e5m2fnuz) found.a = Type::e4m3fnuz;
+  if (found.a == Type::e5m2 && found.b == Type::e4m3fnuz) found.a = Type::e5m2fnuz;
+  return found;
+}
+
 struct Kernel {
   const std::string name;
   const uint64_t hash = hash_of(name);
@@ -38,7 +63,7 @@ struct Kernel {
   // Split K with no helper: the last workgroup sums the parts.
   const bool sums_own_parts = name_has("_GSUAMBSK_") || (is_hand_written && name_has("_GSUM_"));
 
-  Type in = Type::f32, out = Type::f32;
+  Type in = Type::f32, in_b = Type::f32, out = Type::f32;  // Both inputs have one size.
   bool transpose_a = false, transpose_b = false;
   unsigned tile_m = 0, tile_n = 0, n_multiple = 1;
   bool has_bias = false, has_activation = false, has_alpha_vector = false;
@@ -52,7 +77,8 @@ struct Kernel {
     if (is_hand_written) words.erase(words.begin());
     for (const std::string& word : words) {
       has_bias |= word.rfind("Bias", 0) == 0;
-      has_activation |= word == "HA" || word == "A" || word == "HAS" || word == "AS";
+      has_activation |= word == "HA" || word == "A" || word == "HAS" || word == "AS" ||
+                        word == "HAI";
       has_alpha_vector |= word == "SAV" || word == "ScaleAlphaVec";
       has_vector_scales |= word == "SABV" || word == "ScaleABVec";
       has_scale_ab |= word == "SAB" || word == "ScaleAB" || has_vector_scales;
@@ -60,13 +86,13 @@ struct Kernel {
     }
     if (is_helper) return;
 
-    const std::vector<Type> types = types_in(words.size() > 3 ? words[3] : "");
-    if ((types.size() != 1 && types.size() != 3) || types.back() != Type::f32 ||
-        tile_at == std::string::npos ||
+    const auto types = kernel_types(words.size() > 3 ? words[3] : "");
+    if (!types || tile_at == std::string::npos ||
         std::sscanf(&name[tile_at], "_MT%ux%u", &tile_m, &tile_n) != 2)
       fatal("unknown kind of kernel: " + name);
-    in = types[0];
-    out = types[types.size() / 2];
+    in = types->a;
+    in_b = types->b;
+    out = types->out;
     transpose_a = words[1] == "Alik";
     transpose_b = words[2] == "Bjlk";
     if (const size_t at = name.find("_AFEM"); at != std::string::npos)

@@ -88,10 +88,10 @@ inline void pack_a(const Lines& a, size_t top, size_t rows, size_t from, size_t 
 }
 
 // Sums over the first `k` terms only.
-inline Product multiply(const Gemm& gemm, size_t batch, size_t k) {
+inline Product multiply(const Gemm& gemm, Type b_type, size_t batch, size_t k) {
   const Kernel& kernel = *gemm.kernel;
   const Lines a{gemm.a, kernel.in, kernel.transpose_a, batch, kernel.has_preshuffled_a};
-  const Lines b{gemm.b, kernel.in, !kernel.transpose_b, batch};
+  const Lines b{gemm.b, b_type, !kernel.transpose_b, batch};
   const size_t ld = round_up(gemm.m, kTileRows);
   Product product{ld, std::vector<float>(ld * round_up(gemm.n, kTileColumns))};
   static PackedOperands packed;
