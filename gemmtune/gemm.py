@@ -7,6 +7,8 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any
 
+_LARGEST_BETA = 4096  # beyond it, a C that leaves the product visible is too small for fp16
+
 
 class DType(Enum):
     """The table of element types. The value is the name in torch, or in TunableOp for tf32."""
@@ -263,6 +265,8 @@ class Shape:
             found.append(f"an output of {self.out_dtype.value} from {given.value}")
         if bias and (bias is DType.TF32 or bias.is_integer != given.is_integer):
             found.append(f"a bias of {bias.value} on {given.value}")
+        if abs(self.beta) > _LARGEST_BETA:
+            found.append(f"beta = {self.beta:g}")
         if given.is_integer:
             inexact = {
                 "scales": self.scale is not Scale.NONE,

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from gemmtune.gemm import DType, Layout, Scale, Shape
+from gemmtune.gemm import Activation, DType, Layout, Matrix, Scale, Shape
 
 DEFAULT_BIAS = "default"  # as a bias type: the one that the library assumes
 
-_DTYPES = {dtype.value: dtype for dtype in list(DType)[:5]}
+_DTYPES = {dtype.value: dtype for dtype in DType}
 
 
 class UntunableError(Exception):
@@ -29,7 +29,9 @@ class Call:
     layout: Layout = Layout.TN
     lds: tuple[int, ...] | None = None  # of A, B and D; None if packed
     batch: int = 1
-    strides: tuple[int, ...] | None = None  # None if the source does not give them
+    strides: tuple[int, int, int] | None = None  # None if the source does not give them
+    beta: float = 0.0
+    activation: Activation = Activation.NONE
     extras: tuple[str, ...] = ()  # features that only its format has, and that we lack
 
     @property
@@ -52,10 +54,13 @@ class Call:
 
     def shape(self) -> Shape:
         lds = self.usable_lds
-        if obstacles := [*self._type_obstacles(), *self.extras, *self._memory_obstacles(lds)]:
-            raise UntunableError("gemmtune does not tune " + " or ".join(obstacles))
-        return Shape(
-            *(self.m, self.n, self.k, _DTYPES[self.a_type], _DTYPES[self.out_type]),
+        types = [self.a_type, self.b_type, self.out_type]
+        if self.bias_type and self.bias_type != DEFAULT_BIAS:
+            types.append(self.bias_type)
+        unknown = [name for name in dict.fromkeys(types) if name not in _DTYPES]
+        _refuse([*unknown, *self.extras, *self._memory_obstacles(lds)])
+        shape = Shape(
+            *(self.m, self.n, self.k, _DTYPES[self.a_type], _DTYPES[self.out_type].stored),
             bias=self.bias_type is not None,
             scale=self.scale,
             preshuffled=self.preshuffled,
@@ -64,35 +69,23 @@ class Call:
             ldb=lds[1],
             ldd=lds[2],
             batch=self.batch,
+            beta=self.beta,
+            activation=self.activation,
+            b_dtype=_DTYPES[self.b_type],
+            bias_type=_DTYPES.get(self.bias_type or DEFAULT_BIAS),
+            strides=self.strides,
         )
-
-    @property
-    def _default_bias_type(self) -> str:
-        if self.a_type in _DTYPES and self.out_type in _DTYPES:
-            plain = Shape(1, 1, 1, _DTYPES[self.a_type], _DTYPES[self.out_type])
-            return str(plain.bias_dtype.value)
-        return self.out_type
-
-    def _type_obstacles(self) -> list[str]:
-        types = dict.fromkeys((self.a_type, self.b_type, self.out_type))
-        found = [name for name in types if name not in _DTYPES]
-        if self.a_type != self.b_type:
-            found.append("inputs of two types")
-        if self.bias_type not in (None, DEFAULT_BIAS, self._default_bias_type):
-            found.append(f"a {self.bias_type} bias on a {self.out_type} output")
-        return found
+        _refuse(shape.unsupported_mixes)
+        return shape
 
     def _memory_obstacles(self, lds: tuple[int, ...]) -> list[str]:
         if min(self.m, self.n, self.k, self.batch) == 0:
             return ["an empty product"]
-        matrices = list(zip(lds, self._extents, strict=True))
-        if any(ld < rows for ld, (rows, _) in matrices):
+        if any(ld < rows for ld, (rows, _) in zip(lds, self._extents, strict=True)):
             return ["a leading dimension below the number of rows"]
-        if self.batch > 1 and self.strides not in (
-            None,
-            tuple(ld * columns for ld, (_, columns) in matrices),
-        ):
-            return ["batch strides other than leading dimension x columns"]
+        if self.batch > 1 and self.strides:
+            output = Matrix(DType.FP32, self.n, self.m, lds[2], self.batch, self.strides[2])
+            return ["a batch whose outputs overlap"] * output.overlaps_itself
         return []
 
     def __str__(self) -> str:
@@ -106,9 +99,16 @@ class Call:
             f"ld={_joined(self.usable_lds)}": not is_packed,
             f"batch={self.batch}": self.batch != 1,
             f"strides={_joined(self.strides or ())}": self.batch > 1 and self.strides,
+            f"beta={self.beta:g}": self.beta,
+            self.activation.value: self.activation is not Activation.NONE,
         }
         words = [word for word, applies in optional.items() if applies]
         return " ".join([f"M={self.m} N={self.n} K={self.k} {inputs}->{self.out_type}", *words])
+
+
+def _refuse(obstacles: list[str]) -> None:
+    if obstacles:
+        raise UntunableError("gemmtune does not tune " + " or ".join(obstacles))
 
 
 def _joined(numbers: tuple[int, ...]) -> str:

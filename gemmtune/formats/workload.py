@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmtune.errors import InputError
-from gemmtune.formats import shapes_json
+from gemmtune.formats import server_log, shapes_json
 from gemmtune.formats.aiter import dataframe, shape_list
 from gemmtune.formats.hipblaslt import log as hipblaslt_log
 from gemmtune.formats.hipblaslt.fp8 import AmbiguousFp8Call
@@ -140,8 +140,8 @@ def _read_source(path: Path, options: ReadOptions, collector: ShapeCollector) ->
         # TunableOp comes before the log, because its rows can end in hipBLASLt's YAML.
         elif tunableop.recognises(start):
             tunableop.read(path, lines(), collector)
-        elif hipblaslt_log.recognises(start):
-            hipblaslt_log.read(path, stream_text(file, head), collector)
+        elif server_log.recognises(start):
+            server_log.read(path, stream_text(file, head), options, collector)
         elif _JSON_OBJECT.match(start) and not _is_json_lines(start):
             model.read(path, Config(parse_object(path, "\n".join(lines()))), options, collector)
             return True
@@ -149,7 +149,7 @@ def _read_source(path: Path, options: ReadOptions, collector: ShapeCollector) ->
             shape_list.read(path, lines(), options, collector)
             return False
         # A server may print a great deal before its first GEMM.
-        elif not hipblaslt_log.read(path, stream_text(file, head), collector):
+        elif not server_log.read(path, stream_text(file, head), options, collector):
             raise InputError(f"{path}: found no GEMM; {shape_list.EXPECTED}")
     _note_unused_types(path, options, collector)
     return False

@@ -1,5 +1,6 @@
 """One small shape of each kind of GEMM beyond a linear layer's, for the tests of every backend."""
 
+from gemmtune.formats.hipblaslt.bench_command import bench_command
 from gemmtune.gemm import Activation, DType, Layout, Scale
 from tests.support import shape
 
@@ -24,7 +25,7 @@ KINDS = {
     "strides-interleaved": _kind(batch=2, lda=1024, ldb=1024, ldd=128, strides=(512, 512, 64)),
     "tf32": _kind(DType.TF32, DType.FP32, layout=Layout.NT),
     "int8": _kind(DType.INT8, DType.INT32),
-    "int8-beta": _kind(DType.INT8, DType.INT32, beta=2.0),
+    "int8-beta": _kind(DType.INT8, DType.INT32, beta=1.0),
     "int8-to-int8": _kind(DType.INT8),
     "e5m2": _fp8(DType.BF8, DType.BF8),
     "e4m3-e5m2": _fp8(DType.FP8, DType.BF8),
@@ -32,3 +33,7 @@ KINDS = {
     "fp8-output": _fp8(DType.FP8, DType.FP8, DType.BF8, bias=True, bias_type=DType.FP16),
     "fnuz": _fp8(DType.FP8_FNUZ, DType.BF8_FNUZ, layout=Layout.NT),
 }
+
+
+def write_commands(path, shapes):
+    path.write_text("".join(f"{bench_command(each, 0)}\n" for each in shapes))

@@ -1,5 +1,7 @@
 """With fp8 inputs and an fp32 output, the bias that the library assumes is bf16."""
 
+from dataclasses import replace
+
 import pytest
 
 from gemmtune.formats.hipblaslt.bench_command import bench_command
@@ -33,8 +35,7 @@ def test_call_with_that_bias_is_tuned(source):
 
 @pytest.mark.parametrize("source", [command(**FIELDS, bias_type="f32_r"), f"{SIGNATURE}Float\n"])
 def test_call_with_an_fp32_bias_is_not_taken_for_it(source):
-    workload = read(saved(source))
-    assert not workload.shapes and "a float32 bias" in workload.left_out[0].reason
+    assert read(saved(source)).shapes == (replace(SHAPE, bias_type=DType.FP32),)
 
 
 def test_bench_command_and_override_file_name_it(project):

@@ -1,7 +1,8 @@
 import pytest
 
+from gemmtune.gemm import DType
 from tests.formats.real_files import real_file
-from tests.formats.sources import read
+from tests.formats.sources import read, refusal
 
 
 @pytest.mark.parametrize(
@@ -14,12 +15,11 @@ from tests.formats.sources import read
         ("aiter/llama70B_untuned_gemm_bf16.csv", 156, 0),
         ("aiter/gptoss_bf16_untuned_gemm.csv", 89, 0),
         ("aiter/dsv3_bf16_untuned_gemm.csv", 58, 0),
-        ("aiter/a8w8_blockscale_untuned_gemm_ds_v3.csv", 99, 0),
         ("aiter/tuned_gemm_2025-08.csv", 226, 0),
         ("tunableop/results_torch2.4.0.csv", 50, 0),
         ("tunableop/results_torch2.9.1.csv", 26, 0),
         ("tunableop/results_torch2.11.0_gfx1151.csv", 1220, 0),
-        ("tunableop/results_torch2.11.0_gfx942.csv", 2, 1),
+        ("tunableop/results_torch2.11.0_gfx942.csv", 3, 0),
         ("tunableop/untuned_torch2.9.1.csv", 1, 0),
         ("hipblaslt/Qwen3-32B_hipblaslt.log", 13, 0),
         ("hipblaslt/workload.yaml", 2, 0),
@@ -28,6 +28,12 @@ from tests.formats.sources import read
 def test_public_file_is_read_whole(name, tuned, left_out):
     workload = read(real_file(name))
     assert (len(workload.shapes), len(workload.left_out)) == (tuned, left_out)
+
+
+def test_bare_block_scale_list_needs_a_type():
+    path = real_file("aiter/a8w8_blockscale_untuned_gemm_ds_v3.csv")
+    assert "give --indtype" in refusal(path)
+    assert len(read(path, in_dtype=DType.BF16).shapes) == 99
 
 
 def test_qwen3_config_gives_the_layers_that_a_server_logged():

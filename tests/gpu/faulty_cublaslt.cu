@@ -1,7 +1,8 @@
 // The real cuBLASLt, except that one kernel is followed by a small, deliberately faulty one.
 // It is linked against the real library, so every other function is found through its handle.
-//   FAULT       illegal, hang, overread, overwrite or wrap4g
-//   FAULT_RANK  the victim's place in the first heuristic list that the process asks for
+//   FAULT       illegal, hang, overread, overwrite, wrap4g or wrong
+//   FAULT_RANK  the victim's place in the first heuristic list that the process asks for;
+//               if unset, every kernel is a victim
 //   FAULT_NOTE  a file that receives the victim's kernel name
 
 #include <cuda_runtime.h>
@@ -41,7 +42,7 @@ std::string kernel_name(const void* algo) {
   return name;
 }
 
-// The tests use 16-bit types only.
+// The faults that need it are tested with 16-bit types only.
 uint64_t size_bytes(void* layout) {
   const int kColumns = 3, kLeadingDimension = 4;
   uint64_t columns, ld;
@@ -61,6 +62,9 @@ __global__ void rewrite_byte(uint64_t address) {
   *byte = *byte;
 }
 
+// In every type that is a high bit of one element.
+__global__ void flip_bit(char* output) { output[3] ^= 0x40; }
+
 // Far past the tests' deadline, yet it would end by itself.
 __global__ void spin() {
   for (long long start = clock64(); clock64() - start < 60000000000LL;) {
@@ -76,7 +80,7 @@ extern "C" int cublasLtMatmulAlgoGetHeuristic(void* handle, void* matmul, void* 
                                               HeuristicResult* results, int* found) {
   int status = call_real("cublasLtMatmulAlgoGetHeuristic", handle, matmul, a, b, c, d, preference,
                          wanted, results, found);
-  if (victim.empty()) {
+  if (victim.empty() && getenv("FAULT_RANK")) {
     victim = kernel_name(results[atoi(getenv("FAULT_RANK"))].algo);
     FILE* note = fopen(getenv("FAULT_NOTE"), "a");
     fprintf(note, "%s\n", victim.c_str());
@@ -91,12 +95,13 @@ extern "C" int cublasLtMatmul(void* handle, void* matmul, void* alpha, void* a, 
                               cudaStream_t stream) {
   int status = call_real("cublasLtMatmul", handle, matmul, alpha, a, a_layout, b, b_layout, beta, c,
                          c_layout, d, d_layout, algo, workspace, workspace_bytes, stream);
-  if (status != 0 || kernel_name(algo) != victim) return status;
+  if (status != 0 || (!victim.empty() && kernel_name(algo) != victim)) return status;
 
   const std::string fault = getenv("FAULT");
   const uint64_t b_start = reinterpret_cast<uint64_t>(b), b_end = b_start + size_bytes(b_layout);
   const uint64_t d_end = reinterpret_cast<uint64_t>(d) + size_bytes(d_layout);
   if (fault == "illegal") read_byte<<<1, 1, 0, stream>>>(0x1000);
+  if (fault == "wrong") flip_bit<<<1, 1, 0, stream>>>(static_cast<char*>(d));
   if (fault == "hang") spin<<<1, 1, 0, stream>>>();
   if (fault == "overread") read_byte<<<1, 1, 0, stream>>>(b_end + 512);
   if (fault == "overwrite") rewrite_byte<<<1, 1, 0, stream>>>(d_end + 512);

@@ -21,7 +21,7 @@ FAULT_KINDS = {
     "nan": "some elements are NaN",
     "wrong": "finite, plausible and wrong numbers",
     "partial": "one element is left unwritten",
-    "plainer": "ignores beta, the activation, the types of B and the bias, and gaps in A's batch",
+    "plainer": "ignores beta, the activation, the types of B and the bias, and unusual strides",
     "dirty": "wrong if the workspace does not start with zeros, where it uses one",
     "odd": "wrong if the library's n is odd and greater than 1",
     "overwrite": "the right result, and a few bytes written past the end of D",

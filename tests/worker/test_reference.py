@@ -16,6 +16,8 @@ pytestmark = pytest.mark.parametrize(
         shape(16, 64, 16384, DType.FP16),
         shape(16, 64, 7, DType.FP32),
         shape(16, 64, 1024, DType.FP8, DType.BF16, scale=Scale.ROW),
+        shape(16, 64, 1024, DType.BF8, DType.BF16, b_dtype=DType.FP8),
+        shape(16, 64, 4096, DType.TF32, DType.FP32),
     ],
     ids=str,
 )

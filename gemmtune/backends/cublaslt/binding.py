@@ -119,6 +119,8 @@ class Cublaslt(Binding):
             return "cuBLASLt has no fused SiLU"
         if shape.bias and (shape.dtype.is_integer or (shape.bias_type and not shape.dtype.is_fp8)):
             return f"cuBLASLt has no {shape.bias_dtype.value} bias for these types"
+        if shape.out_dtype is DType.INT32 and shape.beta not in (0, 1):
+            return "cuBLASLt takes only a beta of 0 or 1 with an int32 output"
         if shape.preshuffled:
             return "cuBLASLt takes no preshuffled weights"
         return None

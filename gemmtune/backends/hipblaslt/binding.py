@@ -23,6 +23,7 @@ from gemmtune.backends.gpu.native import (
 from gemmtune.backends.gpu.placement import WORKSPACE_BYTES
 from gemmtune.backends.gpu.runtime import Runtime
 from gemmtune.backends.hipblaslt.extension import Extension, HeuristicResult
+from gemmtune.backends.protocol import UnsupportedShapeError
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Activation, Device, DType, Family, Scale, Shape, Solution
 
@@ -187,7 +188,14 @@ class Hipblaslt(Binding):
             algos = self._extension.all_algos(*gemm_type)
             described = ((self._extension.describe(algo), algo) for algo in algos)
             self._catalogs[gemm_type] = {entry[0].index: entry for entry in described}
-        return _HipblasltSolutions(self._extension, descriptors, self._catalogs[gemm_type])
+        solutions = _HipblasltSolutions(self._extension, descriptors, self._catalogs[gemm_type])
+        if shape.dtype is DType.TF32 and not solutions.suggested and descriptors.heuristic(1):
+            # Such a solution fails the support check, at which TunableOp would launch nothing.
+            descriptors.close()
+            raise UnsupportedShapeError(
+                "no tf32 kernel takes it on this GPU, so the library runs it as float32; tune that"
+            )
+        return solutions
 
     def _version(self) -> int:
         version = c_int()

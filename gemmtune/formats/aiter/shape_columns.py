@@ -130,8 +130,17 @@ def _has_8_bits(type_name: str) -> bool:
 def note_assumptions(
     path: Path, positions: Mapping[str, int], options: ReadOptions, collector: ShapeCollector
 ) -> None:
-    """Tells the user where the shapes are more, or other, than what the header says."""
+    """Tells the user where the shapes are more, or other, than what the header says.
+
+    Raises ValueError where the only guess would be wrong.
+    """
     forced = options.in_dtype
+    is_bare = not forced and not positions.keys() & {"dtype", "q_dtype_w"}
+    if is_bare and "blockscale" in column_id(path.name):
+        raise ValueError(
+            "by its name this list is for block-scaled fp8, which aiter's own tuner tunes and "
+            "gemmtune does not. To tune its sizes in another type, give --indtype"
+        )
     if forced and positions.keys() & {"dtype", "q_dtype_w"}:
         outputs = "" if forced.is_fp8 or options.out_dtype else ", and of the outputs as in aiter"
         collector.notice(path, f"--indtype replaces the listed type of the inputs{outputs}")
@@ -151,5 +160,5 @@ def note_assumptions(
             f"{_A8W8_TABLES}",
         )
     for word, meaning in _IN_FILE_NAME.items():
-        if word in path.name.lower() and word not in positions:
+        if word in column_id(path.name) and word not in positions:
             collector.notice(path, f"the name suggests {meaning}")

@@ -1,13 +1,16 @@
 """Reads shapes from any of aiter's CSV files, and writes them as its untuned CSV."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 
+from gemmtune.formats import shape_collector
 from gemmtune.formats.aiter.rows import FEATURES, TORCH_NAMES
 from gemmtune.formats.aiter.shape_columns import call_of, column_positions, note_assumptions
 from gemmtune.formats.features import describe_features, lacking
 from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.shape_collector import ShapeCollector
+from gemmtune.formats.shape_collector import ShapeCollector, TooManyShapesError
 from gemmtune.formats.text.errors import quoted
 from gemmtune.formats.text.table import Section, parse_table
 from gemmtune.gemm import Scale, Shape
@@ -24,6 +27,7 @@ def recognises(start: str) -> bool:
 
 
 def read(path: Path, lines: Sequence[str], options: ReadOptions, collector: ShapeCollector) -> None:
+    _refuse_too_many(lines)
     table = parse_table(lines)
     table.require_header(path, EXPECTED)
     for row in table.headless:
@@ -35,15 +39,31 @@ def read(path: Path, lines: Sequence[str], options: ReadOptions, collector: Shap
         collector.notice(path, "has no rows under its header")
 
 
+def _refuse_too_many(lines: Sequence[str]) -> None:
+    """Parsing half a million rows to find out would take half a minute."""
+    limit = shape_collector.MAX_DISTINCT
+    if len(lines) <= limit or not (sections := parse_table(lines[:_HEADER_WITHIN_LINES]).sections):
+        return
+    header, delimiter = sections[0].header, sections[0].delimiter
+    with suppress(ValueError):  # the header is reported later
+        positions = column_positions(header.cells).values()
+        shape_cells, last, distinct = itemgetter(*positions), max(positions), set()
+        for text in lines[header.line :]:
+            if len(cells := text.split(delimiter)) > last:
+                distinct.add(hash(shape_cells(cells)))
+            if len(distinct) > limit:
+                raise TooManyShapesError(f"goes past the limit of {limit:,} distinct shapes")
+
+
 def _read_section(
     path: Path, section: Section, options: ReadOptions, collector: ShapeCollector
 ) -> None:
     try:
         positions = column_positions(section.header.cells)
+        note_assumptions(path, positions, options, collector)
     except ValueError as error:
         collector.errors.add_at(path, section.header.line, str(error))
         return
-    note_assumptions(path, positions, options, collector)
     for row in section.rows:
         try:
             collector.add_call(path, row.line, call_of(section.cells_of(row), positions, options))

@@ -1,15 +1,10 @@
 """The hipblaslt-bench command that runs one solution at one shape."""
 
-from gemmtune.gemm import DType, Scale, Shape
+from gemmtune.gemm import Activation, DType, Scale, Shape
 
-# The library logs f8_r for both kinds of fp8, but the override file takes it for OCP on any GPU.
-BENCH_TYPE_NAMES = {
-    DType.BF16: "bf16_r",
-    DType.FP16: "f16_r",
-    DType.FP32: "f32_r",
-    DType.FP8: "f8_r",
-    DType.FP8_FNUZ: "f8_fnuz_r",
-}
+BENCH_TYPE_NAMES = {dtype: dtype.bench_name for dtype in list(DType)[:5]}
+COMPUTE_NAMES = {DType.FP32: "f32_r", DType.TF32: "xf32_r", DType.INT32: "i32_r"}
+ACTIVATION_NAMES = {each: each.value for each in Activation} | {Activation.SILU: "swish"}
 _SCALE_MODES = {Scale.TENSOR: 1, Scale.ROW: 2}
 
 
@@ -18,14 +13,17 @@ def bench_command(shape: Shape, index: int) -> str:
     words = [f"hipblaslt-bench --api_method c -m {shape.n} -n {shape.m} -k {shape.k}"]
     words.append(f"--transA {shape.layout.value[0]} --transB {shape.layout.value[1]}")
     for name, matrix in zip("abcd", (shape.a, shape.b, shape.d, shape.d), strict=True):
-        words.append(f"--{name}_type {BENCH_TYPE_NAMES[matrix.dtype]} --ld{name} {matrix.ld}")
+        words.append(f"--{name}_type {matrix.dtype.bench_name} --ld{name} {matrix.ld}")
         if shape.batch > 1:
             words.append(f"--stride_{name} {matrix.batch_stride}")
-    words.append(f"--batch_count {shape.batch} --alpha 1 --beta 0 --compute_type f32_r")
+    if shape.strides:
+        words.append("--any_stride")  # or it raises a stride to a whole matrix
+    words.append(f"--batch_count {shape.batch} --alpha 1 --beta {shape.beta:g}")
+    words.append(f"--compute_type {COMPUTE_NAMES[shape.dtype.compute]}")
     if shape.bias:
-        words.append(
-            f"--bias_vector --bias_source d --bias_type {BENCH_TYPE_NAMES[shape.bias_dtype]}"
-        )
+        words.append(f"--bias_vector --bias_source d --bias_type {shape.bias_dtype.bench_name}")
+    if shape.activation is not Activation.NONE:
+        words.append(f"--activation_type {ACTIVATION_NAMES[shape.activation]}")
     if mode := _SCALE_MODES.get(shape.scale):
         words.append(f"--scaleA {mode} --scaleB {mode}")
     if shape.preshuffled:

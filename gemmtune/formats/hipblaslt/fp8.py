@@ -46,4 +46,6 @@ class AmbiguousFp8Call(GpuDependent):
 
 
 def _given_fp8(options: ReadOptions) -> DType | None:
-    return options.in_dtype if options.in_dtype and options.in_dtype.is_fp8 else None
+    """Either fp8 type of a GPU settles both names."""
+    given = options.in_dtype and options.in_dtype.value
+    return next((fp8 for fp8, names in _TORCH_NAMES.items() if given in names.values()), None)

@@ -5,7 +5,7 @@ A server repeats the same few lines millions of times, so each distinct one is p
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from hashlib import blake2b
 from pathlib import Path
 
@@ -14,43 +14,27 @@ from gemmtune.formats.hipblaslt.fp8 import AmbiguousFp8Call, has_ambiguous_fp8
 from gemmtune.formats.hipblaslt.log_line import parse_command, parse_yaml
 from gemmtune.formats.shape_collector import ShapeCollector
 
-MAX_CHARACTERS_BEFORE_A_CALL = 2**30
-
 COUNTS_NOTICE = (
     "hipBLASLt does not log the replays of a graph, so a log's call counts underweigh decoding"
 )
 
-_PROGRAM = "hipblaslt-bench"
+PROGRAM = "hipblaslt-bench"
 # Two patterns, because one that starts with fixed text is found many times faster.
-_COMMAND = re.compile(_PROGRAM + r"(?:\x1b\[[0-9;]*m)*[ \t]+-[^\n]*")
+_COMMAND = re.compile(
+    PROGRAM + r"(?:\x1b\[[0-9;]*m)*(?:[ \t\xa0]+[-\u2013\u2014]|[ \t]*\\(?=\s))[^\n]*"
+)
+# It follows a backslash, or starts with a flag because the command was wrapped.
+_NEXT_LINE = re.compile(r"\n[ \t\xa0>]*(?P<text>(?P<flag>--?[A-Za-z]\w*)?[^\n]*)")
+_BROKEN_BY_CR = re.compile(r"\\[ \t]*\r")
 _YAML = re.compile(r"""function["']?: *["']?matmul\b[^\r\n{}]{0,65536}\}?""")
-_END_OF_COMMAND = re.compile(r'[\r"\\]')
 _MAX_REMEMBERED_LINES = 500_000
 _MAX_UNKNOWN_FIELDS = 10
 
 _Tally = list[tuple[int, int]]  # an item's number, and how many calls the line stands for
 
 
-def recognises(start: str) -> bool:
-    """A comment in a shape list may quote a command, and does not make it a log."""
-    for match in _matches(start):
-        line_start = start.rfind("\n", 0, match.start()) + 1
-        if not start.startswith(("# ", "//"), line_start):
-            return True
-    return False
-
-
-def read(path: Path, blocks: Iterable[str], collector: ShapeCollector) -> bool:
-    """Whether there was any call, whole or damaged."""
-    log = _Log(path, collector)
-    characters = 0
-    for block in blocks:
-        log.scan(block)
-        characters += len(block)
-        if characters > MAX_CHARACTERS_BEFORE_A_CALL and not log.has_calls:
-            break
-    log.finish()
-    return log.has_calls
+def call_positions(text: str) -> Iterator[int]:
+    return (match.start() for match in _matches(text))
 
 
 def _matches(block: str) -> Iterator[re.Match[str]]:
@@ -58,12 +42,24 @@ def _matches(block: str) -> Iterator[re.Match[str]]:
     yield from sorted([*_COMMAND.finditer(block), *summaries], key=re.Match.start)
 
 
-def _commands(line: str) -> list[str]:
+def _whole_command(match: re.Match[str]) -> str:
+    """With the further lines of a command that somebody pasted."""
+    text, end = match[0], match.end()
+    while (line := _NEXT_LINE.match(match.string, end)) and PROGRAM not in line[0]:
+        # A flag that it has already starts the torn end of another process's line.
+        is_wrapped = line["flag"] and line["flag"] not in text.split()
+        if not (is_wrapped or text.rstrip().endswith("\\")):
+            break
+        text, end = text.rstrip().removesuffix("\\") + " " + line["text"], line.end()
+    return text
+
+
+def _commands(text: str) -> list[str]:
     """Processes that share a stream can put two calls on one line."""
-    return [_END_OF_COMMAND.split(text, maxsplit=1)[0] for text in line.split(_PROGRAM)[1:]]
+    return _BROKEN_BY_CR.sub(" ", text).split(PROGRAM)[1:]
 
 
-class _Log:
+class HipblasltCalls:
     def __init__(self, path: Path, collector: ShapeCollector) -> None:
         self.has_calls = False
         self._path, self._findings = path, collector
@@ -72,6 +68,7 @@ class _Log:
         self._calls: dict[re.Pattern[str], Counter[int]] = {_COMMAND: Counter(), _YAML: Counter()}
         self._damaged = 0
         self._first_damage = ""
+        self._first_with_defaults = 0
         self._unknown_fields: set[str] = set()
 
     def scan(self, block: str) -> None:
@@ -93,8 +90,9 @@ class _Log:
 
     def _parse(self, match: re.Match[str], key: bytes) -> _Tally:
         self.has_calls = True
-        texts = _commands(match[0]) if match.re is _COMMAND else [match[0]]
-        tally = []
+        whole = _whole_command(match) if match.re is _COMMAND else match[0]
+        texts = _commands(whole) if match.re is _COMMAND else [whole]
+        tally, is_typed = [], False
         for text in texts:
             try:
                 logged = parse_command(text) if match.re is _COMMAND else parse_yaml(text)
@@ -104,8 +102,12 @@ class _Log:
                 continue
             if len(self._unknown_fields) < _MAX_UNKNOWN_FIELDS:
                 self._unknown_fields.update(name[:40] for name in logged.unknown_fields)
+            is_typed |= logged.is_typed
+            if logged.takes_defaults and not self._first_with_defaults:
+                self._first_with_defaults = self._line
             tally.append((self._add(logged.call), logged.count))
-        if len(tally) == len(texts):
+        # The key is of the first line alone, which a typed command may share with another.
+        if len(tally) == len(texts) and whole == match[0] and not is_typed:
             if len(self._tallies) >= _MAX_REMEMBERED_LINES:
                 self._tallies.clear()
             self._tallies[key] = tally
@@ -116,19 +118,25 @@ class _Log:
             return self._findings.add(AmbiguousFp8Call(self._path, self._line, call))
         return self._findings.add_call(self._path, self._line, call)
 
-    def finish(self) -> None:
+    def finish(self, has_other_calls: bool) -> None:
         commands, summaries = self._calls.values()
         # With both masks on, each call is logged in both forms.
         for number in commands.keys() | summaries.keys():
             self._findings.count(number, max(commands[number], summaries[number]))
         damage = f"{self._damaged} damaged call{'s' * (self._damaged != 1)}"
-        if self._damaged and not (commands or summaries):
+        if self._damaged and not (commands or summaries or has_other_calls):
             self._findings.errors.add(
                 f"{self._first_damage}; the log has {damage} and no whole one"
             )
         elif self._damaged:
             # No error: a log that a dying server or several processes wrote always has some.
             self._findings.notice(self._path, f"skipped {damage}, first at {self._first_damage}")
+        if self._first_with_defaults:
+            self._findings.notice(
+                self._path,
+                "types and sizes that a command does not give are hipblaslt-bench's defaults, "
+                f"f16_r and 128; first on line {self._first_with_defaults}",
+            )
         if self._unknown_fields:
             names = ", ".join(sorted(self._unknown_fields)[:_MAX_UNKNOWN_FIELDS])
             self._findings.notice(

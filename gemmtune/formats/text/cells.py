@@ -29,21 +29,21 @@ _SHORT_NAMES = {
     DType.FP32: ("fp32", "f32", "float"),
     DType.FP8: ("e4m3fn", "fp8_e4m3fn"),
     DType.FP8_FNUZ: ("e4m3fnuz", "fp8_e4m3fnuz"),
+    DType.BF8: ("e5m2", "fp8_e5m2", "bf8"),
+    DType.BF8_FNUZ: ("e5m2fnuz", "fp8_e5m2fnuz"),
+    DType.TF32: ("xf32", "tfloat32"),
+    DType.INT8: ("i8",),
+    DType.INT32: ("i32",),
 }
 _DTYPES = {name: dtype for dtype, names in _SHORT_NAMES.items() for name in (dtype.value, *names)}
 # Real types that we cannot tune. Unlike a misspelling, one of these is no error.
 _FOREIGN_SHORT_NAMES = {
-    "int8": ("i8",),
     "uint8": ("u8",),
     "int16": ("i16",),
-    "int32": ("i32",),
     "int4": ("i4", "i4x2"),
     "float64": ("fp64", "f64", "double"),
-    "tf32": ("xf32", "tfloat32"),
     "complex64": ("cfloat",),
     "complex128": ("cdouble",),
-    "float8_e5m2": ("e5m2", "fp8_e5m2", "bf8"),
-    "float8_e5m2fnuz": ("e5m2fnuz", "fp8_e5m2fnuz"),
     "float8_e8m0fnu": ("fp8_e8m0",),
     "float4_e2m1fn_x2": ("fp4", "fp4x2", "mxfp4"),
 }
@@ -94,7 +94,7 @@ def parse_dtype(cell: str) -> DType:
             "that is ambiguous: write float8_e4m3fnuz (gfx942) or float8_e4m3fn (other GPUs)"
         )
     if name not in _DTYPES:
-        raise ValueError(f"expected one of {', '.join(dtype.value for dtype in _SHORT_NAMES)}")
+        raise ValueError(f"expected one of {', '.join(dtype.value for dtype in DType)}")
     return _DTYPES[name]
 
 

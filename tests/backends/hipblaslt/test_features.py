@@ -1,7 +1,7 @@
 import pytest
 
 from gemmtune.backends.hipblaslt.binding import missing_feature
-from gemmtune.gemm import DType, Scale
+from gemmtune.gemm import Activation, DType, Scale
 from tests.support import shape
 
 ROCM_6_2, ROCM_6_3, ROCM_6_4, ROCM_7_0 = 800, 1000, 1201, 100000
@@ -13,6 +13,8 @@ ROW_SCALED = {"dtype": DType.FP8_FNUZ, "out": DType.BF16, "scale": Scale.ROW}
     [
         ({"dtype": DType.FP8, "out": DType.BF16}, ROCM_6_2, ROCM_6_3),
         ({"preshuffled": True}, ROCM_6_4, ROCM_7_0),
+        ({"dtype": DType.FP8_FNUZ, "b_dtype": DType.BF8}, ROCM_6_2, ROCM_6_3),
+        ({"activation": Activation.SILU}, ROCM_6_4, ROCM_7_0),
         (ROW_SCALED, ROCM_6_4, ROCM_7_0),
     ],
 )

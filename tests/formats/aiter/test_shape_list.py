@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmtune.errors import InputError
+from gemmtune.formats import shape_collector
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.decoding import MAX_FILE_BYTES
 from gemmtune.formats.workload import read_workload
@@ -181,7 +182,22 @@ def test_bare_list_of_fp8_is_scaled_and_gives_bf16():
 
 @pytest.mark.parametrize(("word", "notice"), [("blockscale", "block"), ("bpreshuffle", "shuffled")])
 def test_name_of_a_bare_list_that_says_more_than_its_rows_gets_a_notice(word, notice):
-    assert f"suggests {notice}" in read(saved("M,N,K\n1,2,3", f"a8w8_{word}.csv")).notices[1]
+    path = saved("M,N,K\n1,2,3", f"a8w8_{word}.csv")
+    assert f"suggests {notice}" in read(path, in_dtype=DType.BF16).notices[1]
+
+
+def test_bare_block_scale_list_is_refused_with_no_indtype():
+    message = refusal(saved("M,N,K\n1,2,3", "a8w8_Block_Scale_untuned.csv"))
+    assert "block-scaled fp8" in message and message.endswith("give --indtype")
+
+
+def test_too_many_distinct_rows_are_refused_before_any_is_parsed(monkeypatch):
+    monkeypatch.setattr(shape_collector, "MAX_DISTINCT", 3)
+    repeated = "".join(f"{index},1,2,3\n" for index in range(9))
+    assert read(saved(f",M,N,K\n{repeated}")).shapes == (PLAIN,)
+    distinct = "".join(f"{m},2,3\n" for m in range(1, 5))
+    message = refusal(saved(f"M,N,K\nbad,2,3\n{distinct}"))
+    assert message == "untuned.csv: goes past the limit of 3 distinct shapes"
 
 
 def test_column_b_is_the_batch():
@@ -189,10 +205,15 @@ def test_column_b_is_the_batch():
 
 
 def test_type_that_we_cannot_tune_is_left_out_once():
-    workload = read(saved("M,N,K,dtype\n1,2,3,bf16\n1,2,3,torch.int8\n1,2,3,dtypes.i8\n"))
+    workload = read(saved("M,N,K,dtype\n1,2,3,bf16\n1,2,3,torch.uint8\n1,2,3,dtypes.u8\n"))
     (item,) = workload.left_out
     assert workload.shapes == (PLAIN,)
-    assert str(item) == "untuned.csv:3: M=1 N=2 K=3 int8->int8: gemmtune does not tune int8"
+    assert str(item) == "untuned.csv:3: M=1 N=2 K=3 uint8->uint8: gemmtune does not tune uint8"
+
+
+def test_scaled_int8_is_left_out_because_only_aiters_own_kernels_run_it():
+    (item,) = read(saved("M,N,K,q_dtype_w\n1,2,3,torch.int8\n")).left_out
+    assert item.reason == "gemmtune does not tune int8 with scales"
 
 
 def test_indtype_sets_both_types_as_in_aiter_unless_outdtype_is_given():

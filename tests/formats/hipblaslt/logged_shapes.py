@@ -1,6 +1,7 @@
 """Launches each of these shapes twice on hipBLASLt, so that the library logs them."""
 
 from gemmtune.gemm import DType, Layout, Placement, Scale, Shape
+from tests.backends.kinds import KINDS
 
 BF16, FP16, FP32, FP8 = DType.BF16, DType.FP16, DType.FP32, DType.FP8
 SHAPES = (
@@ -15,6 +16,7 @@ SHAPES = (
     Shape(16, 64, 32, FP8, BF16, scale=Scale.TENSOR),
     Shape(16, 64, 32, FP8, BF16, scale=Scale.ROW, bias=True),
     Shape(16, 64, 32, FP8, FP32, scale=Scale.TENSOR, bias=True),
+    *(shape for name, shape in KINDS.items() if name not in ("tf32", "fnuz")),  # not on gfx1201
 )
 
 

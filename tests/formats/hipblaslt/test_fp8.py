@@ -73,11 +73,15 @@ def test_two_spellings_are_one_shape_only_where_they_mean_one_type():
     assert (calls("gfx942"), calls("gfx950")) == ({FNUZ: 3}, {OCP: 2, FNUZ: 1})
 
 
-@pytest.mark.parametrize(("gfx", "name"), [("gfx942", "e5m2fnuz"), ("gfx950", "e5m2")])
-def test_bf8_is_left_out_under_the_gpus_own_name(gfx, name):
-    log = saved(command() + command(a_type="bf8_r", b_type="bf8_r") * 2)
-    (item,) = read(log, gfx=gfx).left_out
-    assert (item.line, item.calls, item.reason) == (2, 2, f"gemmtune does not tune float8_{name}")
+@pytest.mark.parametrize(
+    ("gfx", "types"),
+    [("gfx942", (DType.BF8_FNUZ, DType.FP8_FNUZ)), ("gfx950", (DType.BF8, DType.FP8))],
+)
+def test_bf8_is_the_gpus_own_and_any_fp8_in_indtype_settles_it(gfx, types):
+    log = saved(command(a_type="bf8_r", b_type="f8_r"))
+    (found,) = read(log, gfx=gfx).shapes
+    assert (found.dtype, found.b_dtype) == types
+    assert read(log, in_dtype=found.dtype).shapes == (found,)
 
 
 @pytest.mark.parametrize(("backend", "gfx"), [("hipblaslt", "gfx942"), ("cpu", "cpu")])

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 import pytest
 
-from gemmtune.formats import shape_collector
-from gemmtune.formats.hipblaslt import log as hipblaslt_log
+from gemmtune.formats import server_log, shape_collector
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.decoding import BLOCK_BYTES
 from gemmtune.formats.workload import describe_workload, read_contents
-from gemmtune.gemm import DType, Layout, Scale, Shape
+from gemmtune.gemm import Activation, DType, Layout, Scale, Shape
 from tests.formats.hipblaslt.logged_shapes import SHAPES
 from tests.formats.sources import REPOSITORY, command, read, refusal, saved, summary
 from tests.standin.build import StandinUnavailable, ensure_built
 
 SHAPE = Shape(16, 128, 4096, DType.BF16, DType.BF16)
 FP8 = {"a_type": "f8_fnuz_r", "b_type": "f8_fnuz_r"}
+INT8 = {"a_type": "i8_r", "b_type": "i8_r"}
 STRIDES = {"stride_a": 128 * 4096, "stride_b": 16 * 4096, "stride_c": 2048, "stride_d": 2048}
 NOISE = "INFO 08-14 10:00:00 [loggers.py:122] Avg prompt throughput: 1.5 tokens/s\n"
 
@@ -36,6 +36,12 @@ both_masks = pytest.mark.parametrize("line", [command, summary])
         ({**FP8, "scaleA": True, "scaleB": True}, {"dtype": DType.FP8_FNUZ, "scale": Scale.TENSOR}),
         ({**FP8, "scaleA": 2, "scaleB": 2}, {"dtype": DType.FP8_FNUZ, "scale": Scale.ROW}),
         ({"swizzleA": True}, {"preshuffled": True}),
+        ({"beta": "-0.500000"}, {"beta": -0.5}),
+        ({"activation_type": "swish"}, {"activation": Activation.SILU}),
+        ({"bias_vector": True}, {"bias": True, "bias_type": DType.FP32}),
+        ({"batch_count": 4, **STRIDES, "stride_a": 0}, {"batch": 4, "strides": (0, 65536, 2048)}),
+        ({**FP8, "b_type": "bf8_fnuz_r"}, {"dtype": DType.FP8_FNUZ, "b_dtype": DType.BF8_FNUZ}),
+        ({**INT8, "compute_type": "i32_r"}, {"dtype": DType.INT8}),
     ],
 )
 def test_call_gives_its_shape_with_m_and_n_swapped(line, fields, changes):
@@ -47,20 +53,22 @@ def test_call_gives_its_shape_with_m_and_n_swapped(line, fields, changes):
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"a_type": "i8_r", "b_type": "i8_r"}, "int8"),
+        ({"a_type": "f64_r", "b_type": "f64_r"}, "float64"),
+        (INT8, "the compute type f32_r"),
+        ({**INT8, "compute_type": "i32_r", "activation_type": "gelu"}, "int8 with gelu"),
         ({"a_type": "f16_r"}, "inputs of two types"),
         ({"compute_type": "xf32_r"}, "the compute type xf32_r"),
         ({"scaleA": 3, "scaleB": 3}, "block scales"),
         ({"scaleA": 1}, "unlike scales"),
         ({"scaleD": True}, "a scale on D"),
-        ({"beta": 1}, "beta = 1"),
-        ({"activation_type": "gelu"}, "a fused gelu"),
+        ({"beta": "1e30"}, "beta = 1e+30"),
+        ({"activation_type": "clamp"}, "a fused clamp"),
+        ({"activation_type": "gelu", "use_e": True}, "an auxiliary output"),
         ({"gradient": True}, "gradient"),
         ({"grouped_gemm": True}, "grouped GEMM"),
         ({"c_type": "f32_r"}, "a C unlike D"),
         ({"ldc": 256}, "a C unlike D"),
-        ({"batch_count": 4, **STRIDES, "stride_a": 0}, "batch strides"),
-        ({"bias_vector": True}, "a float32 bias on a bfloat16 output"),
+        ({"batch_count": 4, **STRIDES, "stride_c": 64, "stride_d": 64}, "outputs overlap"),
         ({"n": 0}, "an empty product"),
     ],
 )
@@ -118,7 +126,7 @@ def test_field_of_a_later_library_gets_a_notice():
 
 def test_long_log_is_streamed_and_its_first_call_may_come_late():
     lines = 2 * BLOCK_BYTES // len(NOISE)
-    path = saved(NOISE * lines + command(beta=1) + command() * 60_000)
+    path = saved(NOISE * lines + command(gradient=True) + command() * 60_000)
     tracemalloc.start()
     workload = read(path)
     _, peak_bytes = tracemalloc.get_traced_memory()
@@ -129,7 +137,7 @@ def test_long_log_is_streamed_and_its_first_call_may_come_late():
 
 def test_output_with_no_call_names_the_variable_that_logs_them(monkeypatch):
     assert "HIPBLASLT_LOG_MASK" in refusal(saved(NOISE))
-    monkeypatch.setattr(hipblaslt_log, "MAX_CHARACTERS_BEFORE_A_CALL", BLOCK_BYTES)
+    monkeypatch.setattr(server_log, "MAX_CHARACTERS_BEFORE_A_CALL", BLOCK_BYTES)
     assert "found no GEMM" in refusal(saved(NOISE * 50_000 + command()))
 
 

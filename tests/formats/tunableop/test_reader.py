@@ -14,6 +14,21 @@ RESULTS = f"Validator,PT_VERSION,2.9.1\n{ROW},Gemm_Rocblas_-9,0.01\n"
     ("row", "shape"),
     [
         (ROW, SHAPE),
+        (ROW.replace("BFloat16", "tf32"), Shape(16, 128, 64, DType.TF32, FP32)),
+        (
+            SCALED.replace("e4m3", "e5m2", 1) + "_ld_64_64_128_rw_0_bias_Half",
+            Shape(
+                16,
+                128,
+                64,
+                DType.BF8_FNUZ,
+                BF16,
+                True,
+                Scale.TENSOR,
+                b_dtype=DType.FP8_FNUZ,
+                bias_type=FP16,
+            ),
+        ),
         (f"{ROW},BLAS_PARAMS: {summary()}", SHAPE),
         ("GemmTunableOp_Half_TN,tn_128_16_64,Default,inf", Shape(16, 128, 64, FP16, FP16)),
         (ROW.replace("Gemm", "GemmAndBias"), Shape(16, 128, 64, BF16, BF16, bias=True)),
@@ -49,11 +64,9 @@ def test_lone_column_keeps_a_large_leading_dimension_because_it_is_in_the_key():
 @pytest.mark.parametrize(
     ("row", "reason"),
     [
-        (ROW.replace("BFloat16", "tf32"), "tf32"),
         (ROW.replace("BFloat16", "double"), "float64"),
         (ROW.replace("BFloat16", "c10::complex<float>"), "complex64"),
-        (SCALED.replace("e4m3fnuz", "e5m2fnuz", 1), "float8_e5m2fnuz or inputs of two types"),
-        (f"{SCALED}_ld_64_64_128_rw_0_bias_Half", "a float16 bias on a bfloat16 output"),
+        (SCALED.replace("Float8_e4m3fnuz", "Half", 1), "inputs of two types"),
         (ROW.replace("ld_64", "ld_0"), "leading dimension below"),
         (ROW.replace("Gemm", "GroupedGemm"), "does not know this operation"),
     ],

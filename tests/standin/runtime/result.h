@@ -30,7 +30,7 @@ inline Gemm made_plainer(Gemm gemm) {
   gemm.activation = Activation::none;
   if (bytes_of(gemm.kernel->out) <= bytes_of(gemm.bias_type)) gemm.bias_type = gemm.kernel->out;
   const uint32_t a_columns = gemm.kernel->transpose_a ? gemm.m : gemm.k;
-  gemm.a.batch_stride = std::min(gemm.a.batch_stride, gemm.a.ld * a_columns);
+  if (gemm.a.batch_stride != gemm.a.ld * a_columns) gemm.b.batch_stride = 0;
   return gemm;
 }
 
