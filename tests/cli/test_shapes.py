@@ -40,7 +40,9 @@ def test_clean_list_comes_out_as_it_went_in(shapes):
 
 
 def test_what_the_csv_cannot_hold_or_we_cannot_tune_goes_to_stderr(shapes):
-    log = saved(command() + command(transA="N") + command(beta=1) + command(scaleA=2, scaleB=2))
+    log = saved(
+        command() + command(transA="N") + command(gradient=True) + command(scaleA=2, scaleB=2)
+    )
     status, out, err = shapes(log)
     assert (status, len(out.splitlines())) == (0, 2)
     assert "cannot hold the NN layout" in err and "without --scale row" in err
@@ -48,9 +50,9 @@ def test_what_the_csv_cannot_hold_or_we_cannot_tune_goes_to_stderr(shapes):
 
 
 def test_source_with_nothing_to_tune_is_an_error_only_when_alone(shapes):
-    log = saved(command(beta=1), "server.log")
+    log = saved(command(gradient=True), "server.log")
     status, out, err = shapes(log)
-    assert (status, out) == (2, "") and "no shapes to tune" in err and "beta = 1" in err
+    assert (status, out) == (2, "") and "no shapes to tune" in err and "gradient" in err
     assert shapes(log, saved(CLEAN))[:2] == (0, CLEAN)
 
 

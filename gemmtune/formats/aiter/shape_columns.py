@@ -102,12 +102,15 @@ def call_of(cells: Sequence[str], positions: Mapping[str, int], options: ReadOpt
         raise ValueError(". ".join(complaints))
     in_type, out_type = _types(values, options)
     is_a8w8 = "dtype" not in positions and _has_8_bits(in_type)
+    # In aiter, any other output of int8 comes from scales.
+    is_aiters_int8 = in_type == DType.INT8.value and out_type != DType.INT32.value
     return Call(
         *(values["M"], values["N"], values["K"], in_type, in_type, out_type),
         bias_type=DEFAULT_BIAS if values.get("bias") else None,
         scale=options.scale if values.get("scaleAB", is_a8w8) else Scale.NONE,
         preshuffled=values.get("bpreshuffle", False),
         batch=values.get("B", 1),
+        extras=("int8 that aiter runs in its own kernels",) * is_aiters_int8,
     )
 
 

@@ -211,9 +211,11 @@ def test_type_that_we_cannot_tune_is_left_out_once():
     assert str(item) == "untuned.csv:3: M=1 N=2 K=3 uint8->uint8: gemmtune does not tune uint8"
 
 
-def test_scaled_int8_is_left_out_because_only_aiters_own_kernels_run_it():
+def test_int8_is_left_to_aiters_own_kernels_unless_it_gives_int32():
     (item,) = read(saved("M,N,K,q_dtype_w\n1,2,3,torch.int8\n")).left_out
-    assert item.reason == "gemmtune does not tune int8 with scales"
+    assert "aiter runs in its own kernels" in item.reason
+    (exact,) = read(saved("M,N,K,dtype,outdtype\n1,2,3,i8,i32\n")).shapes
+    assert exact == Shape(1, 2, 3, DType.INT8, DType.INT32)
 
 
 def test_indtype_sets_both_types_as_in_aiter_unless_outdtype_is_given():
