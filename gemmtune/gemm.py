@@ -187,7 +187,7 @@ class Shape:
             raise ValueError(f"beta is {self.beta}; expected a finite number")
         if not (self.lda is self.ldb is self.ldd is None):
             self._settle_leading_dimensions()
-        if self.b_dtype or self.bias_type or self.strides:
+        if self.b_dtype or self.bias_type or self.strides or self.out_dtype is DType.TF32:
             self._settle_types_and_strides()
 
     # Each default has one spelling, so that equal shapes compare equal.
@@ -199,6 +199,7 @@ class Shape:
                 object.__setattr__(self, name, None)
 
     def _settle_types_and_strides(self) -> None:
+        object.__setattr__(self, "out_dtype", self.out_dtype.stored)
         if self.b_dtype is self.dtype:
             object.__setattr__(self, "b_dtype", None)
         if not self.bias or self.bias_type is self._assumed_bias_dtype:
@@ -261,7 +262,7 @@ class Shape:
             found.append("inputs of two types, other than fp8")
         if given is DType.INT32:
             found.append("int32 inputs")
-        if self.out_dtype is DType.TF32 or (self.out_dtype.is_integer and not given.is_integer):
+        if self.out_dtype.is_integer and not given.is_integer:
             found.append(f"an output of {self.out_dtype.value} from {given.value}")
         if bias and (bias is DType.TF32 or bias.is_integer != given.is_integer):
             found.append(f"a bias of {bias.value} on {given.value}")

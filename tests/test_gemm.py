@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 import pytest
 
-from gemmtune.gemm import DType, Shape
+from gemmtune.gemm import DType, Scale, Shape
 from tests.backends.kinds import KINDS
 from tests.support import shape
 
@@ -43,3 +43,21 @@ def test_impossible_shape_is_refused(bad):
 def test_each_kind_has_a_name_of_its_own_and_keeps_it_at_another_size():
     assert len(set(map(str, KINDS.values()))) == len(KINDS)
     assert all(each.with_m(5) == replace(each, m=5) for each in KINDS.values())
+
+
+def test_tf32_output_is_float32():
+    assert shape(8, dtype=DType.TF32).out_dtype is DType.FP32
+
+
+@pytest.mark.parametrize(
+    ("mix", "words"),
+    [
+        ({"dtype": DType.INT8, "out": DType.BF16, "scale": Scale.ROW}, "int8 with scales"),
+        ({"dtype": DType.INT8, "beta": 0.5}, "int8 with beta = 0.5"),
+        ({"dtype": DType.INT32}, "int32 inputs"),
+        ({"out": DType.INT8}, "an output of int8 from bfloat16"),
+        ({"bias": True, "bias_type": DType.INT32}, "a bias of int32 on bfloat16"),
+    ],
+)
+def test_mix_that_no_kernel_has_is_named(mix, words):
+    assert shape(8, **mix).unsupported_mixes == [words]

@@ -60,7 +60,7 @@ class Call:
         unknown = [name for name in dict.fromkeys(types) if name not in _DTYPES]
         _refuse([*unknown, *self.extras, *self._memory_obstacles(lds)])
         shape = Shape(
-            *(self.m, self.n, self.k, _DTYPES[self.a_type], _DTYPES[self.out_type].stored),
+            *(self.m, self.n, self.k, _DTYPES[self.a_type], _DTYPES[self.out_type]),
             bias=self.bias_type is not None,
             scale=self.scale,
             preshuffled=self.preshuffled,

@@ -2,6 +2,8 @@
 
 from collections.abc import Container
 from dataclasses import MISSING, fields
+from itertools import compress
+from operator import attrgetter, ne
 
 from gemmtune.gemm import DType, Shape
 
@@ -9,6 +11,7 @@ Feature = str | DType  # an element type, or the name of an optional field of Sh
 
 PADDING = ("lda", "ldb", "ldd")
 _DEFAULTS = {each.name: each.default for each in fields(Shape) if each.default is not MISSING}
+_OPTIONAL_FIELDS_OF, _PLAIN = attrgetter(*_DEFAULTS), tuple(_DEFAULTS.values())
 _WORDS: dict[Feature, str] = dict.fromkeys(PADDING, "padded leading dimensions")
 _WORDS |= {
     "preshuffled": "preshuffled weights",
@@ -22,9 +25,9 @@ _WORDS |= {
 
 
 def lacking(shape: Shape, held: Container[object]) -> list[Feature]:
-    used: list[Feature] = [
-        name for name, plain in _DEFAULTS.items() if getattr(shape, name) != plain
-    ]
+    used: list[Feature] = []
+    if (values := _OPTIONAL_FIELDS_OF(shape)) != _PLAIN:
+        used += compress(_DEFAULTS, map(ne, values, _PLAIN))
     return [feature for feature in (*used, shape.dtype, shape.out_dtype) if feature not in held]
 
 

@@ -17,7 +17,7 @@ from gemmtune.gemm import Scale, Shape
 
 EXPECTED = (
     "expected a header with the columns M,N,K, a TunableOp file, a model's config.json, "
-    "or a log written with HIPBLASLT_LOG_MASK=32 or 64"
+    "hipblaslt-bench commands, aiter's log, or a log written with HIPBLASLT_LOG_MASK=32 or 64"
 )
 _HEADER_WITHIN_LINES = 2000
 

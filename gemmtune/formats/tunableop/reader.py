@@ -103,7 +103,8 @@ def _call_of(kind: str, type_names: str, layout: str, parameters: str) -> Call:
     types = [_torch_name(name) for name in _TYPE.findall(type_names)]
     if len(types) != _TYPE_COUNTS[kind]:
         raise ValueError(f"the types are {quoted(type_names)}; expected {_TYPE_COUNTS[kind]}")
-    a_type, b_type, out_type = types * (3 // len(types))
+    # The types follow _scaled_mm's arguments, although the sizes follow the library's.
+    b_type, a_type, out_type = types * (3 // len(types))
     n, m, k, batch_count = (int(fields[name] or 1) for name in ("m", "n", "k", "batch"))
     lds = tuple(map(int, fields["lds"].split("_"))) if fields["lds"] else None
     if max(m, n, k, batch_count, *lds or ()) > MAX_DIMENSION:
