@@ -18,7 +18,7 @@ from bench.workloads import SUBSET_SIZE, subset
 from gemmtune.journal.records import Effort
 from gemmtune.search.explore import Space, explore, leaders, survey
 from gemmtune.search.neighbours import Neighbours
-from gemmtune.search.race import confirm, race
+from gemmtune.search.race import THOROUGH, USUAL, confirm, race
 from gemmtune.search.screen import Screen, contenders
 from gemmtune.supervisor.scheduling.plan import Plan
 
@@ -69,7 +69,9 @@ def our_search(effort: Effort = Effort.FULL, learns: bool = True) -> Method:
         for index in table.suggested:
             screen.look(index)
         explore(screen, space, hints, effort, rng)
-        ranking = race(meter, contenders(screen.times_us, lambda _: True), screen.best_us, rng)
+        rounds = THOROUGH if effort is Effort.EXHAUSTIVE else USUAL
+        field = contenders(screen.times_us, lambda _: True, rounds[0])
+        ranking = race(meter, field, screen.best_us, rng, rounds)
         if learns:
             neighbours.add(table.shape, leaders(screen, space, ranking), is_thorough=True)
             if not hints.bracketed:

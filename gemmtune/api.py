@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +27,7 @@ from gemmtune.formats.workload import (
 )
 from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.ipc.messages import Settings
+from gemmtune.journal.coverage import MAX_COVERED_M
 from gemmtune.journal.files import RunFiles, default_output
 from gemmtune.journal.records import Effort
 from gemmtune.journal.state import State
@@ -55,6 +57,7 @@ def tune(
     tp: int = 1,
     m: Sequence[int] | None = None,
     progress: bool = True,
+    up_to: int | None = None,
 ) -> pandas.DataFrame:
     """Tune as the command does, with the same files, and return a row for each shape.
 
@@ -67,6 +70,8 @@ def tune(
     for name, value in (("gpus", gpus), ("budget_s", budget_s)):
         if value is not None and not value > 0:
             raise InputError(f"{name} is {value}; expected a positive number")
+    if up_to is not None and not (isinstance(up_to, int) and 0 <= up_to <= MAX_COVERED_M):
+        raise InputError(f"up_to is {up_to!r}; expected a whole number from 0 to {MAX_COVERED_M}")
     library_path = None if library is None else Path(library).absolute()
     if library_path and not library_path.is_file():
         raise InputError(f"library {library}: no such file")
@@ -81,6 +86,7 @@ def tune(
     files = RunFiles.of(default_output(first_source) if output is None else Path(output))
     effort = Effort.EXHAUSTIVE if exhaustive else Effort.FULL
     plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls, is_timing_wanted())
+    plan = replace(plan, up_to=up_to, models=workload.models)
     settings = Settings(backend, library_path)
     request = Request(
         plan,

@@ -4,23 +4,23 @@ import contextlib
 import errno
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from gemmtune.errors import StorageError
 
 
-def replace_file(path: Path, text: str, is_locked: bool = True) -> None:
+def replace_file(path: Path, text: str | Iterable[bytes], is_locked: bool = True) -> None:
     """Under a lock on `path` the temporary file's name is fixed; else each process has its own."""
     try:
         # Renaming over a symbolic link would cut it and leave its target stale.
-        _replace(
-            Path(os.path.realpath(path)), text.encode(), "" if is_locked else f".{os.getpid()}"
-        )
+        blocks = [text.encode()] if isinstance(text, str) else text
+        _replace(Path(os.path.realpath(path)), blocks, "" if is_locked else f".{os.getpid()}")
     except OSError as error:
         raise StorageError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
-def _replace(target: Path, content: bytes, owner: str) -> None:
+def _replace(target: Path, blocks: Iterable[bytes], owner: str) -> None:
     permissions = _permissions_of(target)
     # One fixed name leaves no growing litter after kill -9, and aiter's *.csv globs miss it.
     temporary = target.with_name(f".{target.name}{owner}.tmp")
@@ -29,7 +29,7 @@ def _replace(target: Path, content: bytes, owner: str) -> None:
         with temporary.open("xb") as file:
             if permissions is not None:
                 os.fchmod(file.fileno(), permissions)
-            file.write(content)
+            file.writelines(blocks)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)

@@ -87,7 +87,7 @@ class _Caller(Listener):
 
     def __init__(self, messages: IO[bytes]) -> None:
         self._messages = messages
-        for name in ("notice", "begun", "finished", "progressed"):
+        for name in ("notice", "begun", "finished", "progressed", "covered", "covering"):
             setattr(self, name, partial(self.send, name))
 
     def send(self, name: str, *arguments: object) -> None:

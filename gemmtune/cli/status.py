@@ -25,8 +25,7 @@ def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
     holder, state = current_holder(files), read_current_state(files)
     status = RunStatus.of(state)
-    is_finished = state.started is not None and not status.pending
-    stage = "running" if holder else "finished" if is_finished else "interrupted"
+    stage = "running" if holder else "finished" if status.is_finished else "interrupted"
     if arguments.json:
         facts = {
             "output": str(files.output),
@@ -40,6 +39,19 @@ def execute(arguments: argparse.Namespace) -> int:
             "failed": [{"shape": s, "reason": why} for s, why in status.failures.items()],
             "unsafe_defaults": [
                 {"shape": shape, "reason": why} for shape, why in status.unsafe_defaults.items()
+            ],
+            "coverage": [
+                {
+                    "layer": each.layer,
+                    "sizes": len(each.wanted),
+                    "missing": each.missing.runs,
+                    "failures": each.failures,
+                    "unsafe_defaults": [
+                        {"solution": default, "sizes": sizes.runs}
+                        for default, sizes in each.unsafe_defaults.items()
+                    ],
+                }
+                for each in status.coverage
             ],
             "quarantined": len(state.quarantine),
             "convicted": sum(entry.is_convicted for entry in state.quarantine.values()),

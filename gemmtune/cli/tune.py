@@ -19,6 +19,7 @@ from gemmtune.formats.aiter.profile import check_profile_path, write_profile
 from gemmtune.formats.export import ExportOptions, identity_of
 from gemmtune.formats.text.errors import MAX_LISTED
 from gemmtune.formats.workload import SourceContents
+from gemmtune.journal.coverage import MAX_COVERED_M
 from gemmtune.journal.files import RunFiles, default_output
 from gemmtune.journal.records import Effort
 from gemmtune.report.export_advice import Traffic, describe_exports, describe_other_shapes
@@ -56,9 +57,12 @@ def parser() -> argparse.ArgumentParser:
     add("--ray", nargs="?", const="auto", metavar="ADDRESS",
         help="use the GPUs of a Ray cluster (default: the running one)")  # fmt: skip
     add_worker_options(parser)
+    add("--up-to", type=_token_bound, metavar="M",
+        help="cover every token count from 1 to M, or with 0 none (default: 16384 for a model, "
+        "and else those that aiter pads to the rows)")  # fmt: skip
     add("--exhaustive", action="store_true", help="run every solution at every shape")
     add("--budget", type=duration_s, metavar="TIME",
-        help="like 90s, 10m or 2h: cover every shape quickly, then improve until then")  # fmt: skip
+        help="like 90s, 10m or 2h: quick rows first, then improve them until then")  # fmt: skip
     add("--no-audit", dest="audit", action="store_false", help="skip the safety audit of winners")
     add("--all", action="store_true", help="also tune shapes that have someone else's row in OUT")
     add("--core-dumps", action="store_true", help="let a faulting worker leave its dumps")
@@ -67,6 +71,14 @@ def parser() -> argparse.ArgumentParser:
     add_source_options(parser)
     aiter_flags.add_aiter_flags(parser)
     return parser
+
+
+def _token_bound(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) <= MAX_COVERED_M):
+        raise argparse.ArgumentTypeError(
+            f'"{text}" is not a whole number from 0 to {MAX_COVERED_M}'
+        )
+    return int(text)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -103,6 +115,8 @@ def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespa
         arguments.budget,
         workload.calls,
         is_timing_wanted(),
+        up_to=arguments.up_to,
+        models=workload.models,
     )
     options = ExportOptions(files.output, arguments.min_improvement_pct)
     request = Request(plan, options, settings, arguments.mp, arguments.all, arguments.ray)

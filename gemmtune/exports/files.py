@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Hashable
+from itertools import islice
 from pathlib import Path
 
 from gemmtune.atomic_file import replace_file
 from gemmtune.errors import InputError
 from gemmtune.formats.export import Export, Format
-from gemmtune.formats.text.decoding import read_bytes
+from gemmtune.formats.text.decoding import opened
 from gemmtune.journal.state import State
 
 USUAL_DEVICES = 8  # the server's node may have more GPUs than the run used
@@ -32,28 +33,36 @@ def paths_of(kind: Format, path: Path, state: State, devices: int | None = None)
     return [path.with_name(f"{before}{number}{after}") for number in sorted(numbers)]
 
 
-def keys_at(kind: Format, path: Path) -> set[Hashable] | None:
+def holds_another_format(kind: Format, path: Path) -> bool:
+    return _keys_at(kind, path, line_count=1) is None
+
+
+def _keys_at(kind: Format, path: Path, line_count: int | None = None) -> set[Hashable] | None:
     """None if something of another format is there."""
     if not path.is_file():
         return None if path.exists() else set()
-    lines = [line for line in read_bytes(path).decode(errors="replace").splitlines() if line]
+    with opened(path) as file:
+        texts = (line.decode(errors="replace").rstrip("\r\n") for line in file)
+        lines = list(islice(filter(None, texts), line_count))
     return kind.keys_in(lines) if lines else set()
 
 
 def what_would_be_lost(kind: Format, export: Export, path: Path) -> str | None:
-    keys = keys_at(kind, path)
-    if keys is None:
+    if holds_another_format(kind, path) or (keys := _keys_at(kind, path)) is None:
         return f"{path} exists and is no {kind.name} export"
-    if foreign := keys.difference(export.own_keys):
+    if foreign := keys and keys.difference(export.own_keys()):
         return f"{path} has entries for shapes that this run does not know ({len(foreign)})"
     return None
 
 
 def is_current(export: Export, path: Path) -> bool:
-    return path.is_file() and read_bytes(path) == export.text.encode()
+    if not path.is_file():
+        return False
+    with opened(path) as file:
+        return all(file.read(len(block)) == block for block in export.blocks()) and not file.read(1)
 
 
 def deliver(export: Export, path: Path, is_locked: bool) -> None:
     if not is_current(export, path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, export.text, is_locked)
+        replace_file(path, export.blocks(), is_locked)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gemmtune.errors import GemmtuneError
-from gemmtune.exports.files import deliver, is_current, keys_at, paths_of
+from gemmtune.exports.files import deliver, holds_another_format, is_current, paths_of
 from gemmtune.formats import vllm_legacy
 from gemmtune.formats.aiter import export as aiter
 from gemmtune.formats.export import Export, ExportOptions, Format
@@ -32,9 +32,9 @@ class PlannedExport:
         """Why the files are not what they should be."""
         if self.export is None:
             return self.why_none
-        for path in () if self.export.is_the_output else self.files:
+        for path in self.files:
             if not is_current(self.export, path):
-                if keys_at(self.kind, path) is None:
+                if holds_another_format(self.kind, path):
                     return f"{path} is no such export, and was left alone; move it away"
                 return f"{path} could not be written; `gemmtune export` will say why"
         return None
@@ -51,9 +51,7 @@ def plan_exports(state: State, options: ExportOptions) -> list[PlannedExport]:
         path, files = exports_folder(options.output) / kind.file_name, []
         try:
             files = paths_of(kind, path, state)
-            export = kind.render(state, options)
-            path = options.output if export.is_the_output else path
-            found.append(PlannedExport(kind, path, files, export))
+            found.append(PlannedExport(kind, path, files, kind.render(state, options)))
         except (GemmtuneError, OSError) as error:
             found.append(PlannedExport(kind, path, files, None, str(error)))
     return found
@@ -63,17 +61,10 @@ def write_exports(exports: list[PlannedExport]) -> list[str]:
     """Needs the run's lock. Returns its errors, since they must cost no other file its update."""
     errors = []
     for planned in exports:
-        export = planned.export
         for path in planned.files:
             try:
-                # A copy of the output is not made, but one that a server may have is kept current.
-                if export and export.is_the_output and not path.exists():
-                    continue
-                if (
-                    not (export and is_current(export, path))
-                    and keys_at(planned.kind, path) is not None
-                ):
-                    _replace_or_remove(export, path)
+                if not holds_another_format(planned.kind, path):
+                    _replace_or_remove(planned.export, path)
             except (GemmtuneError, OSError) as error:
                 errors.append(str(error))
     return errors

@@ -1,6 +1,7 @@
 """Keeps the tuned CSV, and the exports beside it, in step with the journal."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from gemmtune.exports.folder import exports_folder, plan_exports, write_exports
@@ -74,11 +75,14 @@ class Publisher:
         found = plan_exports(state, self._options)
         write_exports(found)  # the summary reports its failures
         exports = [planned.export for planned in found if planned.export]
+        solutions: dict[Shape, list[Solution]] = defaultdict(list)
+        for row in state.rows():
+            solutions[row.shape] += (pick.solution for pick in usable_picks(state, row))
+        for covered in state.coverage.records():
+            if state.allows(covered.shape, covered.solution):
+                solutions[covered.shape].append(covered.solution)
         self._in_exports = PublishedSolutions(
-            {
-                row.shape: [pick.solution for pick in usable_picks(state, row)]
-                for row in state.rows()
-            },
+            solutions,
             (kernel for export in exports for kernel in export.others_kernels),
             (index for export in exports for index in export.others_indices),
         )

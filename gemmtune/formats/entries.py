@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gemmtune.formats.export import Export
+from gemmtune.formats.range_entries import RangeEntry, range_entries
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import TORCH_WORKSPACE_LIMITS_BYTES, Pick, TorchBuild, Tuned
+from gemmtune.journal.records import TORCH_WORKSPACE_LIMITS_BYTES, Covered, Pick, TorchBuild, Tuned
 from gemmtune.journal.state import State
 
 
@@ -21,16 +22,26 @@ class Entry:
 class Entries:
     by_key: dict[str, Entry]
     left_out: dict[Shape, str]
-    own_keys: Collection[str]
+    own_keys: Callable[[], Iterable[str]]
+    ranges: list[RangeEntry]
+    sizes_left_out: int
     limit_bytes: float = math.inf
 
-    def export(self, lines: list[str], *notes: str) -> Export:
+    def export(self, lines: Callable[[], Iterable[str]], *notes: str) -> Export:
         held = {shape for entry in self.by_key.values() for shape in entry.shapes}
         notes += self._workspace_notes()
-        return Export("\n".join([*lines, ""]), held, self.left_out, self.own_keys, notes)
+        if self.sizes_left_out:
+            notes += (
+                f"{self.sizes_left_out:,} covered sizes have no entry: layers that share their "
+                "keys have other solutions there, or this file cannot name the solution.",
+            )
+        sizes = sum(len(entry.sizes) for entry in self.ranges)
+        return Export(lines, held, self.left_out, self.own_keys, notes, covered_sizes=sizes)
 
     def _workspace_notes(self) -> tuple[str, ...]:
-        most_bytes = max((entry.pick.workspace_bytes for entry in self.by_key.values()), default=0)
+        needs_bytes = [entry.pick.workspace_bytes for entry in self.by_key.values()]
+        needs_bytes += (entry.covered.workspace_bytes for entry in self.ranges)
+        most_bytes = max(needs_bytes, default=0)
         if not most_bytes or self.limit_bytes == math.inf:
             return ()
         return (
@@ -50,11 +61,14 @@ def choose_entries(
     key_of: Callable[[Shape], str],
     limit_bytes: float = math.inf,
     lowest_index: int = 0,
+    with_ranges: bool = True,
 ) -> Entries:
     """A shape with no row still counts: the server runs it, and its key would serve it."""
     sharing, left_out = defaultdict(list), {}
     asked = state.started.shapes if state.started else ()
-    for shape in dict.fromkeys([*state.results, *asked, *state.rejected]):
+    spans = {covered.shape for covered in state.coverage.records()}
+    rejected = (shape for shape in state.rejected if shape not in spans)
+    for shape in dict.fromkeys([*state.results, *asked, *rejected]):
         if reason := why_not_held(shape):
             left_out[shape] = reason
         else:
@@ -69,7 +83,21 @@ def choose_entries(
         except _NoEntryError as error:
             left_out.update(dict.fromkeys(shapes, str(error)))
     tuned_yet_left_out = {shape: why for shape, why in left_out.items() if state.row(shape)}
-    return Entries(by_key, tuned_yet_left_out, set(sharing), limit_bytes)
+
+    def is_held(layer: Shape) -> bool:
+        return with_ranges and not why_not_held(layer)
+
+    def is_usable(covered: Covered) -> bool:
+        return covered.workspace_bytes < limit_bytes and covered.solution.index >= lowest_index
+
+    def own_keys() -> Iterator[str]:
+        yield from sharing
+        for layer in filter(is_held, state.coverage.by_layer):
+            yield from (key_of(replace(layer, m=m)) for m in state.coverage.ever_covered(layer))
+
+    keyed = (shape for shapes in sharing.values() for shape in shapes)
+    ranges = range_entries(state, is_held, key_of, is_usable, keyed)
+    return Entries(by_key, tuned_yet_left_out, own_keys, *ranges, limit_bytes)
 
 
 def _common_pick(state: State, shapes: list[Shape], limit_bytes: float) -> Pick:

@@ -1,7 +1,8 @@
 """What the formats that hand results to a server have in common."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from gemmtune.errors import InputError
@@ -9,6 +10,7 @@ from gemmtune.gemm import Identity, Shape
 from gemmtune.journal.state import State
 
 MIN_IMPROVEMENT_PCT = 3.0
+_BLOCK_LINES = 1024
 
 
 class NotApplicableError(InputError):
@@ -41,17 +43,22 @@ class CopyStep:
 
 @dataclass(frozen=True)
 class Export:
-    text: str
+    lines: Callable[[], Iterable[str]]  # made as they are written: a model has some 60 MB
     held: Collection[Shape]  # and served to the format's audience
     left_out: Mapping[Shape, str]  # tuned shapes, with the reason
-    own_keys: Collection[Hashable]  # all that this journal could write, now or earlier
+    own_keys: Callable[[], Iterable[Hashable]]  # all that this journal could write, now or earlier
     notes: Sequence[str] = ()
-    is_the_output: bool = False  # the tuned CSV has the same rows
     others_kernels: Collection[str] = ()  # by name, in rows that are not from this journal
     others_indices: Collection[int] = ()  # hipBLASLt's, in those rows
     unserved: Mapping[Shape, str] = field(default_factory=dict)  # in the text, but never looked up
     unsafe_rows: UnsafeRows | None = None
     copy_step: CopyStep | None = None
+    covered_sizes: int = 0  # that it serves besides its shapes, summed over layers
+
+    def blocks(self) -> Iterator[bytes]:
+        lines = iter(self.lines())
+        while block := list(islice(lines, _BLOCK_LINES)):
+            yield "\n".join([*block, ""]).encode()
 
 
 @dataclass(frozen=True)

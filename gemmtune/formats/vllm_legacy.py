@@ -15,12 +15,12 @@ _FEATURES = {"bias", DType.BF16, DType.FP16, DType.FP32}
 
 def _render(state: State, options: ExportOptions) -> Export:
     identity_of(state)
-    entries = choose_entries(state, _why_not_held, _key)
-    rows = (
+    entries = choose_entries(state, _why_not_held, _key, with_ranges=False)
+    rows = [
         f"{key},hipblaslt,{entry.pick.solution.index},{entry.pick.time_us / 1000:.6g}"
         for key, entry in sorted(entries.by_key.items())
-    )
-    return entries.export([_HEADER, *rows])
+    ]
+    return entries.export(lambda: [_HEADER, *rows])
 
 
 def _why_not_held(shape: Shape) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution
 from gemmtune.journal.records import (
     Cause,
+    Covered,
     Effort,
     Failed,
     Launched,
@@ -19,6 +20,7 @@ from gemmtune.journal.records import (
 )
 from gemmtune.search.explore import Hints
 from gemmtune.search.survey import Survey
+from gemmtune.sizes import Sizes
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,10 @@ class Tune:
     row_to_verify: RowToVerify | None = None
     torch_on_host: bool = False
     announce_launches: bool = False  # a kernel of this shape may take the machine down
+    may_load_gpu: bool = True  # to time it busy, which takes thousands of launches
+    times_padded_sizes: bool = True  # needless where coverage follows
+    sizes: Sizes = field(default_factory=Sizes)  # if any: cover these, up to the shape's own
+    row_leads: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of rows near them, by M
 
 
 @dataclass(frozen=True)
@@ -161,7 +167,7 @@ class Surveyed:
 
 @dataclass(frozen=True)
 class Survived:
-    """Ends any job but `Tune`."""
+    """Ends any job but the tuning of a shape."""
 
     launches: int = 0
     solution: Solution | None = None  # that a control ran, or that a recheck found right
@@ -191,7 +197,7 @@ class WorkerExitError(Exception):
         self.exit_report = exit_report
 
 
-_Recorded = Screened | Launching | LaunchFinished | Launched | Rejected | Tuned | Failed
+_Recorded = Screened | Launching | LaunchFinished | Launched | Rejected | Tuned | Covered | Failed
 Report = Devices | Ready | Probed | Surveyed | Survived | Postponed | ExitReport | _Recorded
 
 

@@ -8,6 +8,7 @@ from gemmtune.journal.records import (
     LaunchFinished,
     Launching,
     Quarantined,
+    SpanFinished,
     Stage,
     Started,
     Stopped,
@@ -51,7 +52,7 @@ class MachineCrashes:
                 self._launching = record
             case LaunchFinished():
                 self._launching = None
-            case Tuned() | Failed():
+            case Tuned() | Failed() | SpanFinished():
                 self._in_hand.discard(record.shape)
                 self.suspect_shapes.discard(record.shape)
                 self._launching = None

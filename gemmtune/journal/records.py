@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
+from typing import NamedTuple
 
 from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution, kernel_id
+from gemmtune.sizes import Runs
 
 # What PyTorch gives the library, from 2.6 and before. It skips a GEMM that needs as much or more.
 TORCH_WORKSPACE_LIMITS_BYTES = (76 << 20, 32 << 20)
@@ -108,6 +110,14 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Span:
+    """Token counts of one layer that one job covers."""
+
+    shape: Shape  # at the largest
+    sizes: Runs
+
+
+@dataclass(frozen=True)
 class Started:
     """A run began, and was asked for these shapes."""
 
@@ -117,6 +127,7 @@ class Started:
     boot_id: str = ""
     calls: tuple[int, ...] = ()  # for each shape, where the input counts them; else 0
     models: tuple[Model, ...] = ()
+    spans: tuple[Span, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,6 +138,13 @@ class Stopped:
 @dataclass(frozen=True)
 class Taken:
     """A worker has the shape in hand."""
+
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class SpanFinished:
+    """Its worker has it in hand no more."""
 
     shape: Shape
 
@@ -223,6 +241,7 @@ class SearchSummary:
     solutions_timed: int = 0
     timing_method: TimingMethod | None = None
     duration_s: float = 0.0
+    on_busy_gpu: bool = False  # the finalists were timed so
 
 
 @dataclass(frozen=True)
@@ -266,6 +285,26 @@ class Tuned:
     @property
     def speedup(self) -> float | None:
         return self.default_time_us / self.time_us if self.default_time_us else None
+
+
+class Timing(NamedTuple):
+    m: int
+    time_us: float
+    default_us: float | None = None
+
+
+@dataclass(frozen=True)
+class Covered:
+    """A range: the sizes in a part of a span that one solution serves. It may have gaps."""
+
+    shape: Shape  # the span's
+    device: Device
+    solution: Solution
+    sizes: Runs
+    timings: tuple[Timing, ...]  # ascending; one for each of aiter's padding steps, at least
+    workspace_bytes: int = 0  # the most that it needs
+    is_audited: bool = True
+    unsafe_default: Solution | None = None  # the library's pick at these sizes, if it was out
 
 
 @dataclass(frozen=True)
@@ -364,9 +403,9 @@ class Header:
     identity: Identity
 
 
-Bookkeeping = Taken | Launching | LaunchFinished | Launched | Screened | SavedSurvey
+Bookkeeping = Taken | SpanFinished | Launching | LaunchFinished | Launched | Screened | SavedSurvey
 _Blame = Rejected | RejectionsReleased | Quarantined | Released | Retired
-Record = Header | Started | Stopped | Tuned | Failed | Bookkeeping | _Blame
+Record = Header | Started | Stopped | Tuned | Covered | Failed | Bookkeeping | _Blame
 # The names in the file. They stay when a class is renamed.
 KINDS: dict[str, type[Record]] = {
     "header": Header,
@@ -379,6 +418,8 @@ KINDS: dict[str, type[Record]] = {
     "survey": SavedSurvey,
     "screened": Screened,
     "tuned": Tuned,
+    "covered": Covered,
+    "span_finished": SpanFinished,
     "failed": Failed,
     "rejected": Rejected,
     "rejections_released": RejectionsReleased,

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from gemmtune.gemm import Device, Identity, Shape, Solution, kernel_id
 from gemmtune.journal import records
+from gemmtune.journal.coverage import MAX_COVERED_M, Coverage
 from gemmtune.journal.gpu_history import GpuHistory
 from gemmtune.journal.lines import FORMAT_VERSION
 from gemmtune.journal.machine_crashes import MachineCrashes
 from gemmtune.journal.records import (
+    Covered,
     Failed,
     Pick,
     Quarantined,
@@ -20,6 +22,7 @@ from gemmtune.journal.records import (
     Started,
     Tuned,
 )
+from gemmtune.sizes import Sizes
 
 _MAX_SURVEYS = 2048  # some 20 MB; losing one only costs time
 
@@ -31,6 +34,7 @@ class State:
     started: Started | None = None  # the latest run
     results: dict[Shape, Tuned] = field(default_factory=dict)  # the latest of each, oldest first
     winners: dict[Shape, set[int]] = field(default_factory=lambda: defaultdict(set))  # ever
+    coverage: Coverage = field(default_factory=Coverage)
     screened: dict[Shape, dict[Device, dict[int, float]]] = field(default_factory=dict)
     rejected: dict[Shape, dict[int, Rejected]] = field(default_factory=dict)
     quarantine: dict[str, Quarantined] = field(default_factory=dict)
@@ -49,7 +53,7 @@ class State:
     releases: int = 0  # counts those that can let a solution back in
 
     def apply(self, record: Record) -> None:
-        self.revision += not isinstance(record, records.Bookkeeping)
+        self.revision += not isinstance(record, records.Bookkeeping | Covered)
         self.withdrawals += isinstance(record, Quarantined | Rejected)
         self.releases += isinstance(record, records.Released | records.RejectionsReleased | Retired)
         self.crashes.apply(record)
@@ -69,6 +73,8 @@ class State:
                 self.gpus.launches[record.device] += record.count
             case Tuned():
                 self._add_result(record)
+            case Covered():
+                self.coverage.add(record)
             case Failed():
                 self.failures[record.shape] = record
             case Rejected():
@@ -94,7 +100,9 @@ class State:
 
     @property
     def has_results(self) -> bool:
-        return bool(self.results or self.screened or self.rejected or self.quarantine)
+        return any(
+            (self.results, self.coverage.by_layer, self.screened, self.rejected, self.quarantine)
+        )
 
     def row(self, shape: Shape) -> Tuned | None:
         """The shape's result, unless its winner has been found unsafe since."""
@@ -103,6 +111,20 @@ class State:
 
     def rows(self) -> list[Tuned]:
         return [row for row in self.results.values() if self.allows(row.shape, row.solution)]
+
+    def ranges(self, layer: Shape, but: Sizes) -> list[tuple[Covered, Sizes]]:
+        """Those whose solutions may be used, each with the sizes that it serves."""
+        return self.coverage.serving(
+            layer, lambda each: self.allows(each.shape, each.solution), but
+        )
+
+    def ranges_by_layer(self) -> dict[Shape, list[tuple[Covered, Sizes]]]:
+        """Without the sizes that have a row of their own."""
+        own: dict[Shape, list[int]] = {layer: [] for layer in self.coverage.by_layer}
+        for row in self.rows() if own else ():
+            if row.shape.m <= MAX_COVERED_M and row.shape.batch == 1:
+                own.get(replace(row.shape, m=1), []).append(row.shape.m)
+        return {layer: self.ranges(layer, Sizes.of(sizes)) for layer, sizes in own.items()}
 
     def rejections(self) -> list[Rejected]:
         return [each for by_index in self.rejected.values() for each in by_index.values()]

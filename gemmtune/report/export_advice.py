@@ -51,7 +51,8 @@ def describe_export(
         *listed("In it, but not counted", _with_reasons(export.unserved)),
         *listed("Not in it", _with_reasons(export.left_out)),
     ]
-    title = f"For {kind.audience} ({kind.name}, {len(export.held)} shapes):"
+    further = f" and {export.covered_sizes:,} further sizes" * bool(export.covered_sizes)
+    title = f"For {kind.audience} ({kind.name}, {len(export.held)} shapes{further}):"
     return [*_unsafe_rows_warning(export, more), title, *(f"  {line}" for line in details)]
 
 

@@ -6,9 +6,9 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from gemmtune.gemm import Shape
 from gemmtune.journal.records import Tuned
 from gemmtune.report.chart import speedup_chart, speedup_ticks
+from gemmtune.report.coverage import layer_text
 from gemmtune.report.quarantine import entry_as_text
 from gemmtune.report.summary import RunStatus
 
@@ -34,17 +34,13 @@ def page(title: str, summary: Sequence[str], status: RunStatus) -> str:
     )
 
 
-def _layer_name(shape: Shape) -> str:
-    return str(shape.layer).partition(" ")[2]
-
-
 def _charts(rows: Sequence[Tuned]) -> str:
     by_layer = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row.shape.n, row.shape.k)):
         if row.speedup:
             by_layer[row.shape.layer].append(row)
     ticks = speedup_ticks(rows)
-    return "".join(speedup_chart(_layer_name(each), by_layer[each], ticks) for each in by_layer)
+    return "".join(speedup_chart(layer_text(each), by_layer[each], ticks) for each in by_layer)
 
 
 def _shapes(rows: Sequence[Tuned]) -> str:

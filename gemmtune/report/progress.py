@@ -10,9 +10,24 @@ from tqdm import tqdm
 
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Failed, Tuned
+from gemmtune.report.coverage import layer_text
+from gemmtune.sizes import Sizes
 from gemmtune.supervisor.listener import Listener
 
-_BAR_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} shapes, {remaining} left{postfix}"
+_BAR_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {unit}, {remaining} left{postfix}"
+
+
+def _new_bar(unit: str, total: int, done: int) -> "tqdm[NoReturn]":
+    return tqdm(
+        total=total,
+        initial=done,
+        unit=unit,
+        bar_format=_BAR_FORMAT,
+        dynamic_ncols=True,
+        smoothing=0,
+        miniters=0,
+        mininterval=0.2,
+    )
 
 
 class Progress(Listener):
@@ -20,6 +35,7 @@ class Progress(Listener):
         self._is_verbose = is_verbose
         self.has_begun = False
         self._bar: tqdm[NoReturn] | None = None
+        self._sizes_bar: tqdm[NoReturn] | None = None
         self._total = self._done_before = 0
         self._began = 0.0
         self._log_speedups: dict[Shape, float] = {}
@@ -37,15 +53,7 @@ class Progress(Listener):
         if self._done_before:
             self.notice(f"Resuming: {self._done_before} of {total} shapes are already tuned.")
         if remaining and sys.stderr.isatty():
-            self._bar = tqdm(
-                total=total,
-                initial=self._done_before,
-                bar_format=_BAR_FORMAT,
-                dynamic_ncols=True,
-                smoothing=0,
-                miniters=0,
-                mininterval=0.2,
-            )
+            self._bar = _new_bar("shapes", total, self._done_before)
 
     def finished(self, outcome: Tuned | Failed) -> None:
         self._unshown.append(outcome)
@@ -72,9 +80,24 @@ class Progress(Listener):
                 )
         self._unshown.clear()
 
+    def covered(self, shape: Shape, sizes: Sizes) -> None:
+        if not sys.stderr.isatty() or self._is_verbose:
+            self.notice(f"Covered {sizes} of {layer_text(shape)}")
+
+    def covering(self, total_sizes: int, remaining_sizes: int) -> None:
+        """Its bar follows that of the shapes."""
+        done = total_sizes - remaining_sizes
+        has_turn = self._bar is None or self._bar.n == self._total
+        if self._sizes_bar is None and has_turn and remaining_sizes and sys.stderr.isatty():
+            self.close()
+            self._sizes_bar = _new_bar("token counts", total_sizes, done)
+        if self._sizes_bar is not None:
+            self._sizes_bar.update(done - self._sizes_bar.n)
+
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        for bar in (self._bar, self._sizes_bar):
+            if bar is not None:
+                bar.close()
 
     def _time_left(self, done: int) -> str:
         seconds_a_shape = (time.monotonic() - self._began) / max(1, done - self._done_before)

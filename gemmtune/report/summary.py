@@ -10,6 +10,7 @@ from gemmtune.gemm import Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Effort, TimingMethod, Tuned
 from gemmtune.journal.state import State
+from gemmtune.report.coverage import LayerCoverage, coverage_of, layer_text
 from gemmtune.report.diagnosis import diagnosis
 
 _LISTED = 10
@@ -23,6 +24,7 @@ class RunStatus:
     rows: list[Tuned]
     failures: dict[Shape, str]
     pending: list[Shape]
+    coverage: list[LayerCoverage]
 
     @classmethod
     def of(cls, state: State) -> "RunStatus":
@@ -34,11 +36,16 @@ class RunStatus:
                 failures[shape] = state.failures[shape].reason
             else:
                 pending.append(shape)
-        return cls(state, rows, failures, pending)
+        return cls(state, rows, failures, pending, coverage_of(state))
 
     @property
     def total(self) -> int:
         return len(self.rows) + len(self.failures) + len(self.pending)
+
+    @property
+    def is_finished(self) -> bool:
+        is_covering = any(each.missing and not each.failures for each in self.coverage)
+        return self.state.started is not None and not self.pending and not is_covering
 
     @property
     def skipped(self) -> int:
@@ -63,11 +70,13 @@ class RunStatus:
         sizes = defaultdict(set)
         for row in self.state.rows():
             sizes[row.shape.layer].add(row.shape.m)
+        covered = {each.layer: each.wanted - each.missing for each in self.coverage}
         return [
             f"M={m} takes {ratio:.2f}x as long with the row of {row.shape}"
             for row in self.rows
             for m, ratio in row.audit.slower_at.items()
             if serving_row(m, row.shape.n, sizes[row.shape.layer]) == row.shape.m
+            if m not in covered.get(row.shape.layer, ())
         ]
 
     @property
@@ -103,6 +112,7 @@ def describe(status: RunStatus, files: RunFiles) -> list[str]:
         )
     if status.weighted_speedup:
         lines.append(f"Weighted by the input's call counts: {status.weighted_speedup:.2f}x.")
+    lines += _coverage(status.coverage)
     if quick := sum(row.search.effort is Effort.QUICK for row in status.rows):
         lines.append(f"{quick} rows come from a quick search only. More time will improve them.")
     left_out = Counter(row.audit.left_out for row in status.rows)
@@ -119,7 +129,12 @@ def describe(status: RunStatus, files: RunFiles) -> list[str]:
         lines.append("Graphs did not work here, so short times include the gaps between launches.")
     lines += listing(
         "WARNING: the library's DEFAULT, which runs wherever no tuned row does, is unsafe at",
-        [f"{shape}: {flaw}" for shape, flaw in status.unsafe_defaults.items()],
+        [f"{shape}: {flaw}" for shape, flaw in status.unsafe_defaults.items()]
+        + [
+            f"{sizes} of {layer_text(each.layer)}: solution {default.index}"
+            for each in status.coverage
+            for default, sizes in each.unsafe_defaults.items()
+        ],
     )
     lines += listing(
         "No row for",
@@ -146,6 +161,19 @@ def describe(status: RunStatus, files: RunFiles) -> list[str]:
     if entries:
         lines.append(f"  For the evidence: gemmtune quarantine {out}")
     return lines
+
+
+def _coverage(layers: list[LayerCoverage]) -> list[str]:
+    wanted = sum(len(each.wanted) for each in layers)
+    missing = [
+        f"{each.missing} of {layer_text(each.layer)}: "
+        + (each.failures[0] if each.failures else "the same command goes on with them")
+        for each in layers
+        if each.missing
+    ]
+    done = wanted - sum(len(each.missing) for each in layers)
+    title = [f"Covered {done:,} of {wanted:,} further token counts."] if wanted else []
+    return title + listing("Not covered", missing)
 
 
 def comparison(status: RunStatus) -> list[str]:

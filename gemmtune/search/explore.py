@@ -9,21 +9,22 @@ from itertools import islice
 from gemmtune.gemm import Family
 from gemmtune.journal.records import Effort
 from gemmtune.search.screen import Screen
-from gemmtune.search.survey import Survey, floors_us
+from gemmtune.search.survey import Survey, floors_us, least_lags
 
 Space = Mapping[int, Family]  # by each solution's index
 
 LEADERS = 128
 _QUICK_LEADS = 8
-_BRACKETED_SHARE = 0.08
-_MIN_EXPLORED = 64
+# Between two close neighbours: how many leads, how many that did best there, and how many by lot.
+_BRACKETED_LEADS, _PROMISING, _DRAWN = 40, 80, 16
 _REPRESENTATIVE_TRIES = 4
 # Floors are rough: a tile that overhangs the matrix can be slower than it is at a larger M.
 _FLOOR_SLACK = 1.6
 # They are held against this place, so that a few lucky looks or wrong kernels hide nothing.
 _FRONT_PLACES = 16
 # For each stage: how many families, how far behind the best they may be, and their members seen.
-_DEEPENING = ((64, 0.4, 4), (16, 0.15, 24), (6, 0.06, 72))
+_DEEPENING = ((32, 0.3, 4), (12, 0.1, 16), (4, 0.04, 48))
+_BRACKETED_DEEPENING = ((4, 0.05, 8),)
 _MAX_PASSES = 3
 
 
@@ -36,7 +37,8 @@ class Hints:
 
 def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: random.Random) -> None:
     leads = [index for index in hints.leads if index in space]
-    for index in leads[:_QUICK_LEADS] if effort is Effort.QUICK else leads:
+    count = _BRACKETED_LEADS if hints.bracketed else None
+    for index in leads[: _QUICK_LEADS if effort is Effort.QUICK else count]:
         screen.look(index)
     if effort is Effort.QUICK:
         return
@@ -50,7 +52,7 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
         return
     for family in _worth_a_look(families, screen, hints):
         _look_at_one(screen, family)
-    _deepen(screen, space)
+    _deepen(screen, space, _BRACKETED_DEEPENING if hints.bracketed else _DEEPENING)
 
 
 def leaders(screen: Screen, space: Space, finalists: Sequence[int]) -> tuple[int, ...]:
@@ -83,10 +85,13 @@ def _worth_a_look(families: list[Family], screen: Screen, hints: Hints) -> list[
     possible = below(front_us * _FLOOR_SLACK, families)
     if not hints.bracketed:
         return possible
-    drawn = max(_MIN_EXPLORED, int(len(possible) * _BRACKETED_SHARE))
-    # A resumed run has its neighbours' leaders, and not their surveys.
-    likely = below(front_us, possible[drawn:]) if len(hints.surveys) == 2 else []
-    return possible[:drawn] + likely
+    # A resumed run may have its neighbours' leaders, and not their surveys.
+    if len(hints.surveys) < 2:
+        return possible[:_DRAWN]
+    lags = least_lags(hints.surveys)
+    unknown = [family for family in possible if family[0] not in floors]
+    known = [f for f in below(front_us, possible) if f[0] in floors and f[0] not in screen.times_us]
+    return [*unknown, *sorted(known, key=lambda f: lags[f[0]])[:_PROMISING], *known[:_DRAWN]]
 
 
 def _look_at_one(screen: Screen, family: Family) -> None:
@@ -95,11 +100,11 @@ def _look_at_one(screen: Screen, family: Family) -> None:
             return
 
 
-def _deepen(screen: Screen, space: Space) -> None:
+def _deepen(screen: Screen, space: Space, stages: Sequence[tuple[int, float, int]]) -> None:
     """Ever more members of ever fewer families, until no new family reaches the front."""
     for _ in range(_MAX_PASSES):
         looked_at = len(screen.times_us)
-        for places, margin, members in _DEEPENING:
+        for places, margin, members in stages:
             for family in _leading_families(screen, space, places, margin):
                 for index in family[:members]:
                     screen.look(index)

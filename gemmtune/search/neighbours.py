@@ -12,6 +12,7 @@ from gemmtune.search.survey import Survey
 # A solution that wins between two sizes this close is near the front at one of them.
 _MAX_BRACKET = 2.0
 _SMALLEST_TILE = 16  # below it, all token counts cost the same
+_FIRST_LEADERS = 8
 _MAX_SURVEYS_BYTES = 32 << 20  # some 1,500 on hipBLASLt; losing one only costs time
 
 
@@ -58,6 +59,13 @@ class Neighbours:
         leads = dict.fromkeys(chain.from_iterable(zip_longest(*(leaders[m][0] for m in nearest))))
         leads.pop(None, None)  # where one list of leaders was the shorter
         return Hints(tuple(leads), self.is_bracketed(shape), self._nearest_surveys(shape))
+
+    def leads_around(self, shape: Shape, first_m: int) -> dict[int, tuple[int, ...]]:
+        """The first leaders of each size from `first_m` to the shape's, and of the next beyond."""
+        sizes, leaders = self._sizes[shape.layer], self._leaders[shape.layer]
+        start = max(0, bisect.bisect_left(sizes, first_m) - 1)
+        around = sizes[start : bisect.bisect_right(sizes, shape.m) + 1]
+        return {m: tuple(leaders[m][0][:_FIRST_LEADERS]) for m in around if leaders[m][1]}
 
     def is_bracketed(self, shape: Shape) -> bool:
         nearest = self._nearest(shape, thorough=True)

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from gemmtune.search.race import Meter, launches_to_fill
+from gemmtune.search.race import USUAL, Meter, Round, launches_to_fill
 
-_HOPELESS_FACTOR = 1.2
+_HOPELESS_FACTOR = 1.1
 _INTERVAL_US = 30
 _CALIBRATED_BELOW_US = 500
 _GLANCE_SUFFICES_US, _GLANCES_AGREE = 100, 0.02
 _MIN_GLANCE_EXCESS_US = 2.0
-_CONTENDER_MARGIN = 0.10
-_MAX_CONTENDERS = 48
 
 
 class Screen:
@@ -75,7 +73,7 @@ class Screen:
 
     def _is_hopeless(self, estimate_us: float, best_us: float | None = None) -> bool:
         return (
-            estimate_us > (best_us or self.best_us) * _HOPELESS_FACTOR + self._glance_excess_us / 2
+            estimate_us > (best_us or self.best_us) * _HOPELESS_FACTOR + self._glance_excess_us / 4
         )
 
     def _measure(self, index: int, estimate_us: float | None = None) -> float | None:
@@ -121,12 +119,14 @@ def ranked(times_us: Mapping[int, float]) -> list[int]:
     return sorted(times_us, key=times_us.__getitem__)
 
 
-def contenders(times_us: Mapping[int, float], may_run: Callable[[int], bool]) -> list[int]:
+def contenders(
+    times_us: Mapping[int, float], may_run: Callable[[int], bool], first_round: Round = USUAL[0]
+) -> list[int]:
     """Those close enough to the best that one noisy look cannot rule them out."""
     chosen: list[int] = []
     for index in ranked(times_us):
-        is_behind = chosen and times_us[index] > times_us[chosen[0]] * (1 + _CONTENDER_MARGIN)
-        if len(chosen) == _MAX_CONTENDERS or (is_behind and len(chosen) > 1):
+        is_behind = chosen and times_us[index] > times_us[chosen[0]] * (1 + first_round.margin)
+        if len(chosen) == first_round.places or (is_behind and len(chosen) > 1):
             break
         if may_run(index):
             chosen.append(index)

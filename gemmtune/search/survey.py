@@ -34,3 +34,14 @@ def floors_us(surveys: Iterable[Survey]) -> dict[int, float]:
         for index, time_us in zip(indices, times_us, strict=True):
             floors[index] = max(floors.get(index, 0.0), time_us * survey.share)
     return floors
+
+
+def least_lags(surveys: Iterable[Survey]) -> dict[int, float]:
+    """Each solution's time as a multiple of the best, where that is least."""
+    lags: dict[int, float] = {}
+    for survey in surveys:
+        indices, times_us = array("q", survey.indices), array("f", survey.times_us)
+        best_us = max(min(times_us, default=0.0), 1e-3)
+        for index, time_us in zip(indices, times_us, strict=True):
+            lags[index] = min(lags.get(index, math.inf), time_us / best_us)
+    return lags

@@ -27,6 +27,7 @@ from gemmtune.ipc.messages import (
 )
 from gemmtune.journal.lock import timestamp
 from gemmtune.journal.records import (
+    Covered,
     Failed,
     Launched,
     LaunchFinished,
@@ -71,12 +72,12 @@ class Coordinator:
         self._faults = 0
 
     @property
-    def is_covered(self) -> bool:
-        return self._backlog.is_covered and not has_work(self.situation)
+    def has_all_rows(self) -> bool:
+        return self._backlog.has_all_rows and not has_work(self.situation)
 
     @property
     def is_done(self) -> bool:
-        return not self._backlog and not has_work(self.situation)
+        return not (self._backlog or self._backlog.spans.open) and not has_work(self.situation)
 
     def begin(self) -> None:
         self._tell(told.Resumed(timestamp()))
@@ -100,6 +101,8 @@ class Coordinator:
         for device, order in orders:
             self._fleet.send(device, order)
         self._listener.progressed(len(self._backlog), self._faults)
+        if (spans := self._backlog.spans).total_sizes:
+            self._listener.covering(spans.total_sizes, spans.open_sizes)
 
     def checkpoint(self) -> None:
         with self._journal.batch():
@@ -139,7 +142,7 @@ class Coordinator:
                 self._backlog.note_looks(report)
             case Surveyed():
                 self._backlog.note_survey(report)
-            case Launched():
+            case Launched() | Covered():
                 self._journal.append(report)
             case Launching() | LaunchFinished():
                 self._journal.append(report)
@@ -150,7 +153,7 @@ class Coordinator:
             case Tuned() | Failed() | Survived() | Postponed():
                 self._idle[gpu.device] = None
                 self._tell(told.JobEnded(gpu.device, report))
-                if isinstance(gpu.job, Tune) and isinstance(report, Tuned | Failed):
+                if isinstance(gpu.job, Tune) and not isinstance(report, Postponed):
                     self._shapes.pop(gpu.device, None)
                     self._backlog.finish(gpu.job, report)
                 else:

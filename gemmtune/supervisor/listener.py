@@ -1,6 +1,8 @@
 """How a run tells its user what is happening."""
 
+from gemmtune.gemm import Shape
 from gemmtune.journal.records import Failed, Tuned
+from gemmtune.sizes import Sizes
 
 
 class Listener:
@@ -14,3 +16,8 @@ class Listener:
 
     def progressed(self, remaining: int, faults: int) -> None:
         """Called many times a second, whether or not anything changed."""
+
+    def covered(self, shape: Shape, sizes: Sizes) -> None: ...
+
+    def covering(self, total_sizes: int, remaining_sizes: int) -> None:
+        """Called after `progressed`, if the run covers any token counts."""

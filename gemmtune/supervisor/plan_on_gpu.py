@@ -22,4 +22,4 @@ def _complete(
     for remark in contents.remarks_on_gpu(gfx, max_listed):
         listener.notice(remark)
     workload = contents.workload(gfx)
-    return replace(plan, shapes=workload.shapes, calls=workload.calls)
+    return replace(plan, shapes=workload.shapes, calls=workload.calls, models=workload.models)

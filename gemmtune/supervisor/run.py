@@ -25,6 +25,7 @@ from gemmtune.supervisor.faults.known_faults import KnownFaults
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan_on_gpu import PlanOnGpu
 from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.scheduling.spans import plan_spans
 
 
 @dataclass(frozen=True)
@@ -111,18 +112,23 @@ def _supervise(
     shapes = publisher.shapes_to_tune(identity)
     calls = tuple(plan.calls.get(shape, 0) for shape in shapes) if plan.calls else ()
     skipped = len(plan.shapes) - len(shapes)
-    journal.append(Started(timestamp(), tuple(shapes), skipped, started.boot_id, calls))
+    # No server uses the CPU's rows, so none can be slowed by them.
+    spans = () if identity.backend == "cpu" and not plan.up_to else plan_spans(plan, shapes)
+    journal.append(
+        Started(timestamp(), tuple(shapes), skipped, started.boot_id, calls, plan.models, spans)
+    )
     listener.notice(
         f"{'Checking' if plan.rows_to_verify else 'Tuning'} with {identity.backend} "
         f"{identity.library_version} on {len(devices)} x {identity.model} ({identity.gfx})."
     )
     known_faults = KnownFaults(journal, identity, listener)
     known_faults.load()
-    coordinator = Coordinator(fleet, devices, journal, replace(plan, shapes=shapes), listener)
+    plan = replace(plan, shapes=shapes, spans=spans)
+    coordinator = Coordinator(fleet, devices, journal, plan, listener)
     coordinator.begin()
     coordinator.handle(started.events)
     while not coordinator.is_done and not interrupted():
-        if time.monotonic() > out_of_time_at and coordinator.is_covered:
+        if time.monotonic() > out_of_time_at and coordinator.has_all_rows:
             listener.notice("The time is up. The same command goes on from here.")
             break
         known_faults.update()

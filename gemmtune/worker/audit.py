@@ -34,11 +34,14 @@ class Audit:
         for launcher in self._routed_launchers():
             if launcher.gemm.workspace_bytes(index) is None:
                 continue  # that is no flaw, and `RoutedSupport` keeps it from the row
-            # An edge tile that reads too far shows at an odd size, against an unmapped page.
-            placement = Placement.PAGE_END if self._can_map(launcher) else Placement.PLAIN
-            if flaw := launcher.flaw(index, placement):
+            if flaw := self.edge_flaw(index, launcher):
                 return flaw
         return None
+
+    def edge_flaw(self, index: int, launcher: Launcher) -> str | None:
+        """An edge tile that reads too far shows at an odd size, against an unmapped page."""
+        placement = Placement.PAGE_END if self._can_map(launcher) else Placement.PLAIN
+        return launcher.flaw(index, placement)
 
     def slower_at(self, index: int, typical_us: float) -> dict[int, float]:
         """The routed sizes at which the library's default beats the solution, and by how much."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 
 from gemmtune.backends.protocol import RefusedLaunchError
@@ -61,6 +62,12 @@ class Checker:
                 self._audited("control", control, self._launcher.flaw)
                 break
         return True
+
+    def is_safe_at_edge(self, index: int) -> bool:
+        """For a solution that `is_safe` at another size of the layer."""
+        if self._why_no_audit:
+            return self._is_right(index)
+        return self._audited("edge", index, partial(self._audit.edge_flaw, launcher=self._launcher))
 
     def serves_routed_sizes(self, index: int) -> bool:
         return bool(self._why_no_audit) or self._audited("routed", index, self._audit.routed_flaw)

@@ -54,7 +54,9 @@ def run_retrial(job: Retrial, launcher: Launcher) -> None:
 def run_replay(job: Replay, launcher: Launcher) -> None:
     launcher.job_state.pause_s = job.pause_s
     for place, index in enumerate(job.indices):
-        if launcher.glance(index) is not None and place < _REPLAYED_IN_EVERY_PLACEMENT:
+        # Coverage runs solutions at sizes where the span's own may not support them.
+        sized = launcher if launcher.may_run(index) or not job.setup else launcher.at(job.setup.m)
+        if sized.glance(index) is not None and place < _REPLAYED_IN_EVERY_PLACEMENT:
             # The audit runs few solutions, so only the latest can have been in it.
             for where, placement in _placements(launcher, job.setup):
                 with suppress(RefusedLaunchError):

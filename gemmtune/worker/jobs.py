@@ -17,6 +17,7 @@ from gemmtune.ipc.messages import (
     Tune,
 )
 from gemmtune.journal.records import Failed, Launched, Tuned
+from gemmtune.worker.coverage import cover_span
 from gemmtune.worker.fault_jobs import run_control, run_recheck, run_replay, run_retrial
 from gemmtune.worker.launcher import JobState, Launcher, WorkerContext
 from gemmtune.worker.retuning import retune_after_release
@@ -27,7 +28,13 @@ from gemmtune.worker.tuning import tune_shape
 def run_job(job: Order, worker: WorkerContext) -> Report:
     assert isinstance(job, Job)
     if isinstance(job, Tune):
-        job_state = JobState(job.shape, job.torch_on_host, job.announce_launches, job.rejected)
+        job_state = JobState(
+            job.shape,
+            job.torch_on_host,
+            job.announce_launches,
+            dict(job.rejected),
+            job.may_load_gpu,
+        )
     else:
         subject = None if isinstance(job, Replay) else job.solution
         job_state = JobState(job.shape, exempt=subject.index if subject else None)
@@ -47,13 +54,18 @@ def run_job(job: Order, worker: WorkerContext) -> Report:
             return Failed(job.shape, str(error))
 
 
-def _tune(job: Tune, launcher: Launcher) -> Tuned | Failed:
-    if job.row_to_verify:
+def _tune(job: Tune, launcher: Launcher) -> Tuned | Failed | Survived:
+    outcome: Tuned | Failed | Survived
+    if job.sizes:
+        outcome = cover_span(job, launcher)
+    elif job.row_to_verify:
         outcome = verify_row(job, job.row_to_verify, launcher)
     elif job.earlier and job.is_earlier_intact:
         outcome = retune_after_release(job, job.earlier, launcher)
     else:
         outcome = tune_shape(job, launcher)
+    if isinstance(outcome, Survived):
+        return outcome
     worker = launcher.worker
     worker.link.send(Launched(worker.device, worker.in_flight.position().launches))
     if isinstance(outcome, Tuned):

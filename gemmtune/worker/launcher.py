@@ -1,8 +1,8 @@
 """Runs solutions of one shape, always saying beforehand which one is in flight."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from time import sleep
 from typing import TypeVar
 
@@ -23,6 +23,7 @@ from gemmtune.journal.records import Cause, LaunchFinished, Launching, Phase, Re
 from gemmtune.worker.reference import Reference
 
 _GLANCE_TRIES, _TIMING_TRIES = 2, 3
+_REPEATS_S = 1.0  # they last a tenth of it, and a deadline for each would hide a hang for long
 Result = TypeVar("Result")
 
 
@@ -44,7 +45,9 @@ class JobState:
     shape: Shape
     torch_on_host: bool = False
     announces_launches: bool = False
-    rejected_before: Mapping[int, str] = field(default_factory=dict)
+    rejected: dict[int, str] = field(default_factory=dict)  # with the reason
+    may_load_gpu: bool = False
+    busy_at: float = 0.0  # when the GPU last ran under load
     exempt: int | None = None  # the subject of a trial runs although it is in quarantine
     skipped: set[str] = field(default_factory=set)  # ids of quarantined kernels that were wanted
     launched: dict[int, None] = field(default_factory=dict)  # the latest last
@@ -61,8 +64,9 @@ class Launcher:
         self._in_flight = worker.in_flight
         self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
         self.gemm = worker.backend.open(self.shape)
-        self.rejected = {} if m else dict(job_state.rejected_before)  # with the reason
+        self.rejected = job_state.rejected
         self._refused: set[int] = set()  # by the library
+        self._deadline_s = cache(partial(launch_deadline_s, self.shape))
         self._resized: dict[int, Launcher] = {}
 
     def close(self) -> None:
@@ -82,9 +86,14 @@ class Launcher:
     def at(self, m: int) -> "Launcher":
         """A launcher for the same layer with another token count."""
         if m != self.shape.m and m not in self._resized:
-            self._resized[m] = launcher = Launcher(self.worker, self.job_state, m)
-            launcher.load(self._reference.first_rows(m) if m < self.shape.m else None)
+            self._resized[m] = self.open_at(m)
         return self._resized.get(m, self)
+
+    def open_at(self, m: int) -> "Launcher":
+        """The same, for the caller to close."""
+        launcher = Launcher(self.worker, self.job_state, m)
+        launcher.load(self._reference.first_rows(m) if m <= self.shape.m else None)
+        return launcher
 
     def solution(self, index: int) -> Solution:
         solution = self.gemm.solution(index)
@@ -113,7 +122,7 @@ class Launcher:
     def reject(self, index: int, reason: str) -> None:
         self.rejected[index] = reason
         self.worker.link.send(
-            Rejected(self.shape, self.worker.device, self.solution(index), reason)
+            Rejected(self.job_state.shape, self.worker.device, self.solution(index), reason)
         )
 
     def glance(self, index: int) -> float | None:
@@ -123,6 +132,12 @@ class Launcher:
     def time(self, index: int, launches: int) -> float | None:
         start = partial(self.gemm.start_timing, index, launches)
         time_us = self._sample(index, start, launches, _TIMING_TRIES)
+        return time_us if time_us is not None and time_us > 0 else None
+
+    def time_busy(self, index: int, launches: int, repeats: int) -> float | None:
+        start = partial(self.gemm.start_busy_timing, index, launches, repeats)
+        finish = self.gemm.finish_timing
+        time_us = self._launch(index, Placement.ROTATING, launches, start, finish, 2 * repeats)
         return time_us if time_us is not None and time_us > 0 else None
 
     def flaw(
@@ -186,6 +201,7 @@ class Launcher:
         launches: int,
         start: Callable[[], None],
         finish: Callable[[], Result],
+        repeats: int = 1,
     ) -> Result | None:
         self.note_quarantined([index])
         if not self.may_run(index):
@@ -193,9 +209,10 @@ class Launcher:
         solution = self.solution(index)
         self._place_operands(solution, placement)
         timeout_s = self.worker.settings.timeout_s
-        deadline_s = timeout_s * launches if timeout_s else launch_deadline_s(self.shape, launches)
+        deadline_s = timeout_s * launches if timeout_s else self._deadline_s(launches)
+        deadline_s += _REPEATS_S * (repeats > 1)
         self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S + deadline_s, solution)
-        self._in_flight.count_launches(launches)
+        self._in_flight.count_launches(launches * repeats)
         try:
             start()
         except RefusedLaunchError:

@@ -4,14 +4,10 @@ aiter launches a row's solution with no check. One that fails here is not wrong,
 serve the shape's own size.
 """
 
-from collections.abc import Sequence
-
 from gemmtune.formats.aiter.padding import routed_samples, routed_sizes
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.journal.records import Phase
 from gemmtune.worker.launcher import Launcher
-
-_SIZES_FOR_CONTENDERS = 512  # all, up to the row for 1,024
 
 
 class RoutedSupport:
@@ -29,26 +25,18 @@ class RoutedSupport:
 
     def may_serve(self, index: int) -> bool:
         """No size has ruled it out, and the few most telling ones have been tried."""
-        return self._all_pass([index], self._telling_count)
-
-    def all_may_race(self, contenders: Sequence[int]) -> bool:
-        return self._all_pass(contenders, _SIZES_FOR_CONTENDERS)
+        return self._passes(index, self._telling_count)
 
     def serves(self, index: int) -> bool:
-        return self._all_pass([index], len(self._sizes))
+        return self._passes(index, len(self._sizes))
 
-    def _all_pass(self, indices: Sequence[int], count: int) -> bool:
-        passed, launcher = self._passed_counts, self._launcher
-        left = [index for index in indices if index not in self.unsupported_at]
-        start = min((passed.get(index, 0) for index in left), default=count)
-        for position, m in enumerate(self._sizes[start:count], start):
-            if not left:
-                break
+    def _passes(self, index: int, count: int) -> bool:
+        start, launcher = self._passed_counts.get(index, 0), self._launcher
+        if start < count and index not in self.unsupported_at:
             launcher.worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
-            asked = [index for index in left if passed.get(index, 0) == position]
-            supported = launcher.gemm.supported_at(m, asked)
-            passed.update(dict.fromkeys(supported, position + 1))
-            for index in set(asked).difference(supported):
-                self.unsupported_at[index] = m
-                left.remove(index)
-        return len(left) == len(indices)
+            for m in self._sizes[start:count]:
+                if not launcher.gemm.supported_at(m, [index]):
+                    self.unsupported_at[index] = m
+                    break
+            self._passed_counts[index] = count
+        return index not in self.unsupported_at

@@ -19,9 +19,10 @@ from gemmtune.journal.records import (
     Tuned,
 )
 from gemmtune.search.explore import LEADERS, explore, front, leaders, survey
-from gemmtune.search.race import TIE, confirm, race
+from gemmtune.search.race import THOROUGH, TIE, USUAL, confirm, race
 from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.aiter_timing import AITER, NotTimedError
+from gemmtune.worker.busy_meter import meter_for
 from gemmtune.worker.checker import Checker
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.routed_support import RoutedSupport
@@ -48,6 +49,7 @@ class ShapeTuner:
         self._screen = Screen(
             launcher, job.screened.get(launcher.worker.device, {}), self._note_look
         )
+        self._rounds = THOROUGH if job.effort is Effort.EXHAUSTIVE else USUAL
         self._finalists: list[int] = []
         self._explored_front: list[int] | None = None  # None unless there is a search
         self._has_explored = False
@@ -84,7 +86,11 @@ class ShapeTuner:
     ) -> Tuned:
         job, launcher, checker = self._job, self._launcher, self.checker
         small_workspace = self._small_workspace_picks(exact_size or winner)
-        slower_at = checker.slower_at(winner.solution.index, winner.time_us)
+        slower_at = (
+            checker.slower_at(winner.solution.index, winner.time_us)
+            if job.times_padded_sizes
+            else {}
+        )
         build, timing, why_untimed = torch_build(launcher), None, None
         try:
             timing = None if job.row_to_verify else AITER.time(launcher, winner, job.time_aiter)
@@ -103,6 +109,7 @@ class ShapeTuner:
             len(self._screen.times_us),
             self._worker.backend.timing_method,
             round(time.monotonic() - self._began, 3),
+            on_busy_gpu=launcher.job_state.busy_at > 0,
         )
         audit = AuditSummary(
             job.audit, checker.audit_left_out, round(checker.audit_s, 4), slower_at
@@ -171,9 +178,7 @@ class ShapeTuner:
             return is_safe and (not as_row or checker.serves_routed_sizes(index))
 
         while field := self._contenders(admits):
-            if as_row and not routed.all_may_race(field):
-                continue
-            ranking = race(self._launcher, field, self._screen.times_us[field[0]], self._rng)
+            ranking = self._race(field)
             if as_row:
                 self._finalists = ranking
             # Going on to the first that is safe spares a race for each of the others.
@@ -189,6 +194,13 @@ class ShapeTuner:
         default = checker.default
         return self._confirm(default, may_win) if default is not None and may_win(default) else None
 
+    def _race(self, field: list[int]) -> list[int]:
+        typical_us, rng = self._screen.times_us[field[0]], self._rng
+        meter, _ = meter_for(self._launcher, typical_us)
+        if meter is not self._launcher:
+            self.checker.safe_default(field)  # now, or the GPU would cool down over it later
+        return race(meter, field, typical_us, rng, self._rounds)
+
     def _contenders(self, admits: Admits) -> list[int]:
         """Whatever was passed over because of a solution that is now out gets its look first."""
         self._launcher.note_quarantined(self._screen.times_us)
@@ -196,13 +208,14 @@ class ShapeTuner:
         if self._explored_front is not None and self._explored_front != front(self._screen):
             self._explore(admits)
         self._report_looks()
-        return contenders(self._screen.times_us, admits)
+        return contenders(self._screen.times_us, admits, self._rounds[0])
 
     def _confirm(self, winner: int, may_win: Admits) -> tuple[Pick, float | None] | None:
         """A tie goes to the default, if that may win."""
         default = self.checker.safe_default(self._finalists)
         typical_us = self._screen.times_us.get(winner, self._screen.best_us)
-        if (times := confirm(self._launcher, winner, default, typical_us)) is None:
+        meter, tie = meter_for(self._launcher, typical_us)
+        if (times := confirm(meter, winner, default, typical_us, tie=tie)) is None:
             return None
         if (
             default is not None

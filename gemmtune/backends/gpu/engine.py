@@ -26,6 +26,7 @@ from gemmtune.gemm import Buffer, Family, Layout, Placement, Shape, Solution
 from gemmtune.journal.records import TimingMethod
 
 _PRESHUFFLED_LINE_BYTES = 64
+_KEPT_DESCRIPTORS = 4  # of other token counts: a row's few telling ones come up again and again
 
 
 class GpuBackend:
@@ -86,7 +87,7 @@ class GpuGemm:
         self._solutions = backend.binding.enumerate(self._descriptors)
         self.suggested = self._solutions.suggested
         self._prepared: dict[int, tuple[Algo, int] | None] = {}
-        self._resized: Descriptors | None = None
+        self._resized: dict[int, Descriptors] = {}  # the latest last
         self._launched: set[int] = set()
         self._tensors: dict[str, torch.Tensor] = {}
         self._buffers: tuple[Buffer, ...] = ()
@@ -101,7 +102,7 @@ class GpuGemm:
         self._stream.forget_error()
 
     def close(self) -> None:
-        for descriptors in filter(None, (self._descriptors, self._resized)):
+        for descriptors in (self._descriptors, *self._resized.values()):
             descriptors.close()
         self._tensors = {}
 
@@ -123,10 +124,14 @@ class GpuGemm:
         return self._solutions.default_for(self._described_at(m))
 
     def _described_at(self, m: int) -> Descriptors:
-        if self._resized is None:
-            self._resized = Descriptors(self._backend.binding, self._shape, self._addresses())
-        self._resized.resize(m)
-        return self._resized
+        if (described := self._resized.pop(m, None)) is None:
+            if len(self._resized) < _KEPT_DESCRIPTORS:
+                described = Descriptors(self._backend.binding, self._shape, self._addresses())
+            else:
+                described = self._resized.pop(next(iter(self._resized)))
+            described.resize(m)
+        self._resized[m] = described
+        return described
 
     def load(self, operands: Operands) -> None:
         weights = preshuffle(operands.a, self._shape) if self._shape.preshuffled else operands.a

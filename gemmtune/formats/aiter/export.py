@@ -1,11 +1,12 @@
 """One table for aiter, whose variable replaces its shipped tables and refuses a repeated key."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from gemmtune.errors import InputError
 from gemmtune.formats.aiter import shipped_tables as installed
+from gemmtune.formats.aiter.covering_rows import covering_rows
 from gemmtune.formats.aiter.generation import FIXED_TABLE, Generation, generation_of
 from gemmtune.formats.aiter.merge import AiterChoices, merge
 from gemmtune.formats.aiter.notes import cautions, merged_note, unmerged_notes, why_servers_miss
@@ -49,7 +50,7 @@ def _render(state: State, options: ExportOptions) -> Export:
         left_out[winners.pop(key).shape] = "the tuned CSV has a row for it that is not ours"
 
     aiter = aiter_folder() if identity.backend == "hipblaslt" else None
-    copy_step = None
+    copy_step, theirs = None, None
     if aiter is None:
         others, columns = yours, list(COLUMNS)
         lines = {key: our_lines[key] for key in winners} | _as_lines(yours, columns)
@@ -73,23 +74,46 @@ def _render(state: State, options: ExportOptions) -> Export:
         columns = list(dict.fromkeys([*COLUMNS, *shipped_columns]))
         others, lines = theirs.table, _as_lines(table, columns)
 
-    in_order = sorted(lines, key=lambda key: (key.gfx, key.cu_num, layer_then_m(key)))
+    covering = covering_rows(
+        state,
+        identity,
+        {key: winners[key].solution.index if key in winners else None for key in lines},
+        others.keys(),
+        theirs,
+    )
+    if left_out_sizes := sum(each.sizes_left_out for each in covering):
+        notes.append(f"At {left_out_sizes:,} covered sizes, aiter's own choice or yours stays.")
+
+    def all_lines() -> Iterator[str]:
+        yield ",".join(columns)
+        for key in sorted(lines, key=lambda key: (key.gfx, key.cu_num, layer_then_m(key))):
+            yield lines[key]
+        further_cells = ",0" * (len(columns) - len(COLUMNS))
+        for each in covering:
+            yield from (line + further_cells for line in each.lines(identity.backend))
+
+    def own_keys() -> Iterator[Key]:
+        yield from (*lines, *(key_of(identity, shape) for shape in state.results))
+        for layer in state.coverage.by_layer:
+            key = key_of(identity, layer)
+            yield from (key._replace(m=m) for m in state.coverage.ever_covered(layer))
+
     shapes = [row.shape for row in winners.values()]
     unserved = {shape: reason for shape in shapes if (reason := why_servers_miss(shape))}
     unsafe_rows = _unsafe_rows(state, identity, options.output, in_output)
     for_this_gfx = [cells for key, cells in others.items() if key.gfx == identity.gfx]
     return Export(
-        "\n".join([",".join(columns), *map(lines.__getitem__, in_order), ""]),
+        all_lines,
         held=set(shapes) - unserved.keys(),
         left_out=left_out,
-        own_keys={key_of(identity, shape) for shape in state.results} | lines.keys(),
+        own_keys=own_keys,
         notes=notes + cautions(identity, shapes),
-        is_the_output=aiter is None and unsafe_rows is None,
         others_kernels={cells.get("kernelName", "") for cells in for_this_gfx},
         others_indices={int(c["solidx"]) for c in for_this_gfx if c["libtype"] == "hipblaslt"},
         unserved=unserved,
         unsafe_rows=unsafe_rows,
         copy_step=copy_step,
+        covered_sizes=sum(each.sizes_served for each in covering),
     )
 
 

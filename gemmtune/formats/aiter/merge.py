@@ -12,6 +12,7 @@ from gemmtune.journal.records import Tuned
 _SKINNY: Cells = {"libtype": "skinny", "solidx": "2", "kernelName": "skinny"}
 # Up to this M: the most N for each compute unit, and the most K.
 _SKINNY_LIMITS = ((1, 2, 9216), (4, 1, 9216), (8, 1, 5120), (16, 1, 256))
+SKINNY_M = _SKINNY_LIMITS[-1][0]
 _LONGEST_PADDING = 128
 
 
@@ -33,6 +34,11 @@ class AiterChoices:
         sizes = lookup_order(key.m, key.n) if self.generation >= Generation.VARIABLE else (key.m,)
         padded = (key._replace(m=m) for m in sizes)
         return next((each for each in padded if each in table), None)
+
+    def runs_skinny_kernel(self, key: Key) -> bool:
+        """Where the table has no row."""
+        is_oldest = self.generation is Generation.NO_VARIABLE
+        return _has_skinny_size(key) if is_oldest else _is_skinny(key)
 
     def why_it_stays(self, key: Key, ours: Tuned, min_improvement_pct: float) -> str | None:
         if key.preshuffled and self.generation < Generation.PRESHUFFLE_IN_KEY:

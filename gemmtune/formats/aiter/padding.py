@@ -4,16 +4,32 @@ from collections.abc import Container
 
 from gemmtune.formats.aiter.rows import has_key
 from gemmtune.gemm import Shape
+from gemmtune.sizes import Sizes
 
-_CAPPED_M, _CAPPED_ABOVE_N = 8192, 4096
+CAPPED_M, _CAPPED_ABOVE_N = 8192, 4096
 _LARGEST_BATCH = 1 << 17  # tokens in one step, where the rule sets no limit
+
+
+def padded_size(m: int) -> int:
+    step = 16 if m <= 256 else 32 if m <= 1024 else 64 if m <= 4096 else 128
+    return -(-m // step) * step
 
 
 def lookup_order(m: int, n: int) -> tuple[int, int, int]:
     """The values of M that aiter tries, in order."""
-    step = 16 if m <= 256 else 32 if m <= 1024 else 64 if m <= 4096 else 128
-    is_capped = m > _CAPPED_M and n > _CAPPED_ABOVE_N
-    return m, -(-m // step) * step, _CAPPED_M if is_capped else 1 << (m - 1).bit_length()
+    is_capped = m > CAPPED_M and n > _CAPPED_ABOVE_N
+    return m, padded_size(m), CAPPED_M if is_capped else 1 << (m - 1).bit_length()
+
+
+def serves_all_larger(layer: Shape, m: int) -> bool:
+    """Whether the layer's row for `m` takes every larger M that has none nearer."""
+    return m == CAPPED_M and layer.n > _CAPPED_ABOVE_N and has_key(layer)
+
+
+def captured_sizes(shape: Shape) -> Sizes:
+    """Those of `routed_sizes` up to twice the row's M."""
+    samples = routed_samples(shape)
+    return Sizes.between(samples[0], samples[-1]) - Sizes.of([shape.m]) if samples else Sizes()
 
 
 def serving_row(m: int, n: int, rows: Container[int]) -> int | None:

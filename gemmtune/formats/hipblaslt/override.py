@@ -1,15 +1,15 @@
 """hipBLASLt's override file, which changes the first answer of the library's heuristic."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, starmap
 
-from gemmtune.formats.entries import Entry, choose_entries, torch_workspace_bytes
+from gemmtune.formats.entries import choose_entries, torch_workspace_bytes
 from gemmtune.formats.export import Export, ExportOptions, Format, identity_of
 from gemmtune.formats.features import PADDING, describe_features, lacking
 from gemmtune.formats.hipblaslt.bench_command import BENCH_TYPE_NAMES
 from gemmtune.formats.models.weight_padding import padded_form
-from gemmtune.gemm import Identity, Shape
+from gemmtune.gemm import Identity, Shape, Solution
 from gemmtune.journal.state import State
 
 # One parser finds its columns by name; an earlier one wants exactly 37 and goes by position.
@@ -32,9 +32,16 @@ def _render(state: State, options: ExportOptions) -> Export:
     why_not_held = partial(_why_not_held, _tuned_only_for_aiter(state, identity.gfx))
     entries = choose_entries(state, why_not_held, _key, limit_bytes, lowest_index=1)
     revision = identity.library_version.partition("-")[2]
-    lines = [_VERSION_PREFIX + revision]
-    for _, entry in sorted(entries.by_key.items()):
-        lines += [_HEADER, _values(entry, identity)]
+
+    def lines() -> Iterator[str]:
+        yield _VERSION_PREFIX + revision
+        for _, entry in sorted(entries.by_key.items()):
+            shape, pick = entry.shapes[0], entry.pick
+            yield _entry_writer(shape, pick.solution, identity)(shape.m, pick.time_us)
+        for each in entries.ranges:
+            write = _entry_writer(each.layer, each.covered.solution, identity)
+            yield from starmap(write, each.times_us())
+
     notes = ["An entry also serves untuned calls that differ only in bias, scales or strides."]
     if not revision:
         notes.append("This hipBLASLt has no revision, so it will not reject the file once stale.")
@@ -50,8 +57,10 @@ def _tuned_only_for_aiter(state: State, gfx: str) -> set[Shape]:
 
     One that a log saw called, or at which a solution was wrong, keeps its say in the entry.
     """
-    calls = state.calls
+    calls, layers = state.calls, state.coverage.by_layer
     return {
+        layer for layer in layers if padded_form(layer, gfx) in layers
+    } - state.results.keys() | {
         shape
         for shape in state.results
         if (padded := padded_form(shape, gfx)) and state.row(padded)
@@ -72,21 +81,41 @@ def _key(shape: Shape) -> str:
     return ",".join(map(str, (*shape.layout.value, shape.batch, shape.n, shape.m, shape.k, *types)))
 
 
-def _values(entry: Entry, identity: Identity) -> str:
-    shape, time_us = entry.shapes[0], entry.pick.time_us
-    matrices = shape.a, shape.b, shape.d
-    a, b, d = ((each.ld, each.batch_stride) for each in matrices)
-    size_bytes = sum(each.size_bytes for each in matrices)
+def _entry_writer(
+    shape: Shape, solution: Solution, identity: Identity
+) -> Callable[[int, float], str]:
+    """From M and a time to the entry's two lines. Only a covered layer is given another M."""
+    a, b, d = shape.a, shape.b, shape.d
     types = shape.dtype, shape.out_dtype, shape.bias_dtype
     given, made, bias = (BENCH_TYPE_NAMES[each] for each in types)
-    rates = (f"{amount / time_us / 1e3:.6g}" for amount in (shape.flops, size_bytes))
-    cells = (
-        *(*shape.layout.value, 0, shape.batch, shape.n, shape.m, shape.k),
-        *(1, *a, 0, *b, *d, *d),
+    start = _joined(*shape.layout.value, 0, shape.batch, shape.n)
+    of_a = _joined(shape.k, 1, a.ld, a.batch_stride, 0)
+    middle = _joined(
         *(given, given, made, made, "f32_r"),
-        *(0, 0, 0, 0, 0, "none", int(shape.bias), bias, entry.pick.solution.kernel),
-        *(*rates, f"{time_us:.6g}", entry.pick.solution.index, identity.gfx, identity.cu_num),
+        *(0, 0, 0, 0, 0, "none", int(shape.bias), bias, solution.kernel),
     )
+    end = _joined(solution.index, identity.gfx, identity.cu_num)
+    own_m, flops, a_bytes, token_bytes = (
+        shape.m,
+        shape.flops,
+        a.size_bytes,
+        b.size_bytes + d.size_bytes,
+    )
+    b_stride, d_stride = b.batch_stride, d.batch_stride
+
+    def write(m: int, time_us: float) -> str:
+        of_d = f"{d.ld},{d_stride * m // own_m}"
+        per_us = 1e-3 / time_us
+        rates = (
+            f"{flops * m / own_m * per_us:.6g},{(a_bytes + token_bytes * m / own_m) * per_us:.6g}"
+        )
+        sizes = f"{start},{m},{of_a},{b.ld},{b_stride * m // own_m},{of_d},{of_d}"
+        return f"{_HEADER}\n{sizes},{middle},{rates},{time_us:.6g},{end}"
+
+    return write
+
+
+def _joined(*cells: object) -> str:
     return ",".join(map(str, cells))
 
 

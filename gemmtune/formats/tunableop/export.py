@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
 
-from gemmtune.formats.entries import Entry, choose_entries, torch_workspace_bytes
+from gemmtune.formats.entries import choose_entries, torch_workspace_bytes
 from gemmtune.formats.export import Export, ExportOptions, Format, NotApplicableError
 from gemmtune.formats.features import PADDING, describe_features, lacking
-from gemmtune.gemm import DType, Scale, Shape
+from gemmtune.gemm import DType, Scale, Shape, Solution
 from gemmtune.journal.state import State
 
 _TYPE_NAMES = {
@@ -39,12 +39,16 @@ def _render(state: State, options: ExportOptions) -> Export:
     )
     lines = [f"Validator,{key},{value}" for key, value in build.validators.items()]
     for key, entry in sorted(entries.by_key.items()):
-        name = _solution_name(version, entry) if is_rocm else "Default"
+        name = _solution_name(version, is_rocm, entry.shapes[0], entry.pick.solution)
         lines.append(f"{key},{name},{entry.pick.time_us / 1000:.6g}")
+    for each in entries.ranges:
+        before, after = _around_m(version, each.layer)
+        after += f",{_solution_name(version, is_rocm, each.layer, each.covered.solution)}"
+        lines += (f"{before}{m}{after},{time_us / 1000:.6g}" for m, time_us in each.times_us())
     notes = [f"It is for torch {build.version}; another build warns and ignores it."]
     if not is_rocm:
         notes.append("Torch cannot name our cuBLASLt solutions, so every row says Default.")
-    return entries.export(lines, *notes)
+    return entries.export(lambda: lines, *notes)
 
 
 def _why_not_held(version: tuple[int, ...], shape: Shape) -> str | None:
@@ -63,24 +67,30 @@ def _why_not_held(version: tuple[int, ...], shape: Shape) -> str | None:
 
 
 def _signatures(version: tuple[int, ...], shape: Shape) -> str:
+    return str(shape.m).join(_around_m(version, shape))
+
+
+def _around_m(version: tuple[int, ...], shape: Shape) -> tuple[str, str]:
+    """The signatures before and after M. For a layer that is covered, they hold at every M."""
     layout, types = shape.layout.value, _TYPE_NAMES[shape.dtype]
     kind = "GemmAndBias" if shape.bias else "Gemm"
-    sizes = f"{layout.lower()}_{shape.n}_{shape.m}_{shape.k}"
-    details = f"_ld_{shape.a.ld}_{shape.b.ld}_{shape.d.ld}"
+    rest, details = f"_{shape.k}", f"_ld_{shape.a.ld}_{shape.b.ld}_{shape.d.ld}"
     if shape.batch > 1:
-        kind, sizes = "GemmStridedBatched", f"{sizes}_B_{shape.batch}"
+        kind, rest = "GemmStridedBatched", f"{rest}_B_{shape.batch}"
     if shape.scale is not Scale.NONE:
         kind, types = "ScaledGemm", f"{types}_{types}_{_TYPE_NAMES[shape.out_dtype]}"
         bias = _TYPE_NAMES[shape.bias_dtype] if shape.bias else "None"
         details += f"_rw_{int(shape.scale is Scale.ROW)}_bias_{bias}"
     if version >= _KEYS_LEADING_DIMENSIONS:
-        sizes += details
-    return f"{kind}TunableOp_{types}_{layout},{sizes}"
+        rest += details
+    return f"{kind}TunableOp_{types}_{layout},{layout.lower()}_{shape.n}_", rest
 
 
-def _solution_name(version: tuple[int, ...], entry: Entry) -> str:
-    layout = "" if version >= _KEYS_LEADING_DIMENSIONS else f"{entry.shapes[0].layout.value}_"
-    return f"Gemm_Hipblaslt_{layout}{entry.pick.solution.index}"
+def _solution_name(
+    version: tuple[int, ...], is_rocm: bool, shape: Shape, solution: Solution
+) -> str:
+    layout = "" if version >= _KEYS_LEADING_DIMENSIONS else f"{shape.layout.value}_"
+    return f"Gemm_Hipblaslt_{layout}{solution.index}" if is_rocm else "Default"
 
 
 def _keys_in(lines: list[str]) -> set[Hashable] | None:

@@ -4,20 +4,32 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 
 from gemmtune.gemm import Shape
-from gemmtune.ipc.messages import Surveyed, Tune
-from gemmtune.journal.records import Effort, Failed, SavedSurvey, Screened, Taken, Tuned
+from gemmtune.ipc.messages import Surveyed, Survived, Tune
+from gemmtune.journal.records import (
+    Effort,
+    Failed,
+    SavedSurvey,
+    Screened,
+    SpanFinished,
+    Taken,
+    Tuned,
+)
 from gemmtune.journal.store import Journal
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.survey import Survey
+from gemmtune.sizes import Sizes
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.scheduling.spans import SpanBacklog
 from gemmtune.supervisor.scheduling.waiting_shapes import WaitingShapes
 
 _CHECKPOINT_INTERVAL_S = 2.0
+_FAULTS_THAT_END_LOADING = 3  # unexplained ones: a long load would hardly ever get through
 
 
 class Backlog:
@@ -28,25 +40,26 @@ class Backlog:
         self._improvable: deque[Shape] = deque()  # they have had a result, so they can wait
         self._waiting_shapes = WaitingShapes()
         self._open: set[Shape] = set()  # queued, or in some GPU's hands
+        self.spans = SpanBacklog(self._state, plan)
         self._unsaved: dict[Shape, tuple[float, Screened]] = {}
         self._torch_on_host: set[Shape] = set()  # where torch's own GPU work has ended a worker
         self._stale: set[Shape] = set()  # a rejection was voided while they were in hand
         self._withdrawals, self._releases = self._state.withdrawals, self._state.releases
 
     def __len__(self) -> int:
+        """The shapes that are open, not counting spans."""
         return len(self._open)
 
     def __contains__(self, shape: Shape | None) -> bool:
-        return shape in self._open
+        return shape in self._open or shape in self.spans.open
 
     @property
-    def is_covered(self) -> bool:
-        """Every open shape has a row already."""
+    def has_all_rows(self) -> bool:
         return not self._rowless and all(map(self._state.row, self._open))
 
     @property
     def crash_suspects(self) -> list[Shape]:
-        return sorted(self._state.crashes.suspect_shapes & self._open, key=str)
+        return sorted(filter(self.__contains__, self._state.crashes.suspect_shapes), key=str)
 
     @cached_property
     def _places(self) -> dict[Shape, int]:
@@ -72,6 +85,8 @@ class Backlog:
         self._open.update(reopened)
         for shape in sorted(reopened, key=lambda shape: self._places[shape]):
             self.put_back(shape, first=False)
+        if shapes is None:
+            self.spans.reopen()
 
     def follow_journal(self) -> None:
         """After a change to the quarantine or the rejections."""
@@ -80,6 +95,7 @@ class Backlog:
             self.reopen()
         elif state.withdrawals != self._withdrawals:
             self.reopen(state.withdrawn())
+            self.spans.reopen()
         self._withdrawals, self._releases = state.withdrawals, state.releases
 
     def take(
@@ -97,20 +113,32 @@ class Backlog:
             self._queue_of(each).appendleft(each)
         if shape and shape in self._plan.anchors:
             self._waiting_shapes.note_taken(shape)
-        return shape
+        if shape or not self.spans.has_queue or not may_retune():
+            return shape
+        # A span starts from what its layer's shapes have found.
+        unfinished = {(each.n, each.k) for each in self._open}
+        return self.spans.take(lambda span: (span.n, span.k) in unfinished or should_leave(span))
 
     def put_back(self, shape: Shape, first: bool) -> None:
+        if shape in self.spans:
+            self.spans.put_back(shape, first)
+            return
         self._requeue_waiting(shape)
         queue = self._queue_of(shape)
         is_withdrawn = queue is self._improvable and not self._state.row(shape)
         queue.insert(0 if first or is_withdrawn else len(queue), shape)
 
-    def finish(self, job: Tune, outcome: Tuned | Failed) -> None:
+    def finish(self, job: Tune, outcome: Tuned | Failed | Survived) -> None:
         """The quarantine and the rejections may have changed while it was on its way."""
         shape, state = job.shape, self._state
         is_stale = not job.rejected.keys() <= state.rejected.get(shape, {}).keys()
         (self._stale.add if is_stale else self._stale.discard)(shape)
-        if isinstance(outcome, Tuned):
+        if isinstance(outcome, Survived):
+            self._journal.append(SpanFinished(shape))
+            self._listener.covered(shape, job.sizes)
+            self.spans.close(shape)
+            self.spans.reopen([shape])
+        elif isinstance(outcome, Tuned):
             self._teach(self._neighbours, outcome)
             self._close(outcome)
             self.reopen([shape])
@@ -122,6 +150,10 @@ class Backlog:
     def fail(self, failure: Failed) -> None:
         if failure.shape in self._open:
             self._close(failure)
+        elif failure.shape in self.spans.open:
+            self.spans.close(failure.shape)
+            self._journal.append(failure)
+            self._listener.notice(f"Not covered up to {failure.shape}: {failure.reason}.")
 
     def keep_torch_on_host(self, shape: Shape) -> None:
         self._torch_on_host.add(shape)
@@ -152,22 +184,32 @@ class Backlog:
         self.checkpoint(shape)
         self._journal.append(Taken(shape))
         state = self._state
-        is_covering = self._plan.budget_s is not None and state.row(shape) is None
-        return Tune(
+        job = Tune(
             shape,
-            effort=Effort.QUICK if is_covering else self._plan.effort,
             audit=self._plan.audit,
-            time_aiter=self._plan.time_aiter,
             hints=self._neighbours.hints(shape),
-            screened={gpu: dict(times) for gpu, times in state.screened.get(shape, {}).items()},
             rejected={i: each.reason for i, each in state.rejected.get(shape, {}).items()},
-            earlier=None
-            if shape in state.stale or shape in self._stale
-            else state.results.get(shape),
-            is_earlier_intact=state.is_intact(shape) and self._is_enough(shape),
-            row_to_verify=self._plan.rows_to_verify.get(shape),
             torch_on_host=shape in self._torch_on_host,
             announce_launches=shape in state.crashes.suspect_shapes,
+            may_load_gpu=len(state.gpus.on_working_gpus()) < _FAULTS_THAT_END_LOADING,
+        )
+        if shape in self.spans:
+            # With nothing missing, its worker died after its last report. That size is done again.
+            sizes = self.spans.missing(shape) or Sizes.of([shape.m])
+            leads = self._neighbours.leads_around(shape, sizes.first)
+            return replace(job, sizes=sizes, row_leads=leads)
+        is_hurried = self._plan.budget_s is not None and state.row(shape) is None
+        is_stale = shape in state.stale or shape in self._stale
+        return replace(
+            job,
+            effort=Effort.QUICK if is_hurried else self._plan.effort,
+            time_aiter=self._plan.time_aiter,
+            screened={gpu: dict(times) for gpu, times in state.screened.get(shape, {}).items()},
+            earlier=None if is_stale else state.results.get(shape),
+            is_earlier_intact=state.is_intact(shape) and self._is_enough(shape),
+            row_to_verify=self._plan.rows_to_verify.get(shape),
+            may_load_gpu=job.may_load_gpu and not is_hurried,
+            times_padded_sizes=not self._plan.spans,
         )
 
     def _next_in_line(self, may_retune: Callable[[], bool]) -> Shape | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gemmtune.gemm import Shape
 from gemmtune.ipc.messages import RowToVerify
-from gemmtune.journal.records import Effort
+from gemmtune.journal.records import Effort, Model, Span
 from gemmtune.search.neighbours import anchors
 
 
@@ -20,6 +20,9 @@ class Plan:
     calls: Mapping[Shape, int] = field(default_factory=dict)
     time_aiter: bool = True
     rows_to_verify: Mapping[Shape, RowToVerify] = field(default_factory=dict)
+    up_to: int | None = 0  # as --up-to. None: a model's own bounds, and what the rows capture
+    models: tuple[Model, ...] = ()
+    spans: tuple[Span, ...] = ()  # what those two come to, once the GPU and the output are known
 
     @cached_property
     def anchors(self) -> set[Shape]:

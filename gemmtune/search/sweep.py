@@ -1,0 +1,67 @@
+"""Follows the fastest solution of a layer up through its token counts."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice, zip_longest
+
+from gemmtune.search.race import Meter, Round, race
+
+# Looks at the pool for one size: as many as fit the time, within these counts.
+_POOL_TIME_US, _LOOK_COST_US, _POOL_LOOKS = 5000, 80, (4, 48)
+_FINALISTS, _FINALIST_MARGIN, _GLANCE_SCATTER_US = 4, 0.04, 1.0
+_ROUNDS = (Round(_FINALISTS, _FINALIST_MARGIN, 50), Round(2, 0.015, 100))
+_KEPT = 3
+
+
+class Sweep:
+    """More tokens take no less time. So a solution that lost needs no further look until the
+    best time has grown to its own, and one that is far behind gets very few."""
+
+    def __init__(self, pool: Iterable[int]) -> None:
+        self._unseen = dict.fromkeys(pool)
+        self._floors_us: dict[int, float] = {}
+        self._leaders: list[int] = []
+        self._rng = random.Random(0)
+
+    def add_first(self, indices: Iterable[int]) -> None:
+        new = (index for index in indices if index not in self._floors_us)
+        self._unseen = dict.fromkeys(new) | self._unseen
+
+    def best(
+        self, meter: Meter, likely: Sequence[int], admits: Callable[[int], bool], uses_pool: bool
+    ) -> tuple[int, float] | None:
+        """With a rough time. Sizes should come in ascending order."""
+        times_us: dict[int, float] = {}
+
+        def look(indices: Iterable[int]) -> None:
+            for index in indices:
+                self._unseen.pop(index, None)
+                if admits(index) and (time_us := meter.glance(index)) is not None:
+                    times_us[index] = self._floors_us[index] = time_us
+
+        look(dict.fromkeys([*likely, *self._leaders]))
+        if not times_us:
+            look([*self._unseen, *self._floors_us])
+        elif uses_pool:
+            look(self._worth_a_look(times_us, admits))
+        ranked = sorted(times_us, key=times_us.__getitem__)
+        if not ranked:
+            return None
+        best_us = times_us[ranked[0]]
+        limit_us = best_us * (1 + _FINALIST_MARGIN) + _GLANCE_SCATTER_US
+        finalists = [index for index in ranked[:_FINALISTS] if times_us[index] <= limit_us]
+        if len(finalists) > 1:
+            finalists = race(meter, finalists, best_us, self._rng, _ROUNDS) or finalists
+        self._leaders = list(dict.fromkeys([*finalists, *ranked]))[:_KEPT]
+        return finalists[0], times_us[finalists[0]]
+
+    def _worth_a_look(self, seen_us: dict[int, float], admits: Callable[[int], bool]) -> list[int]:
+        best_us, floors_us = min(seen_us.values()), self._floors_us
+        fewest, most = _POOL_LOOKS
+        count = max(fewest, min(most, math.ceil(_POOL_TIME_US / (best_us + _LOOK_COST_US))))
+        overtaken = (i for i in floors_us if floors_us[i] < best_us and i not in seen_us)
+        in_turn = zip_longest(
+            self._unseen, filter(admits, sorted(overtaken, key=floors_us.__getitem__))
+        )
+        return list(islice((i for i in chain.from_iterable(in_turn) if i is not None), count))

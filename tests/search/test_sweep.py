@@ -1,0 +1,35 @@
+import math
+from collections import Counter
+
+from gemmtune.search.sweep import Sweep
+
+TILES = range(64, 257, 4)
+SIZES = range(520, 4097, 40)
+
+
+class Waves:
+    """Each index is a tile's width, and time rises by a step with each wave of eight tiles."""
+
+    def __init__(self):
+        self.m, self.glances = 0, Counter()
+
+    def true_us(self, index):
+        return 9000.0 if index == 0 else math.ceil(self.m / index / 8) * (index + 20) / 2
+
+    def glance(self, index):
+        self.glances[index] += 1
+        return self.true_us(index)
+
+    def time(self, index, launches):
+        return self.true_us(index)
+
+
+def test_it_follows_the_tile_that_fits_and_looks_at_a_hopeless_one_once():
+    meter, sweep, regrets = Waves(), Sweep([0, *TILES]), []
+    for meter.m in SIZES:
+        winner, _ = sweep.best(meter, [128], lambda index: index != 200, uses_pool=True)
+        best_us = min(meter.true_us(index) for index in TILES if index != 200)
+        regrets.append(meter.true_us(winner) / best_us)
+        assert winner != 200
+    assert max(regrets[3:]) == 1 and meter.glances[0] == 1
+    assert meter.glances.total() < len(TILES) * len(SIZES) / 3
