@@ -1,13 +1,14 @@
-"""gemmtune beside its peers on one real GPU: python -m bench.compare FOLDER [--stride 10]
+"""gemmtune beside its peers on one real GPU: python -m bench.compare FOLDER [--against CHECKOUT]
 
-Writes FOLDER/results.jsonl, the tuned files and timing tables; bench.tabulate turns the first into
-the tables of docs/performance.md.
+Writes FOLDER/results.jsonl and the tuned files; bench.tabulate turns the first into the tables of
+docs/performance.md. With --whole-space the peers also search all of cuBLASLt's solutions, which
+takes half an hour and leaves timing tables for bench/replay.py.
 """
 
 import argparse
+import inspect
 import json
 import multiprocessing
-import os
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from bench import peers, recorded
+from bench.commands import seconds_to_tune
 from bench.workloads import ROUTER_LIST, WORKLOADS, sample, subset
 from gemmtune.formats.aiter.shape_list import untuned_lines
 from gemmtune.ipc.messages import Tune
@@ -26,7 +28,7 @@ from gemmtune.search.screen import ranked
 from gemmtune.supervisor.scheduling.plan import Plan
 
 # Workloads that use the same kernels share a process, since loading them all takes a minute.
-PROCESSES = (("router",), ("llama", "unrelated"), ("llama-fp8",))
+PROCESSES = (("router", "one"), ("llama", "unrelated"), ("llama-fp8",))
 SUBSET_WORKLOADS = ("router", "llama")
 REFINED = 80  # a table's leading solutions are timed again, more exactly
 
@@ -36,11 +38,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--stride", type=int, default=10, help="of the full searches' sample")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--whole-space", action="store_true")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="time that one too")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True)  # a fresh one, or gemmtune would resume
 
     for workload in arguments.workloads:
-        run_gemmtune(arguments.folder, workload)
+        run_gemmtune(arguments.folder, workload, arguments.against)
+        if arguments.against and workload in SUBSET_WORKLOADS:
+            search_subsets_in(arguments.against, arguments.folder, workload)
     groups = [[name for name in group if name in arguments.workloads] for group in PROCESSES]
     groups = [group for group in groups if group]
     context = multiprocessing.get_context("spawn")
@@ -61,25 +67,21 @@ def note(folder: Path, **facts: object) -> None:
         print(json.dumps(facts), file=file)
 
 
-def run_gemmtune(folder: Path, workload: str) -> None:
+def run_gemmtune(folder: Path, workload: str, other: Path | None) -> None:
     """The real command, from start to exit."""
-    source = ROUTER_LIST
+    source, output = ROUTER_LIST, folder / f"{workload}.csv"
     if workload != "router":
         source = folder / f"{workload}_untuned.csv"
         source.write_text("\n".join(untuned_lines(WORKLOADS[workload])) + "\n")
-    output = folder / f"{workload}.csv"
-    command = [sys.executable, "-m", "gemmtune", "-i", source, "-o", output, "--mp", "1"]
-    began = time.perf_counter()
-    with (folder / f"{workload}.log").open("w") as log:
-        environment = os.environ | {"XDG_STATE_HOME": str(folder.absolute() / "state")}
-        subprocess.run(command, stdout=log, stderr=log, env=environment, check=False)
-    seconds = time.perf_counter() - began
+    seconds = seconds_to_tune(source, output)
+    others_s = other and seconds_to_tune(source, folder / f"{workload}_other.csv", checkout=other)
     state = read_state(RunFiles.of(output))
     note(
         folder,
         kind="command",
         workload=workload,
         seconds=seconds,
+        others_seconds=others_s,
         rows=len(state.rows()),
         audit_s=sum(row.audit.duration_s for row in state.rows()),
         accused=len(state.quarantine) + sum(map(len, state.rejected.values())),
@@ -90,26 +92,26 @@ def measure_group(arguments: argparse.Namespace, workloads: list[str], loaded, t
     from bench.gpu import Gpu
 
     try:
-        gpu, began = Gpu(), time.perf_counter()
-        gpu.load_kernels(WORKLOADS[workloads[0]][2])
-        loading_s = time.perf_counter() - began
+        gpu = Gpu()
+        if arguments.whole_space:
+            gpu.load_kernels(WORKLOADS[workloads[0]][:3][-1])
     finally:
         loaded.wait()
     folder, stride = arguments.folder, arguments.stride
     try:
         with turn:
             note(folder, kind="machine", description=gpu.description, stride=stride)
-            note(folder, kind="loading", workload=workloads[0], seconds=loading_s)
             for workload in workloads:
                 shapes = WORKLOADS[workload]
                 for ours, found in [quick_methods(gpu, folder, workload, each) for each in shapes]:
                     judge(gpu, folder, workload, "all", ours, found)
-                tune_in_process(gpu, folder, workload, "whole")
+                if arguments.whole_space:
+                    tune_in_process(gpu, folder, workload, "whole")
                 if workload in SUBSET_WORKLOADS:
                     measure_subset(gpu, folder, workload, stride)
     finally:
         loaded.wait()  # the slow part comes last, so that a run cut short has all the rest
-    for workload in workloads:
+    for workload in workloads if arguments.whole_space else ():
         for shape in sample(workload, stride):
             with turn:
                 measure_whole_space(gpu, folder, workload, shape)
@@ -149,7 +151,34 @@ def tune_in_process(gpu, folder: Path, workload: str, kind: str) -> dict:
     return results
 
 
+def load_subsets(gpu, workload: str) -> None:
+    """The library loads code in a first launch. No search should be charged for that."""
+    seen = set()
+
+    def launch_each(run, suggested, space) -> None:
+        seen.update(
+            [index for index in space if index not in seen and run(index, 0, 1) is not None]
+        )
+
+    for shape in WORKLOADS[workload]:
+        gpu.search(launch_each, shape, space_of(gpu, shape, "subset")[0])
+
+
+def search_subsets_in(checkout: Path, folder: Path, workload: str) -> None:
+    """With that checkout's own `tune_in_process`."""
+    (theirs := folder.absolute() / "other").mkdir(exist_ok=True)
+    program = f"""from bench.compare import *
+from bench.gpu import Gpu
+{inspect.getsource(load_subsets)}
+load_subsets(gpu := Gpu(), {workload!r})
+tune_in_process(gpu, Path({str(theirs)!r}), {workload!r}, "subset")"""
+    subprocess.run([sys.executable, "-c", program], cwd=checkout, check=True)
+    seconds = json.loads((theirs / "results.jsonl").read_text().splitlines()[-1])["seconds"]
+    note(folder, kind="search", workload=workload, space="other's subset", seconds=seconds)
+
+
 def measure_subset(gpu, folder: Path, workload: str, stride: int) -> None:
+    load_subsets(gpu, workload)
     results = tune_in_process(gpu, folder, workload, "subset")
     for shape in sample(workload, stride):
         ours, seconds = results[shape]

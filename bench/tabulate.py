@@ -36,6 +36,7 @@ def every_shape(commands: dict[str, dict], by_workload: dict[str, list[dict]]) -
                 workload,
                 len(records),
                 f"{command['seconds']:.0f} s",
+                f"{others_s:.0f} s" if (others_s := command.get("others_seconds")) else "",
                 f"{command['audit_s'] / (command['seconds'] - command['audit_s']):.1%}",
                 f"{1 / geometric_mean(slowdowns):.3f}x",
                 f"{geometric_mean(ratios(records, 'default', 'heuristic list')):.3f}x",
@@ -44,7 +45,14 @@ def every_shape(commands: dict[str, dict], by_workload: dict[str, list[dict]]) -
                 f"{median(noise):.1%} / {max(noise):.1%}",
             ]
         )
-    header = ["Workload", "Shapes", "Command to exit", "Audit adds", "Speed-up"]
+    header = [
+        "Workload",
+        "Shapes",
+        "Command to exit",
+        "The other checkout's",
+        "Audit adds",
+        "Speed-up",
+    ]
     header += ["Heuristic list's", "Worst row against the default", "`us` within 3 %"]
     table("Every shape", [*header, "Noise, median / worst"], rows)
 
@@ -62,7 +70,7 @@ def seconds_table(
         quicker_s = min(mean(seconds[name]) for name in FULL_SEARCHES)
         row = [workload, len(records), *map(with_range, seconds.values())]
         ours = (by_name[workload] for by_name in ours_s.values())
-        rows.append(row + [f"{each:.2f}: **{quicker_s / each:.1f}x**" for each in ours])
+        rows.append(row + [f"{each:.3g}: **{quicker_s / each:.1f}x**" for each in ours])
     header = ["Workload", "Sampled shapes", *FULL_SEARCHES, "`--exhaustive`", *ours_s]
     table(f"{title}: seconds a shape", header, rows)
 
@@ -116,8 +124,10 @@ def main() -> None:
             searches[record["space"]][record["workload"]] = mean(record["seconds"])
     command_s = {name: each["seconds"] / each["rows"] for name, each in commands.items()}
     ours_s = {"gemmtune": searches["whole"], "The cold command": command_s}
-    seconds_table("The whole space", parts["whole"], ours_s)
-    seconds_table("Subsets of 1,700", parts["subset"], {"gemmtune": searches["subset"]})
+    if parts["whole"]:
+        seconds_table("The whole space", parts["whole"], ours_s)
+    ours_s = {"The other checkout": searches["other's subset"], "gemmtune": searches["subset"]}
+    seconds_table("Subsets of 1,700", parts["subset"], {k: v for k, v in ours_s.items() if v})
     regret_table(parts)
     if len(sys.argv) > 2:
         draw_chart(parts["all"]["router"], Path(sys.argv[2]))

@@ -28,6 +28,7 @@ _UNRELATED = (
 
 WORKLOADS: dict[str, Sequence[Shape]] = {
     "router": read_workload([ROUTER_LIST], ReadOptions()).shapes,
+    "one": [Shape(64, 128, 4096, DType.BF16, DType.FP32)],
     "llama": [
         Shape(m, n, k, DType.BF16, DType.BF16) for n, k in _LLAMA_LAYERS for m in _LLAMA_TOKENS
     ],

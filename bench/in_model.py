@@ -1,0 +1,189 @@
+"""What a tuned file does inside a model, at token counts that nobody asked for.
+
+    python -m bench.in_model FOLDER [--model llama-70b] [--against CHECKOUT]
+
+It tunes the model, then runs 20 of its blocks in one graph at 40 token counts, drawn log-uniformly
+from 16 to 16,384. Each layer gets what aiter's look-up finds in the exported file. Beside that run
+the default, the default again (the noise), the other checkout's file, and rows that were tuned at
+those very sizes. Last, it holds the rows for M=2048 and 8192 against their finalists under load.
+Every figure goes to FOLDER/results.jsonl; `--results FILE` prints the tables from one.
+"""
+
+import argparse
+import csv
+import json
+import math
+import random
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean, mean
+
+from bench.commands import seconds_to_tune
+from bench.tabulate import table
+from gemmtune.formats.aiter.padding import serving_row
+from gemmtune.formats.aiter.shape_list import untuned_lines
+from gemmtune.gemm import DType, Shape
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.store import read_state
+
+_KEYS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
+# Those keys' values, the vocabulary, and the tensor-parallel size. Heads have 128 elements.
+MODELS = {
+    "llama-70b": ((8192, 28672, 64, 8), 128256, 8),
+    "mistral-small-24b": ((5120, 32768, 32, 8), 131072, 8),  # the search was not developed on it
+}
+SIZES, SMALLEST, LARGEST = 40, 16, 16384
+THROTTLES_FROM_M = 128
+BUSY_SIZES, FINALISTS = (2048, 8192), 4
+
+
+def layers_of(model: str) -> list[tuple[int, int]]:
+    (hidden, inner, heads, kv_heads), _, tp = MODELS[model]
+    qkv, attention = (heads + 2 * kv_heads) * 128 // tp, heads * 128 // tp
+    return [(qkv, hidden), (hidden, attention), (2 * inner // tp, hidden), (hidden, inner // tp)]
+
+
+def token_counts() -> list[int]:
+    rng, bounds = random.Random(0), (math.log(SMALLEST), math.log(LARGEST))
+    return sorted(round(math.exp(rng.uniform(*bounds))) for _ in range(SIZES))
+
+
+def tune(folder: Path, model: str, other: Path | None, note) -> dict[str, Path]:
+    """The files that aiter would be given, by name."""
+    sizes, vocabulary, tp = MODELS[model]
+    config = dict(zip(_KEYS, sizes, strict=True), vocab_size=vocabulary, head_dim=128)
+    config |= {"model_type": "llama", "num_hidden_layers": 20, "dtype": "bfloat16"}
+    (source := folder / "config.json").write_text(json.dumps(config))
+    note(
+        kind="command",
+        name="gemmtune",
+        seconds=seconds_to_tune(source, folder / "ours.csv", "--tp", tp),
+    )
+    files = {"gemmtune": folder / "ours.csv.exports" / "aiter.csv"}
+    if other:
+        files["the other checkout"] = output = folder / "other.csv"
+        seconds = seconds_to_tune(source, output, "--tp", tp, checkout=other)
+        note(kind="command", name="the other checkout", seconds=seconds)
+    shapes = [
+        Shape(m, *layer, DType.BF16, DType.BF16)
+        for layer in layers_of(model)
+        for m in token_counts()
+    ]
+    (source := folder / "very_sizes_untuned.csv").write_text("\n".join(untuned_lines(shapes)))
+    files["tuned at those sizes"] = output = folder / "very_sizes.csv"
+    note(
+        kind="command",
+        name="tuned at those sizes",
+        seconds=seconds_to_tune(source, output, "--up-to", 0),
+    )
+    return files
+
+
+def rows_in(path: Path) -> dict[tuple[int, int], dict[int, int]]:
+    rows = defaultdict(dict)
+    with path.open(newline="") as file:
+        for row in csv.DictReader(file):
+            rows[int(row["N"]), int(row["K"])][int(row["M"])] = int(row["solidx"])
+    return rows
+
+
+def times_us(graphs: dict, throttles: bool, rounds: int) -> dict[str, float]:
+    from bench.model_graph import replay_us
+
+    names, samples = random.sample(list(graphs), len(graphs)), defaultdict(list)
+    for _ in range(rounds if throttles else 3 * rounds):
+        for name in names:
+            samples[name].append(replay_us(graphs[name], throttles))
+        names.reverse()
+    return {name: mean(samples[name]) for name in graphs}
+
+
+def measure_steps(decoder, model: str, files: dict[str, Path], rounds: int, note) -> None:
+    tables = {"default": defaultdict(dict), "default again": defaultdict(dict)}
+    tables |= {name: rows_in(path) for name, path in files.items()}
+    for m in token_counts():
+        graphs, served = {}, {}
+        for name, rows in tables.items():
+            found = [rows[n, k].get(serving_row(m, n, rows[n, k])) for n, k in layers_of(model)]
+            graphs[name], served[name] = decoder.step(m, found), 4 - found.count(None)
+        times = times_us(graphs, m >= THROTTLES_FROM_M, rounds)
+        note(kind="step", m=m, times_us=times, layers_served=served)
+
+
+def measure_finalists(decoder, model: str, output: Path, rounds: int, note) -> None:
+    from bench.model_graph import BLOCKS, linear
+
+    state = read_state(RunFiles.of(output))
+    for row in (state.row(linear(m, layer)) for m in BUSY_SIZES for layer in layers_of(model)):
+        shape, winner = row.shape, row.solution.index
+        indices = dict.fromkeys(
+            [winner, row.default.solution.index, *row.search.leaders[:FINALISTS]]
+        )
+        graphs = {i: decoder.layer_alone(shape.m, (shape.n, shape.k), i) for i in indices}
+        busy_us = [time_us / BLOCKS for time_us in times_us(graphs, True, rounds).values()]
+        note(kind="finalists", shape=str(shape), written_us=row.time_us, busy_us=busy_us)
+
+
+def print_tables(results: Path) -> None:
+    by_kind = defaultdict(list)
+    for record in map(json.loads, results.read_text().splitlines()):
+        by_kind[record["kind"]].append(record)
+    seconds = {each["name"]: f"{each['seconds']:.0f} s" for each in by_kind["command"]}
+    steps, rows = [each["times_us"] for each in by_kind["step"]], []
+    for name in list(steps[0])[1:]:
+        speeds = [step["default"] / step[name] for step in steps]
+        figures = geometric_mean(speeds), min(speeds), max(speeds)
+        served = sum(each["layers_served"][name] for each in by_kind["step"])
+        rows.append([name, seconds.get(name, ""), served, *(f"{each:.3f}x" for each in figures)])
+    header = ["File", "Command to exit", f"Of {4 * len(steps)} GEMMs served", "Geometric mean"]
+    table(
+        f"Speed against the default: {by_kind['machine'][0]['description']}",
+        [*header, "Worst", "Best"],
+        rows,
+    )
+    rows = [
+        [
+            each["shape"],
+            f"{each['written_us'] / own_us - 1:+.1%}",
+            f"{own_us / min(each['busy_us']) - 1:.1%}",
+        ]
+        for each in by_kind["finalists"]
+        for own_us in each["busy_us"][:1]
+    ]
+    table("Compute-bound rows under load", ["Shape", "`us`", "Behind the best finalist"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("folder", type=Path, nargs="?")
+    add("--results", type=Path, metavar="FILE")
+    parser.add_argument("--model", choices=MODELS, default="llama-70b")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--rounds", type=int, default=2)
+    arguments = parser.parse_args()
+    folder, model, rounds = arguments.folder, arguments.model, arguments.rounds
+    results = arguments.results or folder / "results.jsonl"
+
+    def note(**facts: object) -> None:
+        with results.open("a") as file:
+            print(json.dumps(facts), file=file)
+
+    if folder:
+        folder.mkdir(parents=True)  # a fresh one, or gemmtune would resume
+        files = tune(folder, model, arguments.against, note)
+        import torch
+
+        from bench.model_graph import Decoder
+
+        note(kind="machine", description=f"{model} on {torch.cuda.get_device_name()}")
+        decoder = Decoder(layers_of(model))
+        measure_steps(decoder, model, files, rounds, note)
+        measure_finalists(decoder, model, folder / "ours.csv", rounds, note)
+    print_tables(results)
+
+
+if __name__ == "__main__":
+    main()
