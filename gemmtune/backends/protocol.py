@@ -86,7 +86,7 @@ class Gemm(Protocol):
     def start_timing(self, index: int, launches: int) -> None: ...
 
     def start_busy_timing(self, index: int, launches: int, repeats: int) -> None:
-        """Repeats a batch untimed, and with no pause as often again, to keep the GPU loaded."""
+        """Repeats a batch untimed, to load the GPU, and with no pause half as often again."""
 
     def finish_timing(self) -> float:
         """Microseconds a launch. A result that is not positive must be discarded."""

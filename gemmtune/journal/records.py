@@ -290,7 +290,7 @@ class Tuned:
 class Timing(NamedTuple):
     m: int
     time_us: float
-    default_us: float | None = None
+    default_us: float | None = None  # None if that is unsafe, or the time is a nearby size's
 
 
 @dataclass(frozen=True)

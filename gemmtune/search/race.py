@@ -88,6 +88,7 @@ def confirm(
     typical_us: float,
     briefly: bool = False,
     tie: float = TIE,
+    until_lost: bool = False,
 ) -> Confirmation | None:
     """Fresh samples, since those that made the winner are biased in its favour."""
     launches = launches_to_fill(_BRIEF_INTERVAL_US if briefly else _CONFIRM_INTERVAL_US, typical_us)
@@ -100,7 +101,7 @@ def confirm(
                 samples[index].append(time_us)
         gains = [1 - own / other for own, other in zip(ours, theirs, strict=False)]
         is_plain = ours is theirs or all(gain > tie + _PLAIN_GAIN for gain in gains)
-        if pairs >= _FEW_PAIRS and is_plain:
+        if (pairs >= _FEW_PAIRS and is_plain) or (until_lost and min(gains, default=1) <= 0):
             break
     if len(ours) < pairs:
         return None

@@ -11,11 +11,12 @@ from gemmtune.search.race import Meter, Round, race
 _POOL_TIME_US, _LOOK_COST_US, _POOL_LOOKS = 5000, 80, (4, 48)
 _FINALISTS, _FINALIST_MARGIN, _GLANCE_SCATTER_US = 4, 0.04, 1.0
 _ROUNDS = (Round(_FINALISTS, _FINALIST_MARGIN, 50), Round(2, 0.015, 100))
+_GLANCE_SUFFICES_US = 150
 _KEPT = 3
 
 
 class Sweep:
-    """More tokens take no less time. So a solution that lost needs no further look until the
+    """More tokens seldom take less time. So a solution that lost needs no further look until the
     best time has grown to its own, and one that is far behind gets very few."""
 
     def __init__(self, pool: Iterable[int]) -> None:
@@ -28,10 +29,10 @@ class Sweep:
         new = (index for index in indices if index not in self._floors_us)
         self._unseen = dict.fromkeys(new) | self._unseen
 
-    def best(
+    def looks_us(
         self, meter: Meter, likely: Sequence[int], admits: Callable[[int], bool], uses_pool: bool
-    ) -> tuple[int, float] | None:
-        """With a rough time. Sizes should come in ascending order."""
+    ) -> dict[int, float]:
+        """Rough times, the least first. Sizes should come in ascending order."""
         times_us: dict[int, float] = {}
 
         def look(indices: Iterable[int]) -> None:
@@ -46,15 +47,17 @@ class Sweep:
         elif uses_pool:
             look(self._worth_a_look(times_us, admits))
         ranked = sorted(times_us, key=times_us.__getitem__)
-        if not ranked:
-            return None
-        best_us = times_us[ranked[0]]
+        self._leaders = ranked[:_KEPT] or self._leaders
+        return {index: times_us[index] for index in ranked}
+
+    def winner(self, meter: Meter, looks_us: dict[int, float]) -> int:
+        best_us = min(looks_us.values())
         limit_us = best_us * (1 + _FINALIST_MARGIN) + _GLANCE_SCATTER_US
-        finalists = [index for index in ranked[:_FINALISTS] if times_us[index] <= limit_us]
-        if len(finalists) > 1:
+        finalists = [index for index in islice(looks_us, _FINALISTS) if looks_us[index] <= limit_us]
+        if len(finalists) > 1 and best_us < _GLANCE_SUFFICES_US:
             finalists = race(meter, finalists, best_us, self._rng, _ROUNDS) or finalists
-        self._leaders = list(dict.fromkeys([*finalists, *ranked]))[:_KEPT]
-        return finalists[0], times_us[finalists[0]]
+        self._leaders = list(dict.fromkeys([*finalists, *self._leaders]))[:_KEPT]
+        return finalists[0]
 
     def _worth_a_look(self, seen_us: dict[int, float], admits: Callable[[int], bool]) -> list[int]:
         best_us, floors_us = min(seen_us.values()), self._floors_us

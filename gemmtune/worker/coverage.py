@@ -45,10 +45,8 @@ class _Coverer:
 
     def cover(self, sizes: Sizes) -> None:
         """Each pass covers a size, or rules a solution out for one, so they come to an end."""
-        self._worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
-        defaults = {m: self._launcher.gemm.default_at(m) for m in sizes}
         while sizes := sizes - self.chooser.hopeless:
-            for serving, choice in self.chooser.choose(sizes, defaults).items():
+            for serving, choice in self.chooser.choose(sizes).items():
                 passed = self._report_what_passes(serving, choice)
                 self.chooser.ruled_out[serving.index] |= choice.sizes - passed
                 sizes -= passed

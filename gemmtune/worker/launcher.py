@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from time import sleep
+from time import monotonic, sleep
 from typing import TypeVar
 
 import torch
@@ -23,7 +23,7 @@ from gemmtune.journal.records import Cause, LaunchFinished, Launching, Phase, Re
 from gemmtune.worker.reference import Reference
 
 _GLANCE_TRIES, _TIMING_TRIES = 2, 3
-_REPEATS_S = 1.0  # they last a tenth of it, and a deadline for each would hide a hang for long
+_REPEATS_S = 1.0  # they last a fifth of it, and a deadline for each would hide a hang for long
 Result = TypeVar("Result")
 
 
@@ -47,7 +47,7 @@ class JobState:
     announces_launches: bool = False
     rejected: dict[int, str] = field(default_factory=dict)  # with the reason
     may_load_gpu: bool = False
-    busy_at: float = 0.0  # when the GPU last ran under load
+    rested_at: float = 0.0  # when the GPU will have been idle for as long as it has worked
     exempt: int | None = None  # the subject of a trial runs although it is in quarantine
     skipped: set[str] = field(default_factory=set)  # ids of quarantined kernels that were wanted
     launched: dict[int, None] = field(default_factory=dict)  # the latest last
@@ -137,7 +137,9 @@ class Launcher:
     def time_busy(self, index: int, launches: int, repeats: int) -> float | None:
         start = partial(self.gemm.start_busy_timing, index, launches, repeats)
         finish = self.gemm.finish_timing
-        time_us = self._launch(index, Placement.ROTATING, launches, start, finish, 2 * repeats)
+        time_us = self._launch(
+            index, Placement.ROTATING, launches, start, finish, repeats + repeats // 2 + 1
+        )
         return time_us if time_us is not None and time_us > 0 else None
 
     def flaw(
@@ -169,12 +171,15 @@ class Launcher:
         self, index: int, start: Callable[[], None], launches: int, tries: int
     ) -> float | None:
         """Not positive if every try was void."""
+        began = monotonic()
         for _ in range(tries):
             time_us = self._launch(
                 index, Placement.ROTATING, launches, start, self.gemm.finish_timing
             )
             if time_us is None or time_us > 0:
                 break
+        state = self.job_state
+        state.rested_at = max(state.rested_at, began) + 2 * launches * (time_us or 0) / 1e6
         return time_us
 
     def _where(self, placement: Placement) -> str:

@@ -1,7 +1,8 @@
 """Chooses a solution for each token count of a span, one of aiter's padding steps at a time."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -9,18 +10,21 @@ from random import Random
 
 from gemmtune.formats.aiter.padding import padded_size, serves_all_larger
 from gemmtune.gemm import Solution
+from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.ipc.messages import Tune
-from gemmtune.journal.records import Effort, Timing
+from gemmtune.journal.records import Effort, Phase, Timing
 from gemmtune.search.explore import explore, leaders
-from gemmtune.search.race import Meter, confirm
+from gemmtune.search.race import Meter, confirm, launches_to_fill
 from gemmtune.search.screen import Screen
 from gemmtune.search.sweep import Sweep
 from gemmtune.sizes import Sizes
-from gemmtune.worker.busy_meter import meter_for
+from gemmtune.worker.clock_meters import rested_meter
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.routed_support import RoutedSupport
 
 _SUGGESTIONS, _ROW_LEADS, _FAMILY_MEMBERS = 3, 4, 12
+_SEARCHED_GROUP, _HALVED_GROUP, _HALVED_BELOW_US = 4, 16, 300
+_BRIEF_US, _GLANCE_SCATTER_US = 30, 0.5
 _NEAR_ROW, _REACH_OF_A_ROW = 1.3, 2.2  # ratios of sizes, each with a tile of 16 added
 
 
@@ -37,108 +41,147 @@ class Choice:
 
 
 class RangeChooser:
-    """The library's default often depends on M % 8 and the like, so a step has several. The
-    winner takes the sizes of a default only by beating it at one of them."""
+    """A step falls into groups of sizes that share their default, which often depends on M % 8.
+
+    A solution takes a group from its default only by beating it at both ends. At the upper one it
+    may need another wave of tiles, and at the lower one its last tile overhangs most, which can
+    make it half again as slow.
+    """
 
     def __init__(self, job: Tune, launcher: Launcher, workspace_limit_bytes: int) -> None:
         self._job, self._launcher, self._limit_bytes = job, launcher, workspace_limit_bytes
-        self._sweep = Sweep(job.hints.leads)
+        self._sweep, self._rows = Sweep(job.hints.leads), sorted(job.row_leads)
         self._has_explored = False
+        self._winner: int | None = None  # of the last search, if it beat its default
         self._typical_us = 0.0
         self._choices: dict[Serving, Choice] = defaultdict(Choice)
         self.ruled_out: dict[int, Sizes] = defaultdict(Sizes)  # by index
         self.hopeless = Sizes()  # nothing may serve these
-        if not any(_ratio(m, job.shape.m) <= _REACH_OF_A_ROW for m in job.row_leads):
+        if not any(_ratio(m, job.shape.m) <= _REACH_OF_A_ROW for m in self._rows):
             self._explore(launcher, launcher.may_run)
 
-    def choose(self, sizes: Sizes, defaults: Mapping[int, int | None]) -> dict[Serving, Choice]:
-        """For all, or else for some while others join `hopeless`. Nothing is checked yet."""
+    def choose(self, sizes: Sizes) -> dict[Serving, Choice]:
+        """Each size is given a solution, has one ruled out, or joins `hopeless`. No checks."""
         self._choices = defaultdict(Choice)
         for _, step in groupby(sizes, key=self._step_of):
+            self._launcher.worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
             by_default: dict[int | None, list[int]] = defaultdict(list)
             for m in step:
-                by_default[defaults[m]].append(m)
-            self._choose_in_step(sorted(by_default.items(), key=lambda each: -len(each[1])))
+                by_default[self._launcher.gemm.default_at(m)].append(m)
+            groups = sorted(by_default.items(), key=lambda group: -len(group[1]))
+            for place, (default, group) in enumerate(groups):
+                if (
+                    place == 0
+                    or len(group) >= _SEARCHED_GROUP
+                    or not self._is_usable(default, group)
+                ):
+                    self._search_group(default, group, uses_pool=place == 0)
+                else:
+                    self._offer_winner(default, group)
         return self._choices
 
     def _step_of(self, m: int) -> int:
-        # That row has more sizes to support than the others of its step.
-        return -m if serves_all_larger(self._launcher.shape, m) else padded_size(m)
+        """It ends where aiter's does, or at a row."""
+        if serves_all_larger(self._launcher.shape, m):
+            return -m  # that row has more sizes to support than the others
+        return min([padded_size(m), *self._rows[bisect_left(self._rows, m) :][:1]])
 
-    def _choose_in_step(self, groups: list[tuple[int | None, list[int]]]) -> None:
-        (default, sizes), *others = groups
-        with closing(self._open(sizes)) as at:
-            admits = self._admits(at, sizes)
-            if (winner := self._search(at, default, admits)) is None:
+    def _search_group(self, default: int | None, sizes: list[int], uses_pool: bool) -> None:
+        # Most sizes are no multiple of anything, and some kernels mind that.
+        with closing(self._launcher.open_at(min(sizes, key=lambda m: (m % 2 == 0, m)))) as at:
+            admits, (meter, tie) = self._admits(at, sizes), rested_meter(at)
+            if not (looks_us := self._look(at, default, admits, uses_pool)):
                 self.hopeless |= Sizes.of(sizes)
                 return
-            timing, has_won = self._settle(at, winner, default, sizes)
-        for other, sizes in others:
-            is_usable = other is not None and self._is_allowed(other, Sizes.of(sizes))
-            if other is not None and is_usable and (other == winner or not has_won):
-                self._assign(
-                    Serving(other),
-                    sizes,
-                    timing._replace(time_us=timing.default_us or timing.time_us),
-                )
-            else:
-                with closing(self._open(sizes)) as at:
-                    self._settle(at, winner, other, sizes)
+            self._typical_us, self._winner = min(looks_us.values()), None
+            default_us = None if default is None else looks_us.get(default)
+            # A short kernel's glance is too rough to go by.
+            is_tie = default_us and default_us * (1 - tie) < self._typical_us - _GLANCE_SCATTER_US
+            winner = (
+                default if is_tie and default is not None else self._sweep.winner(meter, looks_us)
+            )
+            self._sweep.add_first(self._launcher.gemm.space.get(winner, ())[:_FAMILY_MEMBERS])
+            timing = self._contest(at, winner, default, sizes)
+        if timing:
+            self._winner = winner
+            self._contest_upper_end(winner, default, sizes, timing)
 
-    def _open(self, sizes: list[int]) -> Launcher:
-        """At the largest odd size: most are no multiple of anything, and some kernels mind."""
-        return self._launcher.open_at(max(sizes, key=lambda m: (m % 2, m)))
+    def _offer_winner(self, default: int | None, sizes: list[int]) -> None:
+        assert default is not None
+        if (winner := self._winner) is None or winner == default:
+            self._assign(Serving(default), sizes, Timing(sizes[-1], self._typical_us))
+            return
+        with closing(self._launcher.open_at(sizes[0])) as at:
+            timing = self._contest(at, winner, default, sizes)
+        if timing:
+            self._contest_upper_end(winner, default, sizes, timing)
 
-    def _search(
-        self, at: Launcher, default: int | None, admits: Callable[[int], bool]
-    ) -> int | None:
-        m, rows = at.shape.m, self._job.row_leads
-        below = max((row for row in rows if row < m), default=0)
-        above = min((row for row in rows if row > m), default=0)
-        near = [row for row in (above, below) if row and _ratio(row, m) <= _NEAR_ROW]
+    def _contest_upper_end(
+        self, winner: int, default: int | None, sizes: list[int], lower: Timing
+    ) -> None:
+        timings = [lower]
+        if sizes[-1] != lower.m:
+            may_halve = len(sizes) >= _HALVED_GROUP and lower.time_us < _HALVED_BELOW_US
+            with closing(self._launcher.open_at(sizes[-1])) as at:
+                upper = self._contest(at, winner, default, [] if may_halve else sizes)
+            if upper is None:
+                for half in (sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]) * may_halve:
+                    self._search_group(default, half, uses_pool=False)
+                return
+            timings.append(upper)
+        is_unsafe = default is not None and self._is_unsafe(default)
+        unsafe = self._launcher.solution(default) if default is not None and is_unsafe else None
+        self._assign(Serving(winner, unsafe), sizes, *timings)
+
+    def _contest(
+        self, at: Launcher, winner: int, default: int | None, sizes: list[int]
+    ) -> Timing | None:
+        """The winner's time if it holds here. If not, `sizes` go to the default, if to any."""
+        admits, (meter, tie) = self._admits(at, sizes), rested_meter(at)
+        rival = default if default is not None and admits(default) else None
+        times = None
+        if winner != rival and admits(winner):
+            times = confirm(
+                meter, winner, rival, self._typical_us, briefly=True, tie=tie, until_lost=True
+            )
+        if times and times.beats_default:
+            return Timing(at.shape.m, times.time_us, times.default_time_us)
+        if rival is None:
+            self.ruled_out[winner] |= Sizes.of(sizes)
+        elif sizes:
+            time_us = (times and times.default_time_us) or self._time_us(meter, rival)
+            self._assign(Serving(rival), sizes, Timing(at.shape.m, time_us, time_us))
+        return None
+
+    def _time_us(self, meter: Meter, index: int) -> float:
+        launches = launches_to_fill(_BRIEF_US, self._typical_us)
+        return (
+            meter.time(index, launches) if launches > 1 else meter.glance(index)
+        ) or self._typical_us
+
+    def _look(
+        self, at: Launcher, default: int | None, admits: Callable[[int], bool], uses_pool: bool
+    ) -> dict[int, float]:
+        m, (meter, _) = at.shape.m, rested_meter(at)
+        place = bisect_left(self._rows, m)
+        near = [r for r in self._rows[max(0, place - 1) : place + 1] if _ratio(r, m) <= _NEAR_ROW]
         likely = [] if default is None else [default]
-        likely += (index for row in near for index in rows[row][:_ROW_LEADS])
+        likely += (index for row in near for index in self._job.row_leads[row][:_ROW_LEADS])
         is_searched = any(padded_size(row) == padded_size(m) for row in near)
         likely += () if is_searched else at.gemm.suggested[:_SUGGESTIONS]
-        found = self._sweep.best(self._meter(at)[0], likely, admits, uses_pool=not is_searched)
-        if found is None and not self._has_explored:
+        looks_us = self._sweep.looks_us(meter, likely, admits, uses_pool and not is_searched)
+        if not looks_us and not self._has_explored:
             self._explore(at, admits)
-            found = self._sweep.best(at, likely, admits, uses_pool=True)
-        if found is None:
-            return None
-        winner, self._typical_us = found
-        self._sweep.add_first(self._launcher.gemm.space.get(winner, ())[:_FAMILY_MEMBERS])
-        return winner
+            looks_us = self._sweep.looks_us(meter, likely, admits, uses_pool=True)
+        return looks_us
 
-    def _settle(
-        self, at: Launcher, winner: int, default: int | None, sizes: list[int]
-    ) -> tuple[Timing, bool]:
-        """Gives the sizes to one of the two, if either may run. Also says if the winner won."""
-        admits, (meter, tie) = self._admits(at, sizes), self._meter(at)
-        rival = default if default is not None and admits(default) else None
-        index = winner if admits(winner) else rival
-        times = None
-        if index is not None:
-            times = confirm(meter, index, rival, self._typical_us, briefly=True, tie=tie)
-        if index is None or times is None:
-            self.ruled_out[winner if index is None else index] |= Sizes.of(sizes)
-            return Timing(at.shape.m, self._typical_us), True
-        timing = Timing(at.shape.m, times.time_us, times.default_time_us)
-        if rival is not None and times.default_time_us and not times.beats_default:
-            self._assign(Serving(rival), sizes, timing._replace(time_us=times.default_time_us))
-            return timing, index == rival
-        is_unsafe = default is not None and self._is_unsafe(default)
-        unsafe = at.gemm.solution(default) if default is not None and is_unsafe else None
-        self._assign(Serving(index, unsafe), sizes, timing)
-        return timing, True
-
-    def _assign(self, serving: Serving, sizes: list[int], timing: Timing) -> None:
+    def _assign(self, serving: Serving, sizes: list[int], *timings: Timing) -> None:
         choice = self._choices[serving]
         choice.sizes |= Sizes.of(sizes)
-        choice.timings.append(timing)
+        choice.timings += timings
 
-    def _meter(self, at: Launcher) -> tuple[Meter, float]:
-        return meter_for(at, self._typical_us)
+    def _is_usable(self, default: int | None, sizes: list[int]) -> bool:
+        return default is not None and self._is_allowed(default, Sizes.of(sizes))
 
     def _explore(self, at: Launcher, admits: Callable[[int], bool]) -> None:
         """No row is near enough to say what is worth trying."""

@@ -1,5 +1,6 @@
 """The way of one shape through a worker: screen, race, check, audit, confirm."""
 
+import math
 import random
 import time
 from collections.abc import Callable
@@ -19,16 +20,17 @@ from gemmtune.journal.records import (
     Tuned,
 )
 from gemmtune.search.explore import LEADERS, explore, front, leaders, survey
-from gemmtune.search.race import THOROUGH, TIE, USUAL, confirm, race
+from gemmtune.search.race import THOROUGH, TIE, USUAL, Confirmation, confirm, race
 from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.aiter_timing import AITER, NotTimedError
-from gemmtune.worker.busy_meter import meter_for
 from gemmtune.worker.checker import Checker
+from gemmtune.worker.clock_meters import BusyMeter, is_compute_bound, rested_meter
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.routed_support import RoutedSupport
 from gemmtune.worker.torch_build import own_workspace_bytes, torch_build
 
 _REPORT_INTERVAL_S = 0.1
+_BUSY_FINALISTS = 3
 _MIN_SURVIVING_LEADERS = 8
 
 Admits = Callable[[int], bool]
@@ -52,7 +54,7 @@ class ShapeTuner:
         self._rounds = THOROUGH if job.effort is Effort.EXHAUSTIVE else USUAL
         self._finalists: list[int] = []
         self._explored_front: list[int] | None = None  # None unless there is a search
-        self._has_explored = False
+        self._has_explored = self._is_timed_busy = False
         self.checker = Checker(launcher, job.audit)
         self.routed = RoutedSupport(launcher)
 
@@ -109,7 +111,7 @@ class ShapeTuner:
             len(self._screen.times_us),
             self._worker.backend.timing_method,
             round(time.monotonic() - self._began, 3),
-            on_busy_gpu=launcher.job_state.busy_at > 0,
+            on_busy_gpu=self._is_timed_busy,
         )
         audit = AuditSummary(
             job.audit, checker.audit_left_out, round(checker.audit_s, 4), slower_at
@@ -195,11 +197,24 @@ class ShapeTuner:
         return self._confirm(default, may_win) if default is not None and may_win(default) else None
 
     def _race(self, field: list[int]) -> list[int]:
-        typical_us, rng = self._screen.times_us[field[0]], self._rng
-        meter, _ = meter_for(self._launcher, typical_us)
-        if meter is not self._launcher:
-            self.checker.safe_default(field)  # now, or the GPU would cool down over it later
-        return race(meter, field, typical_us, rng, self._rounds)
+        launcher, typical_us = self._launcher, self._screen.times_us[field[0]]
+        ranking = race(rested_meter(launcher)[0], field, typical_us, self._rng, self._rounds)
+        if len(ranking) < 2 or not is_compute_bound(launcher, typical_us):
+            return ranking
+        meter, finalists = BusyMeter(launcher, typical_us), ranking[:_BUSY_FINALISTS]
+        return (
+            sorted(finalists, key=lambda i: meter.time_us(i) or math.inf)
+            + ranking[len(finalists) :]
+        )
+
+    def _times(self, winner: int, default: int | None) -> Confirmation | None:
+        launcher = self._launcher
+        typical_us = self._screen.times_us.get(winner, self._screen.best_us)
+        self._is_timed_busy = is_compute_bound(launcher, typical_us)
+        if self._is_timed_busy:
+            return BusyMeter(launcher, typical_us).confirm(winner, default)
+        meter, tie = rested_meter(launcher)
+        return confirm(meter, winner, default, typical_us, tie=tie)
 
     def _contenders(self, admits: Admits) -> list[int]:
         """Whatever was passed over because of a solution that is now out gets its look first."""
@@ -213,9 +228,7 @@ class ShapeTuner:
     def _confirm(self, winner: int, may_win: Admits) -> tuple[Pick, float | None] | None:
         """A tie goes to the default, if that may win."""
         default = self.checker.safe_default(self._finalists)
-        typical_us = self._screen.times_us.get(winner, self._screen.best_us)
-        meter, tie = meter_for(self._launcher, typical_us)
-        if (times := confirm(meter, winner, default, typical_us, tie=tie)) is None:
+        if (times := self._times(winner, default)) is None:
             return None
         if (
             default is not None

@@ -27,7 +27,8 @@ class Waves:
 def test_it_follows_the_tile_that_fits_and_looks_at_a_hopeless_one_once():
     meter, sweep, regrets = Waves(), Sweep([0, *TILES]), []
     for meter.m in SIZES:
-        winner, _ = sweep.best(meter, [128], lambda index: index != 200, uses_pool=True)
+        looks_us = sweep.looks_us(meter, [128], lambda index: index != 200, uses_pool=True)
+        winner = sweep.winner(meter, looks_us)
         best_us = min(meter.true_us(index) for index in TILES if index != 200)
         regrets.append(meter.true_us(winner) / best_us)
         assert winner != 200

@@ -90,18 +90,14 @@ def test_a_list_covers_what_its_rows_capture_and_follows_the_quarantine(project,
     assert not winners & {solution.kernel for m, solution in ours.items() if m % 2}
     assert project.status()["state"] == "finished"
 
-    # Other sizes meet a fault in a kernel that serves some of these, and in the default.
-    defaults = {row.default.solution.kernel for row in project.state().rows()}
-    faulty, before = {ours[301].kernel, *defaults}, len(project.journal(Covered))
-    run = project.tune("--up-to", 600, on=gpus(1, arch="gfx942", overread=faulty))
+    # Further sizes meet a fault in a kernel that serves some of these.
+    faulty = ours[511].kernel
+    project.tune("--up-to", 600, on=gpus(1, arch="gfx942", abort=faulty))
     ours = our_solutions(project, BF16)
     assert sorted(ours) == list(range(1, 601))
-    convicted = {entry["kernel"] for entry in project.quarantine()}
-    assert convicted and convicted <= faulty
+    assert [entry["kernel"] for entry in project.quarantine()] == [faulty]
     for name in ("aiter.csv", "hipblaslt_override.txt"):
-        assert not any(f",{k}," in exported(project, name).read_text() for k in convicted)
-    new = project.journal(Covered)[before:]
-    assert not faulty & {record.solution.kernel for record in new}
+        assert f",{faulty}," not in exported(project, name).read_text()
 
 
 def test_an_unsafe_default_is_replaced_at_every_size_and_a_kill_loses_no_range(project, gpus):

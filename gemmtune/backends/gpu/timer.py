@@ -72,13 +72,14 @@ class Timer:
         self._submit(work, kind=(bool(self._graph), launches.bit_length()))
 
     def start_busy(self, launch: Work, launches: int, repeats: int) -> None:
-        """The batch runs `repeats` times in place of a lead-in, and as often on the clock."""
+        """The batch runs `repeats` times in place of a lead-in, and then half as often timed."""
         work = self._batch(launch, launches)
-        for event in (self._start, self._stop):
-            for _ in range(repeats):
+        timed = repeats // 2 + 1
+        for count, event in ((repeats, self._start), (timed, self._stop)):
+            for _ in range(count):
                 work()
             self._stream.record(event)
-        self._launches, self._fixed_us = launches * repeats, self._fixed_us * repeats
+        self._launches, self._fixed_us = launches * timed, self._fixed_us * timed
         self._is_void = False
 
     def _batch(self, launch: Work, launches: int) -> Work:

@@ -10,6 +10,8 @@ from gemmtune.ipc.messages import RowToVerify
 from gemmtune.journal.records import Effort, Model, Span
 from gemmtune.search.neighbours import anchors
 
+_LARGE_M = 8192
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -36,15 +38,16 @@ class Plan:
         """Anchors first, since the rest start from them. Then the largest, so that none is last.
 
         A layer's smallest anchor leads: it is cheap, and rules out most solutions for the others.
+        One of about 2,000 tokens then does the same for the largest, where a poor solution is dear.
         Where calls were counted, the most work in all goes first instead.
         """
         if self.calls:
             return sorted(self.shapes, key=lambda shape: -shape.flops * self.calls.get(shape, 1))
-        smallest: dict[Shape, Shape] = {}
+        by_layer = defaultdict(list)
         for anchor in sorted(self.anchors, key=lambda shape: shape.m):
-            smallest.setdefault(anchor.layer, anchor)
-        leading = set(smallest.values())
-        return sorted(
-            self.shapes,
-            key=lambda shape: (shape not in leading, shape not in self.anchors, -shape.flops),
-        )
+            by_layer[anchor.layer].append(anchor)
+        ranks = dict.fromkeys(self.anchors, 2)
+        for ascending in by_layer.values():
+            between = [each for each in ascending if _LARGE_M <= 4 * each.m <= ascending[-1].m]
+            ranks |= dict.fromkeys(between[:1], 1) | {ascending[0]: 0}
+        return sorted(self.shapes, key=lambda shape: (ranks.get(shape, 3), -shape.flops))
