@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gemmtune import __version__
-from gemmtune.cli import aiter_flags
+from gemmtune.cli import aiter_flags, overview
 from gemmtune.cli.options import add_gpu_count, add_worker_options, duration_s, worker_settings
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, read_sources
 from gemmtune.errors import InputError
@@ -25,26 +25,13 @@ from gemmtune.journal.records import Effort
 from gemmtune.report.export_advice import Traffic, describe_exports, describe_other_shapes
 from gemmtune.report.summary import RunStatus, comparison, describe
 
-_EPILOG = """\
-other commands, each with its own --help:
-  gemmtune status OUT        how far a run has come, during or after it
-  gemmtune quarantine OUT    list or release the kernels that faulted
-  gemmtune verify FILE       check a tuned CSV against the installed library
-  gemmtune repro OUT ID      run a quarantined kernel again
-  gemmtune doctor            check that this machine can tune
-  gemmtune shapes SOURCE     print a model's or a log's shapes as an untuned CSV
-  gemmtune export OUT        write the results for aiter, vLLM or PyTorch
-  gemmtune report OUT        write the results as one HTML page
-
-exit status: 0 all done; 1 some shape has no row; 2 bad usage, bad input or no
-usable device; 128+signal when interrupted. The same command resumes a run."""
-
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "gemmtune",
-        description="Find the fastest safe GEMM solution for each shape, whatever crashes.",
-        epilog=_EPILOG,
+        usage=overview.USAGE,
+        description=overview.DESCRIPTION,
+        epilog=overview.EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
