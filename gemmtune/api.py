@@ -16,6 +16,7 @@ from gemmtune.errors import InputError
 from gemmtune.formats.aiter.package import is_timing_wanted
 from gemmtune.formats.aiter.rows import TORCH_NAMES
 from gemmtune.formats.export import ExportOptions, identity_of
+from gemmtune.formats.models.aiter_lists import write_aiter_lists
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.cells import parse_cell, parse_dtype
 from gemmtune.formats.text.errors import MAX_LISTED
@@ -58,6 +59,8 @@ def tune(
     m: Sequence[int] | None = None,
     progress: bool = True,
     up_to: int | None = None,
+    gpu: str | None = None,
+    train: bool = False,
 ) -> pandas.DataFrame:
     """Tune as the command does, with the same files, and return a row for each shape.
 
@@ -76,7 +79,9 @@ def tune(
     if library_path and not library_path.is_file():
         raise InputError(f"library {library}: no such file")
     token_counts = None if m is None else tuple(m)
-    options = ReadOptions(Scale(scale), _in_dtype(indtype), tp=tp, token_counts=token_counts)
+    options = ReadOptions(
+        Scale(scale), _in_dtype(indtype), tp=tp, token_counts=token_counts, gpu=gpu, train=train
+    )
     contents, first_source = _read(shapes, options)
     workload = contents.workload(gfx=None)
     if not workload.shapes:
@@ -100,7 +105,8 @@ def tune(
         run_detached(request, listener if progress else Listener())
     state = read_state(files)
     gfx = identity_of(state, only_hipblaslt=False).gfx
-    _warn(contents.remarks_on_gpu(gfx))
+    commands = write_aiter_lists(contents.aiter_lists(gfx), files.aiter_lists)
+    _warn([*contents.remarks_on_gpu(gfx), *commands])
     table = pandas.DataFrame([_record(shape, state) for shape in contents.workload(gfx).shapes])
     table.attrs["output"] = str(files.output)
     return table.astype({"solidx": "Int64", "us": float, "default_us": float, "speedup": float})

@@ -17,8 +17,9 @@ from gemmtune.exports.folder import plan_exports
 from gemmtune.formats.aiter.package import is_timing_wanted
 from gemmtune.formats.aiter.profile import check_profile_path, write_profile
 from gemmtune.formats.export import ExportOptions, identity_of
+from gemmtune.formats.models.aiter_lists import write_aiter_lists
 from gemmtune.formats.text.errors import MAX_LISTED
-from gemmtune.formats.workload import SourceContents
+from gemmtune.formats.workload import SourceContents, Workload
 from gemmtune.journal.coverage import MAX_COVERED_M
 from gemmtune.journal.files import RunFiles, default_output
 from gemmtune.journal.records import Effort
@@ -126,13 +127,15 @@ def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespa
     if ending.interrupt:
         print(f"Interrupted by {signal.Signals(ending.interrupt).name}. The same command resumes.")
         return 128 + ending.interrupt
+    gfx = identity_of(status.state, only_hipblaslt=False).gfx
     if status.rows:
-        print("\n".join(_advice(status, contents, options)))
+        print("\n".join(_advice(status, contents.workload(gfx), options)))
+    if commands := write_aiter_lists(contents.aiter_lists(gfx), files.aiter_lists):
+        print("\n".join(["", *commands]))
     return 1 if status.failures else 0
 
 
-def _advice(status: RunStatus, contents: SourceContents, options: ExportOptions) -> list[str]:
-    workload = contents.workload(identity_of(status.state, only_hipblaslt=False).gfx)
+def _advice(status: RunStatus, workload: Workload, options: ExportOptions) -> list[str]:
     found, more = (
         plan_exports(status.state, options),
         f"gemmtune export {shlex.quote(str(options.output))}",

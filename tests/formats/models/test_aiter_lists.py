@@ -7,12 +7,10 @@ import pytest
 
 from gemmtune.cli.main import main
 from tests.formats.models.test_models import config
-from tests.formats.models.test_quantization import FP8, MXFP4, compressed_tensors
+from tests.formats.models.test_quantization import FP8, MIXTRAL, MXFP4, compressed_tensors
 from tests.formats.real_files import real_aiter_file, real_file
 
 BLOCKS = FP8 | {"weight_block_size": [128, 128]}
-MIXTRAL = {"architectures": ["MixtralForCausalLM"], "hidden_act": "silu", "torch_dtype": "bfloat16"}
-MIXTRAL |= {"num_local_experts": 24, "num_experts_per_tok": 3}
 BF16, FNUZ, FP4 = "torch.bfloat16", "torch.float8_e4m3fnuz", "torch.float4_e2m1fn_x2"
 
 

@@ -17,6 +17,8 @@ TENSOR = replace(PLAIN, dtype=FNUZ, scale=Scale.TENSOR)
 ROW = replace(TENSOR, scale=Scale.ROW)
 UNFUSED = replace(TENSOR, out_dtype=DType.FP32, bias=False)
 FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+MIXTRAL = {"architectures": ["MixtralForCausalLM"], "hidden_act": "silu", "torch_dtype": "bfloat16"}
+MIXTRAL |= {"num_local_experts": 24, "num_experts_per_tok": 3}
 
 
 def compressed_tensors(strategy, dynamic, bits=8, targets=("Linear",), **more):
@@ -142,13 +144,15 @@ def test_small_fp8_model_tunes_on_gfx942_and_the_library_obeys_its_override_file
     small = LLAMA | {"torch_dtype": "bfloat16", "intermediate_size": 128, "vocab_size": 256}
     project.input = saved(json.dumps(small), "config.json").absolute()
     saved('{"quantization": {"quant_algo": "FP8"}}', "hf_quant_config.json")
-    padded = small | {"head_dim": 32, "intermediate_size": 320}
+    padded = small | MIXTRAL | {"head_dim": 32}
     padded = saved(json.dumps(padded | {"quantization_config": FP8}), "padded.json").absolute()
     sources, options = (project.input, padded), ("--m", 24, "--tp", 2)
     machine = gpus(1, "--cus", 80, arch="gfx942")
     run = project.tune("-i", padded, *options, "--gpu", "gfx950", on=machine)
     assert "on gfx942, these shapes do 100 %" in run.stderr
     assert "--gpu gfx950 is ignored on a gfx942" in run.stderr
+    assert f"gemm_moe_tune.py -i {project.files.aiter_lists}/untuned_fmoe.csv" in run.stdout
+    assert "32,512,64,24,3," in (project.files.aiter_lists / "untuned_fmoe.csv").read_text()
     rows = project.state().results
     assert {(each.dtype, each.lda) for each in rows} == {(FNUZ, None), (FNUZ, 768), (BF16, None)}
     assert any(row.solution != row.default.solution for row in rows.values())
