@@ -71,7 +71,7 @@ class Call:
             batch=self.batch,
             beta=self.beta,
             activation=self.activation,
-            b_dtype=_DTYPES[self.b_type],
+            b_dtype=None if self.b_type == self.a_type else _DTYPES[self.b_type],
             bias_type=_DTYPES.get(self.bias_type or DEFAULT_BIAS),
             strides=self.strides,
         )

@@ -40,7 +40,8 @@ def read(
     for block in _with_whole_commands(blocks):
         calls.scan(block)
         lookups.scan(block)
-        rocblas_calls += len(_ROCBLAS_CALL.findall(block))
+        if "rocblas" in block:  # far quicker than the pattern
+            rocblas_calls += len(_ROCBLAS_CALL.findall(block))
         characters += len(block)
         if characters > MAX_CHARACTERS_BEFORE_A_CALL and not (calls.has_calls or lookups.has_any):
             break

@@ -33,7 +33,7 @@ class AiterLookups:
 
     def scan(self, block: str) -> None:
         counted_to = 0
-        for match in _LOOKUP.finditer(block):
+        for match in _LOOKUP.finditer(block) if "shape is " in block else ():
             self.has_any = True
             self._line += block.count("\n", counted_to, match.start())
             counted_to = match.start()
