@@ -19,12 +19,12 @@ from tests.backends.kinds import KINDS
 
 
 def check_defaults(project, backend, names, library="-", **how):
-    """For each kind, its flaw or None in place and with operands at a page's end, or a refusal."""
+    """For each kind, a refusal, or its default and the flaws in place and at a page's end."""
     run = project.spawn(sys.executable, "-m", __name__, backend, library, *names, **how).finish(0)
     return json.loads(run.stdout)
 
 
-def flaws_of_default(backend, shape):
+def checked_default(backend, shape):
     reference, flaws = Reference(make_operands(shape, backend.torch_device)), []
     with closing(backend.open(shape)) as gemm:
         if not gemm.suggested:
@@ -35,7 +35,7 @@ def flaws_of_default(backend, shape):
             gemm.start_check(gemm.suggested[0], 2)
             output = gemm.finish_check()
             flaws.append(output.stray_write or reference.mismatch(output.values, output.roundings))
-    return flaws
+        return {"default": gemm.suggested[0], "flaws": flaws}
 
 
 if __name__ == "__main__":
@@ -46,7 +46,7 @@ if __name__ == "__main__":
     backend, found = open_backend(name, devices[0], library), {}
     for kind in names:
         try:
-            found[kind] = flaws_of_default(backend, KINDS[kind])
+            found[kind] = checked_default(backend, KINDS[kind])
         except (UnsupportedShapeError, RefusedLaunchError) as error:
-            found[kind] = str(error)
+            found[kind] = {"refusal": str(error)}
     print(json.dumps(found))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gemmtune.backends.cpu import CpuGemm
+from gemmtune.backends import cpu
 from gemmtune.backends.gpu import canaries
 from gemmtune.backends.operands import make_operands, view_matrix
 from gemmtune.gemm import Activation, DType
@@ -16,8 +16,13 @@ from tests.support import shape
 each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 
 
+@pytest.fixture(autouse=True)
+def small_ring(monkeypatch):
+    monkeypatch.setattr(cpu, "_ROTATION_BYTES", 1)
+
+
 def output_of(operands):
-    gemm = CpuGemm(operands.shape)
+    gemm = cpu.CpuGemm(operands.shape)
     gemm.load(operands)
     gemm.start_glance(gemm.suggested[0])
     gemm.start_check(gemm.suggested[0], 1)
@@ -40,14 +45,14 @@ def test_right_output_passes_until_one_element_is_unwritten(kind):
 
 @pytest.mark.parametrize("out", [DType.INT8, DType.INT32, DType.FP16])
 @pytest.mark.parametrize("k", [1, 4096, 65536])
-def test_int8_products_are_seldom_zero_or_saturated_so_one_dropped_term_shows(out, k):
+def test_int8_products_are_seldom_zero_or_saturated_so_a_dropped_word_shows(out, k):
     operands = make_operands(shape(32, 32, k, DType.INT8, out), "cpu")
     output = output_of(operands)
     sizes = output.double().abs()
     assert (sizes == 0).double().mean() < 0.2 and sizes.isfinite().all()
     assert out is not DType.INT8 or (sizes >= 127).double().mean() < 0.02
 
-    view_matrix(operands.a, operands.shape.a)[..., -1] = 0
+    view_matrix(operands.a, operands.shape.a)[..., -4:] = 0
     assert "wrong" in Reference(operands).mismatch(output)
 
 

@@ -54,15 +54,16 @@ def test_kind_is_tuned_and_audited_and_nobody_is_accused(tuned, name):
 
 @pytest.mark.parametrize("name", PRESENT)
 def test_default_is_right_in_place_and_at_a_pages_end(sound, name):
-    assert sound[name] == [None, None]
+    assert sound[name].get("flaws") == [None, None], sound[name]
 
 
 @pytest.mark.parametrize("name", LACKING)
 def test_kind_that_the_library_lacks_is_refused_and_never_called_wrong(sound, name):
-    assert isinstance(sound[name], str) or sound[name] == [None, None]
+    assert "refusal" in sound[name] or sound[name]["flaws"] == [None, None]
 
 
 @needs.nvcc
 @pytest.mark.parametrize("name", PRESENT)
 def test_one_wrong_element_is_caught(spoiled, name):
-    assert [flaw and flaw.startswith("1 of ") for flaw in spoiled[name]] == [True, True]
+    flaws = spoiled[name].get("flaws", ())
+    assert [flaw and flaw.startswith("1 of ") for flaw in flaws] == [True, True], spoiled[name]

@@ -2,7 +2,6 @@
 
 from gemmtune.gemm import Activation, DType, Scale, Shape
 
-BENCH_TYPE_NAMES = {dtype: dtype.bench_name for dtype in list(DType)[:5]}
 COMPUTE_NAMES = {DType.FP32: "f32_r", DType.TF32: "xf32_r", DType.INT32: "i32_r"}
 ACTIVATION_NAMES = {each: each.value for each in Activation} | {Activation.SILU: "swish"}
 _SCALE_MODES = {Scale.TENSOR: 1, Scale.ROW: 2}

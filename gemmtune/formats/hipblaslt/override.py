@@ -7,9 +7,9 @@ from itertools import pairwise, starmap
 from gemmtune.formats.entries import choose_entries, torch_workspace_bytes
 from gemmtune.formats.export import Export, ExportOptions, Format, identity_of
 from gemmtune.formats.features import PADDING, describe_features, lacking
-from gemmtune.formats.hipblaslt.bench_command import BENCH_TYPE_NAMES
+from gemmtune.formats.hipblaslt.bench_command import ACTIVATION_NAMES, COMPUTE_NAMES
 from gemmtune.formats.models.weight_padding import padded_form
-from gemmtune.gemm import Identity, Shape, Solution
+from gemmtune.gemm import DType, Identity, Shape, Solution
 from gemmtune.journal.state import State
 
 # One parser finds its columns by name; an earlier one wants exactly 37 and goes by position.
@@ -21,8 +21,12 @@ _HEADER = (
     "scaleA,scaleB,scaleC,scaleD,amaxD,activation_type,bias_vector,bias_type,kernel_name,"
     "hipblaslt-Gflops,hipblaslt-GB/s,us,solution_index,gcnArchName,CUs"
 )
-_KEY_COLUMNS = ("transA", "transB", "batch_count", "m", "n", "k", "a_type", "c_type")
-_FEATURES = {"bias", "scale", "preshuffled", "layout", "batch", *PADDING, *BENCH_TYPE_NAMES}
+# The library turns compute_type into a type in which xf32 is f32, so that tells no calls apart.
+_KEY_COLUMNS = ("transA", "transB", "batch_count", "m", "n", "k", "a_type", "b_type", "c_type")
+_FEATURES = {
+    *("bias", "scale", "preshuffled", "layout", "batch", *PADDING, *DType),
+    *("beta", "activation", "b_dtype", "bias_type", "strides"),
+}
 _VERSION_PREFIX = "Git Version: "
 
 
@@ -77,7 +81,11 @@ def _why_not_held(only_for_aiter: set[Shape], shape: Shape) -> str | None:
 
 
 def _key(shape: Shape) -> str:
-    types = BENCH_TYPE_NAMES[shape.dtype], BENCH_TYPE_NAMES[shape.out_dtype]
+    types = (
+        shape.dtype.bench_name,
+        (shape.b_dtype or shape.dtype).bench_name,
+        shape.out_dtype.bench_name,
+    )
     return ",".join(map(str, (*shape.layout.value, shape.batch, shape.n, shape.m, shape.k, *types)))
 
 
@@ -86,13 +94,13 @@ def _entry_writer(
 ) -> Callable[[int, float], str]:
     """From M and a time to the entry's two lines. Only a covered layer is given another M."""
     a, b, d = shape.a, shape.b, shape.d
-    types = shape.dtype, shape.out_dtype, shape.bias_dtype
-    given, made, bias = (BENCH_TYPE_NAMES[each] for each in types)
+    types = (each.dtype.bench_name for each in (a, b, d, d))
+    epilogue = ACTIVATION_NAMES[shape.activation], int(shape.bias), shape.bias_dtype.bench_name
     start = _joined(*shape.layout.value, 0, shape.batch, shape.n)
-    of_a = _joined(shape.k, 1, a.ld, a.batch_stride, 0)
+    of_a = _joined(shape.k, 1, a.ld, a.batch_stride, f"{shape.beta:g}")
     middle = _joined(
-        *(given, given, made, made, "f32_r"),
-        *(0, 0, 0, 0, 0, "none", int(shape.bias), bias, solution.kernel),
+        *(*types, COMPUTE_NAMES[shape.dtype.compute]),
+        *(0, 0, 0, 0, 0, *epilogue, solution.kernel),
     )
     end = _joined(solution.index, identity.gfx, identity.cu_num)
     own_m, flops, a_bytes, token_bytes = (

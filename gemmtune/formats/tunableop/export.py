@@ -8,7 +8,7 @@ from pathlib import Path
 from gemmtune.formats.entries import choose_entries, torch_workspace_bytes
 from gemmtune.formats.export import Export, ExportOptions, Format, NotApplicableError
 from gemmtune.formats.features import PADDING, describe_features, lacking
-from gemmtune.gemm import DType, Scale, Shape, Solution
+from gemmtune.gemm import Activation, DType, Scale, Shape, Solution
 from gemmtune.journal.state import State
 
 _TYPE_NAMES = {
@@ -17,8 +17,15 @@ _TYPE_NAMES = {
     DType.FP32: "float",
     DType.FP8: "Float8_e4m3fn",
     DType.FP8_FNUZ: "Float8_e4m3fnuz",
+    DType.BF8: "Float8_e5m2",
+    DType.BF8_FNUZ: "Float8_e5m2fnuz",
+    DType.TF32: "tf32",
 }
-_FEATURES = {"bias", "scale", "layout", "batch", *PADDING, *_TYPE_NAMES}
+_BIAS_TYPE_NAMES = _TYPE_NAMES | {DType.FP32: "Float"}
+_FEATURES = {
+    *("bias", "scale", "layout", "batch", *PADDING, *_TYPE_NAMES),
+    *("beta", "activation", "bias_type", "strides"),
+}
 _FUSES_BIAS, _KEYS_LEADING_DIMENSIONS = (2, 5), (2, 7)
 
 
@@ -53,16 +60,34 @@ def _render(state: State, options: ExportOptions) -> Export:
 
 def _why_not_held(version: tuple[int, ...], shape: Shape) -> str | None:
     is_scaled = shape.scale is not Scale.NONE
+    if shape.b_dtype:
+        # Its signature has the activations' type first, which it then gives to the library's A.
+        return "TunableOp would swap the types of A and B; the override file can pin it"
+    if shape.dtype.is_integer:
+        return "integer products bypass TunableOp; the override file can pin them"
     if missing := lacking(shape, _FEATURES):
         return f"torch does not run {' or '.join(describe_features(shape, missing))}"
     if is_scaled != shape.dtype.is_fp8:
         return "torch scales all fp8 inputs, and no others"
-    if not is_scaled and shape.out_dtype is not shape.dtype:
+    if not is_scaled and shape.out_dtype is not shape.dtype.stored:
         return "an output of another type bypasses TunableOp; the override file can pin it"
     if shape.batch > 1 and (shape.bias or is_scaled):
         return "TunableOp has no batched operation with a bias or scales"
     if shape.bias and not is_scaled and version < _FUSES_BIAS:
         return "TunableOp takes a bias from torch 2.5"
+    return _why_no_such_epilogue(shape, is_scaled)
+
+
+def _why_no_such_epilogue(shape: Shape, is_scaled: bool) -> str | None:
+    """No call of TunableOp's has such a shape, so the shape has no say in any row."""
+    if shape.beta and (shape.bias or is_scaled):
+        return "TunableOp has no operation with a beta beside a bias or scales"
+    if shape.bias_type and not is_scaled:
+        return "TunableOp takes a bias of another type only with scaled fp8"
+    if shape.activation is not Activation.NONE and (
+        shape.activation is Activation.SILU or is_scaled or not shape.bias
+    ):
+        return "TunableOp fuses only ReLU or GELU, after a bias and with no scales"
     return None
 
 
@@ -79,7 +104,7 @@ def _around_m(version: tuple[int, ...], shape: Shape) -> tuple[str, str]:
         kind, rest = "GemmStridedBatched", f"{rest}_B_{shape.batch}"
     if shape.scale is not Scale.NONE:
         kind, types = "ScaledGemm", f"{types}_{types}_{_TYPE_NAMES[shape.out_dtype]}"
-        bias = _TYPE_NAMES[shape.bias_dtype] if shape.bias else "None"
+        bias = _BIAS_TYPE_NAMES[shape.bias_dtype] if shape.bias else "None"
         details += f"_rw_{int(shape.scale is Scale.ROW)}_bias_{bias}"
     if version >= _KEYS_LEADING_DIMENSIONS:
         rest += details
