@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from gemmtune.formats.aiter.rows import TORCH_NAMES
 from gemmtune.formats.entries import choose_entries
 from gemmtune.formats.export import Export, ExportOptions, Format, identity_of
-from gemmtune.formats.features import lacking
-from gemmtune.gemm import DType, Shape
+from gemmtune.formats.features import PADDING, describe_features, lacking
+from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.journal.state import State
 
 _HEADER = "M,N,K,bias,dtype,libtype,solidx,soltimems"
@@ -25,8 +25,10 @@ def _render(state: State, options: ExportOptions) -> Export:
 
 def _why_not_held(shape: Shape) -> str | None:
     missing = lacking(shape, _FEATURES)
-    if any(isinstance(feature, str) and feature != "scale" for feature in missing):
+    if any(feature in ("preshuffled", "layout", "batch", *PADDING) for feature in missing):
         return "its key is one packed, unshuffled TN product"
+    if missing and not shape.dtype.is_fp8 and shape.scale is Scale.NONE:
+        return f"its key cannot hold {' or '.join(describe_features(shape, missing))}"
     if missing or shape.out_dtype is not shape.dtype:
         return "its key has one type, and no fp8 or scales"
     return None

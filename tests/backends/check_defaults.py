@@ -25,10 +25,10 @@ def check_defaults(project, backend, names, library="-", **how):
 
 
 def checked_default(backend, shape):
-    reference, flaws = Reference(make_operands(shape, backend.torch_device)), []
     with closing(backend.open(shape)) as gemm:
         if not gemm.suggested:
             raise UnsupportedShapeError("the library suggests nothing")
+        reference, flaws = Reference(make_operands(shape, backend.torch_device)), []
         gemm.load(reference.operands)
         for placement in (Placement.PLAIN, Placement.PAGE_END):
             gemm.arrange(placement, gemm.suggested[0])
