@@ -117,6 +117,5 @@ def test_file_that_a_server_was_given_gets_the_row_back_after_a_release(project)
     served = file_to_serve(summary(project))
     write_journal(project, Released(kernel_id(FAULTY.kernel), "by the user"))
 
-    assert file_to_serve(summary(project)) == project.output
-    assert served == exports_folder(project.output) / "aiter.csv"
+    assert file_to_serve(summary(project)) == served == exports_folder(project.output) / "aiter.csv"
     assert indices(served) == {8: 7, 128: 9}

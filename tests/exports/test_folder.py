@@ -32,7 +32,8 @@ def published(project):
     publisher = Publisher(ExportOptions(project.output), state, [shape(8)], replace_all=False)
     publisher.publish_if_due()
     publisher.publish()
-    assert naming(project, WINNER) == {"vllm_legacy.csv"} and len(naming(project, SMALL)) == 9
+    assert naming(project, WINNER) == {"aiter.csv", "vllm_legacy.csv"}
+    assert len(naming(project, SMALL)) == 9
     return state, publisher
 
 

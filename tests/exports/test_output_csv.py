@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gemmtune.errors import InputError
 from gemmtune.exports.output_csv import TunedCsv
-from gemmtune.formats.aiter.rows import key_of
+from gemmtune.formats.aiter.rows import FEATURES, key_of
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Identity, Layout, Scale, Shape, Solution
@@ -203,7 +203,7 @@ def test_folder_is_refused_as_output(tmp_path):
 
 
 def test_aiter_finds_every_row_and_the_file_reads_back(path):
-    dimensions, dtypes = st.integers(1, 2**31 - 1), st.sampled_from(DType)
+    dimensions, dtypes = st.integers(1, 2**31 - 1), st.sampled_from([each for each in DType if each in FEATURES])
     scales = st.sampled_from([Scale.NONE, Scale.TENSOR])
     shapes = st.builds(Shape, *[dimensions] * 3, dtypes, dtypes, st.booleans(), scales)
     kernels = st.text('ab_<,;" #', max_size=8).map(lambda text: f"k{text}k")

@@ -103,7 +103,7 @@ def test_one_line_overwritten_with_zeros_is_reported_and_never_a_quarantine_lost
 
 
 SHAPE_OF_A_NEW_TYPE = {"m": 1, "n": 1, "k": 1, "dtype": "float4", "out_dtype": "float4"}
-SHAPE_WITH_A_NEW_FIELD = msgspec.to_builtins(TUNED) | {"activation": "gelu"}
+SHAPE_WITH_A_NEW_FIELD = msgspec.to_builtins(TUNED) | {"sparsity": "2:4"}
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,10 @@ def upgrade(gpus, tmp_path_factory):
 
 
 def test_resuming_tunes_nothing_again(upgrade):
-    assert not upgrade.resumed.events("launch") and not upgrade.resumed.events("fault")
+    """It only covers the sizes that aiter pads to the rows."""
+    launched = {launch["n"] for launch in upgrade.resumed.events("launch")}
+    assert launched and launched <= {*range(5, 8), *range(33, 48)}
+    assert not upgrade.resumed.events("fault")
     assert upgrade.project.output.read_bytes() == upgrade.released_csv
     assert [entry["kernel"] for entry in upgrade.project.quarantine()] == [upgrade.kernel]
 

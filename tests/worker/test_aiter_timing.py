@@ -19,7 +19,7 @@ class HostClock:
         return (time.perf_counter() - began) * 1e6 / launches
 
 def on_import(event, arguments):
-    if event == "exec" and arguments[0].co_filename.endswith("worker/checker.py"):
+    if event == "exec" and arguments[0].co_filename.endswith("worker/row_verification.py"):
         sys.modules["gemmtune.worker.aiter_timing"].clock_of = lambda launcher: HostClock()
 
 sys.addaudithook(on_import)

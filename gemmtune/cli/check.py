@@ -1,0 +1,113 @@
+"""`gemmtune check SOURCE...`"""
+
+import argparse
+import json
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from gemmtune.cli.options import add_gpu_count, add_up_to, add_worker_options, worker_settings
+from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, read_sources
+from gemmtune.gemm import kernel_id
+from gemmtune.report.coverage import layer_text
+from gemmtune.report.quarantine import entry_as_json
+from gemmtune.sizes import describe_runs
+from gemmtune.supervisor.listener import Listener
+from gemmtune.verification.check import InterruptedRunError
+from gemmtune.verification.defaults import DefaultsReport, check_defaults
+
+_LISTED = 5
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "gemmtune check",
+        description="Check and audit the library's default kernels. Nothing is tuned.",
+        epilog="exit status: 1 if a default is unsafe; 2 if nothing could be checked",
+        allow_abbrev=False,
+    )
+    parser.add_argument("sources", type=Path, nargs="+", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_up_to(parser, "check every token count from 1 to M (default: 16384 for a model)")
+    add_gpu_count(parser)
+    add_worker_options(parser)
+    add_source_options(parser)
+    return parser
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    contents, notices = read_sources(arguments.sources, arguments), _Notices()
+    for remark in contents.remarks_on_any_gpu():
+        notices.notice(remark)
+    try:
+        settings = worker_settings(arguments)
+        report = check_defaults(contents, arguments.up_to, settings, arguments.mp, notices)
+    except InterruptedRunError as stop:
+        notices.notice("Interrupted, so there is no verdict.")
+        return 128 + int(stop.args[0])
+    remedy = _tuning_command(arguments) if report.unsafe else None
+    print(_as_json(report, remedy) if arguments.json else "\n".join(_as_text(report, remedy)))
+    return 1 if report.unsafe else 0 if report.sizes else 2
+
+
+class _Notices(Listener):
+    def notice(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+
+def _tuning_command(arguments: argparse.Namespace) -> str:
+    """Tuning takes every option of this command."""
+    options = [word for word in arguments.words if word != "--json"]
+    for source in arguments.sources:
+        options.pop(next(i for i, word in enumerate(options) if Path(word) == source))
+    return shlex.join(["gemmtune", "-i", *map(str, arguments.sources), *options])
+
+
+def _as_text(report: DefaultsReport, remedy: str | None) -> Iterator[str]:
+    for each in report.unsafe:
+        yield f"UNSAFE: kernel {kernel_id(each.solution.kernel)}: {each.reason}"
+        yield f"  {each.solution.kernel}"
+        for layer, runs in each.sizes[:_LISTED]:
+            yield f"  It is the default at {describe_runs(runs)} of {layer_text(layer)}"
+        if len(each.sizes) > _LISTED:
+            yield f"  and in {len(each.sizes) - _LISTED} more layers: see --json"
+        if each.fault and each.fault.is_convicted:
+            yield f"  For a bug report: gemmtune repro {each.fault.id}"
+        elif each.fault:
+            yield f"  It is only a suspect: {each.fault.stage}."
+    for shape, reason in report.unchecked.items():
+        yield f"Not checked: {shape}: {reason}."
+    for checks in report.audit_left_out:
+        yield f"The audit left out {checks}."
+    identity = report.identity
+    yield (
+        f"Checked the defaults of {identity.backend} {identity.library_version} on {identity.gfx}. "
+        f"Shapes: {report.sizes:,}. Kernels: {report.kernels:,}. Unsafe: {len(report.unsafe)}."
+    )
+    if remedy:
+        yield f"To replace them: {remedy}"
+
+
+def _as_json(report: DefaultsReport, remedy: str | None) -> str:
+    facts = {
+        "identity": report.identity,
+        "shapes": report.sizes,
+        "kernels": report.kernels,
+        "unsafe": [
+            {
+                "id": kernel_id(each.solution.kernel),
+                "solution": each.solution,
+                "reason": each.reason,
+                "fault": each.fault and entry_as_json(each.fault),
+                "default_at": [{"layer": layer, "sizes": runs} for layer, runs in each.sizes],
+            }
+            for each in report.unsafe
+        ],
+        "not_checked": [{"shape": s, "reason": why} for s, why in report.unchecked.items()],
+        "audit_left_out": report.audit_left_out,
+        "remedy": remedy,
+    }
+    return json.dumps(msgspec.to_builtins(facts), indent=2)
