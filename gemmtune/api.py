@@ -59,6 +59,7 @@ def tune(
     m: Sequence[int] | None = None,
     progress: bool = True,
     up_to: int | None = None,
+    retune: bool = False,
     gpu: str | None = None,
     train: bool = False,
 ) -> pandas.DataFrame:
@@ -91,7 +92,7 @@ def tune(
     files = RunFiles.of(default_output(first_source) if output is None else Path(output))
     effort = Effort.EXHAUSTIVE if exhaustive else Effort.FULL
     plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls, is_timing_wanted())
-    plan = replace(plan, up_to=up_to, models=workload.models)
+    plan = replace(plan, up_to=up_to, retunes=retune, models=workload.models)
     settings = Settings(backend, library_path)
     request = Request(
         plan,

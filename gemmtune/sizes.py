@@ -55,7 +55,12 @@ class Sizes:
         return (m for first, last in self.runs for m in range(first, last + 1))
 
     def __str__(self) -> str:
-        """Like M=17-32, or 40 values of M from 17 to 96."""
-        if len(runs := self.runs) > 3:
-            return f"{len(self):,} values of M from {self.first} to {self.last}"
-        return "M=" + ",".join(f"{a}-{b}" if a < b else str(a) for a, b in runs)
+        return describe_runs(self.runs)
+
+
+def describe_runs(runs: Runs) -> str:
+    """Like M=17-32,40, or 40 values of M from 17 to 96."""
+    if len(runs) > 3:
+        count = sum(last - first + 1 for first, last in runs)
+        return f"{count:,} values of M from {runs[0][0]} to {runs[-1][1]}"
+    return "M=" + ",".join(f"{a}-{b}" if a < b else str(a) for a, b in runs)

@@ -6,11 +6,12 @@ import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from gemmtune.cli.options import add_gpu_count, add_up_to, add_worker_options, worker_settings
-from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, read_sources
+from gemmtune.cli.options import add_gpu_count, add_worker_options, worker_settings
+from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
 from gemmtune.gemm import kernel_id
 from gemmtune.report.coverage import layer_text
 from gemmtune.report.quarantine import entry_as_json
@@ -22,8 +23,16 @@ from gemmtune.verification.defaults import DefaultsReport, check_defaults
 _LISTED = 5
 
 
+class _KeepingWords(argparse.ArgumentParser):
+    """The remedy repeats them."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self.set_defaults(words=list(args))
+        return super().parse_known_args(args, namespace)
+
+
 def parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _KeepingWords(
         "gemmtune check",
         description="Check and audit the library's default kernels. Nothing is tuned.",
         epilog="exit status: 1 if a default is unsafe; 2 if nothing could be checked",

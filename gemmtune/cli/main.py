@@ -8,7 +8,17 @@ from importlib import import_module
 
 from gemmtune.errors import GemmtuneError
 
-COMMANDS = ("shapes", "status", "quarantine", "verify", "repro", "doctor", "export", "report")
+COMMANDS = (
+    "check",
+    "shapes",
+    "status",
+    "quarantine",
+    "verify",
+    "repro",
+    "doctor",
+    "export",
+    "report",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -17,6 +17,7 @@ from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.cells import parse_cell, parse_counts, parse_dimension, parse_dtype
 from gemmtune.formats.workload import SourceContents, describe_workload, read_contents
 from gemmtune.gemm import Scale, Shape
+from gemmtune.journal.coverage import MAX_COVERED_M
 
 SOURCE_HELP = (
     "an aiter CSV, a TunableOp file, a hipBLASLt log, the JSON of `gemmtune shapes`, "
@@ -108,6 +109,16 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     add("--train", action="store_true",
         help="a model's forward and backward products, at the token counts of --m")  # fmt: skip
     add("--all_bias", action="store_true", help="take every shape with and without a bias")
+
+
+def add_up_to(parser: argparse.ArgumentParser, text: str) -> None:
+    parser.add_argument("--up-to", type=_argument(_parse_bound), metavar="M", help=text)
+
+
+def _parse_bound(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) <= MAX_COVERED_M):
+        raise ValueError(f'"{text}" is not a whole number from 0 to {MAX_COVERED_M}')
+    return int(text)
 
 
 def read_sources(paths: Sequence[Path], arguments: argparse.Namespace) -> SourceContents:

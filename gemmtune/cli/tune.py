@@ -11,7 +11,7 @@ from pathlib import Path
 from gemmtune import __version__
 from gemmtune.cli import aiter_flags, overview
 from gemmtune.cli.options import add_gpu_count, add_worker_options, duration_s, worker_settings
-from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, read_sources
+from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
 from gemmtune.errors import InputError
 from gemmtune.exports.folder import plan_exports
 from gemmtune.formats.aiter.package import is_timing_wanted
@@ -20,7 +20,6 @@ from gemmtune.formats.export import ExportOptions, identity_of
 from gemmtune.formats.models.aiter_lists import write_aiter_lists
 from gemmtune.formats.text.errors import MAX_LISTED
 from gemmtune.formats.workload import SourceContents, Workload
-from gemmtune.journal.coverage import MAX_COVERED_M
 from gemmtune.journal.files import RunFiles, default_output
 from gemmtune.journal.records import Effort
 from gemmtune.report.export_advice import Traffic, describe_exports, describe_other_shapes
@@ -45,9 +44,9 @@ def parser() -> argparse.ArgumentParser:
     add("--ray", nargs="?", const="auto", metavar="ADDRESS",
         help="use the GPUs of a Ray cluster (default: the running one)")  # fmt: skip
     add_worker_options(parser)
-    add("--up-to", type=_token_bound, metavar="M",
-        help="cover every token count from 1 to M, or with 0 none (default: 16384 for a model, "
-        "and else those that aiter pads to the rows)")  # fmt: skip
+    add_up_to(parser, "cover every token count from 1 to M, or with 0 none (default: 16384 for a "
+              "model, and else those that aiter pads to the rows)")  # fmt: skip
+    add("--retune", action="store_true", help="tune again what OUT already has")
     add("--exhaustive", action="store_true", help="run every solution at every shape")
     add("--budget", type=duration_s, metavar="TIME",
         help="like 90s, 10m or 2h: quick rows first, then improve them until then")  # fmt: skip
@@ -59,14 +58,6 @@ def parser() -> argparse.ArgumentParser:
     add_source_options(parser)
     aiter_flags.add_aiter_flags(parser)
     return parser
-
-
-def _token_bound(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) <= MAX_COVERED_M):
-        raise argparse.ArgumentTypeError(
-            f'"{text}" is not a whole number from 0 to {MAX_COVERED_M}'
-        )
-    return int(text)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -105,6 +96,7 @@ def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespa
         is_timing_wanted(),
         up_to=arguments.up_to,
         models=workload.models,
+        retunes=arguments.retune,
     )
     options = ExportOptions(files.output, arguments.min_improvement_pct)
     request = Request(plan, options, settings, arguments.mp, arguments.all, arguments.ray)

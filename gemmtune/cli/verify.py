@@ -2,44 +2,51 @@
 
 import argparse
 import json
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from gemmtune.atomic_file import replace_file
 from gemmtune.cli.options import add_gpu_count, add_scale, add_worker_options, worker_settings
 from gemmtune.errors import InputError
+from gemmtune.exports.folder import exports_folder
 from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Failed, Tuned
+from gemmtune.report.coverage import coverage_of, layer_text
 from gemmtune.report.quarantine import entry_as_json, entry_as_text
 from gemmtune.supervisor.listener import Listener
-from gemmtune.verification.check import (
-    InterruptedRunError,
-    Verification,
-    mended_text,
-    remedy,
-    verify,
-)
-from gemmtune.verification.rows import read_listing
+from gemmtune.verification.check import InterruptedRunError, Verification, verify
+from gemmtune.verification.listing import read_listing
+from gemmtune.verification.mending import check_target, remedy, write_mended
 from gemmtune.verification.triage import Judged, RowStatus
 
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "gemmtune verify",
-        description="Check a tuned CSV against the installed library. FILE is never changed.",
+        description="Check a tuned file against the installed library. FILE is never changed.",
         epilog="exit status: 1 if a row is bad, or with --fix if one had to be removed",
     )
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="aiter's tuned CSV, of any generation")
+    add(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="aiter's tuned CSV of any generation, a TunableOp file or an override file",
+    )
     add("--json", action="store_true", help="print one JSON object")
+    add("--strict", action="store_true", help="also fail if any row could not be checked")
     add("--fix", action="store_true", help="find moved solutions by name, and tune the rest again")
-    add("--to", type=Path, metavar="PATH", help="where --fix writes")
+    add(
+        "--to",
+        type=Path,
+        metavar="PATH",
+        help="the tuned CSV that --fix writes, with a journal and exports",
+    )
     add_gpu_count(parser)
     add_scale(parser)
     add_worker_options(parser)
@@ -52,32 +59,30 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError("--fix and --to PATH go together, since FILE is never changed")
     listing = read_listing(source, Scale(arguments.scale))
     if target:
-        _check_target(source, target)
+        check_target(source, target)
     progress = _RowProgress()
     for notice in listing.notices:
         progress.notice(notice)
     try:
-        verification = verify(listing.rows, settings, arguments.mp, arguments.fix, progress)
+        verification = verify(listing, settings, arguments.mp, arguments.fix, progress)
     except InterruptedRunError as stop:
         progress.notice("Interrupted, so there is no verdict and nothing was written.")
         return 128 + int(stop.args[0])
     if target:
-        replace_file(target, mended_text(verification))
+        write_mended(verification, source, target)
     if arguments.json:
         print(json.dumps(_as_json(verification, source, target), indent=2))
     else:
         print("\n".join(_as_text(verification, source, target)))
-    return int(any(judged.result is None for judged in verification.having(RowStatus.BAD)))
-
-
-def _check_target(source: Path, target: Path) -> None:
-    """Now, and not after minutes of tuning."""
-    if target.exists() and target.samefile(source):
-        raise InputError(f"--to {target} is FILE itself, which is never changed; name another")
-    if target.is_dir() or not os.access(target.resolve().parent, os.W_OK | os.X_OK):
-        raise InputError(f"--to {target}: expected a file in a folder that can be written")
-    if RunFiles.of(target).journal.exists():
-        raise InputError(f"--to {target} is the output of a tuning run; name another file")
+        if listing.journal and listing.journal.coverage.by_layer and not target:
+            print("Its ranges were not checked. To do that, verify one of its exports.")
+    is_bad = any(judged.result is None for judged in verification.having(RowStatus.BAD))
+    is_bad |= any(layer.missing for layer in coverage_of(verification.state))
+    is_bad |= bool(verification.why_ignored) and not target
+    unchecked = [
+        each for each in verification.having(RowStatus.NOT_CHECKED) if not each.repeats_key
+    ]
+    return int(is_bad or (arguments.strict and bool(unchecked or not verification.rows)))
 
 
 class _RowProgress(Listener):
@@ -86,7 +91,8 @@ class _RowProgress(Listener):
         self._finished: set[Shape] = set()
 
     def notice(self, text: str) -> None:
-        print(text, file=sys.stderr)
+        with suppress(OSError):  # a closed pipe must not cost the mended file
+            print(text, file=sys.stderr)
 
     def begun(self, total: int, remaining: int) -> None:
         self._remaining, self._finished = remaining, set()
@@ -100,16 +106,21 @@ class _RowProgress(Listener):
 
 def _as_text(verification: Verification, source: Path, target: Path | None) -> Iterator[str]:
     good, bad, unchecked = map(verification.having, RowStatus)
-    for judged in bad:
+    for judged in (each for each in bad if not each.row.between):
         row = judged.row
-        yield f"{source}:{row.line}: {row.shape or row.why_no_shape}: {judged.reason}"
+        place = f"{source}:{row.line}" if row.line else RunFiles.of(source).journal.name
+        yield f"{place}: {row.shape or row.why_no_shape}: {judged.reason}"
         if target:
             now = f": solution {judged.result.solution.index}" if judged.result else ""
             yield f"  {remedy(judged)}{now}"
     for entry in verification.state.quarantine.values():
         if not entry.remembered or any(judged.fault == entry for judged in bad):
             yield f"\n{entry_as_text(entry)}\n"
+    if verification.why_ignored:
+        yield f"{source} is IGNORED as a whole: {verification.why_ignored}."
     yield f"{source}: {len(good)} good, {len(bad)} bad, {len(unchecked)} not checked."
+    if between := sum(bool(judged.row.between) for judged in (*good, *bad)):
+        yield f"  {between} lie within ranges of one solution, and share the verdict of their ends."
     for reason, count in Counter(judged.reason for judged in unchecked).most_common():
         yield f"  {count} not checked: {reason}"
     device, identity = verification.device, verification.state.identity
@@ -119,13 +130,20 @@ def _as_text(verification: Verification, source: Path, target: Path | None) -> I
         yield f"Checked against {identity.backend} {build} on {gpu}."
     else:
         yield f"NOTHING WAS CHECKED: no row names a {verification.backend} solution for {gpu}."
-    results = (judged.result for judged in verification.rows if judged.result)
+    results = (
+        judged.result for judged in verification.rows if judged.result and not judged.row.between
+    )
     for checks, count in Counter(result.audit.left_out for result in results).items():
         if checks:
             yield f"For {count} rows the audit left out {checks}."
     if target:
-        yield f"Wrote {target}."
-    elif bad:
+        for layer in coverage_of(verification.state):
+            done = len(layer.wanted - layer.missing)
+            yield f"Covered {done:,} of {len(layer.wanted):,} sizes of {layer_text(layer.layer)}."
+        if lost := sum(judged.row.is_exact for judged in unchecked):
+            yield f"{lost} entries that were not checked are not carried over."
+        yield f"Wrote {target}." + f" Its exports are in {exports_folder(target)}." * bool(identity)
+    elif bad or verification.why_ignored:
         yield "To mend the bad rows, add --fix --to PATH."
 
 
@@ -137,6 +155,7 @@ def _as_json(verification: Verification, source: Path, target: Path | None) -> d
         "good": len(good),
         "bad": len(bad),
         "not_checked": len(unchecked),
+        "ignored": verification.why_ignored,
         "written": target and str(target),
         "rows": [_row_as_json(judged, is_fixed=bool(target)) for judged in verification.rows],
         "faults": list(map(entry_as_json, verification.state.quarantine.values())),

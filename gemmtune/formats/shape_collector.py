@@ -59,6 +59,7 @@ class ShapeCollector:
         self.calls: dict[int, int] = {}
         self.notices: list[str] = []
         self.models: list[Model] = []  # those that are the same on every GPU
+        self.last_calls: list[Collected] = []  # of each log
         self._numbers: dict[Shape | GpuDependent | tuple[str, str], int] = {}
 
     def add(self, item: Collected) -> int:

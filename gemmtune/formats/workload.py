@@ -59,6 +59,7 @@ class SourceContents:
     notices: tuple[str, ...]
     options: ReadOptions
     models: tuple[Model, ...] = ()  # those that are the same on every GPU
+    last_items: tuple[Collected, ...] = ()  # of each log
 
     @property
     def depends_on_gpu(self) -> bool:
@@ -70,6 +71,11 @@ class SourceContents:
         models = (*self.models, *(each.model(gpu, self.options) for each in self._model_sources))
         workload = _workload(self.items, self.notices, self.options, gpu)
         return replace(workload, models=tuple(dict.fromkeys(models)))
+
+    def last_calls(self, gfx: str | None) -> tuple[Shape, ...]:
+        """If a log is that of a crash, its last call is the likely cause."""
+        items = ((item, None) for item in self.last_items)
+        return _workload(items, (), self.options, self._gpu(gfx)).shapes
 
     def aiter_lists(self, gfx: str | None) -> AiterLists:
         return aiter_lists(self._model_sources, self._gpu(gfx), self.options)
@@ -176,7 +182,9 @@ def _contents(collector: ShapeCollector, options: ReadOptions, has_model: bool) 
     if not has_model and options.train:
         notices.append("--train applies to models, and no source is one")
     items = ((item, collector.calls.get(number)) for number, item in enumerate(collector.found))
-    return SourceContents(tuple(items), tuple(notices), options, tuple(collector.models))
+    return SourceContents(
+        tuple(items), tuple(notices), options, tuple(collector.models), tuple(collector.last_calls)
+    )
 
 
 def _workload(

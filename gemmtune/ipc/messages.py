@@ -7,6 +7,7 @@ from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution
 from gemmtune.journal.records import (
     Cause,
     Covered,
+    DefaultChecked,
     Effort,
     Failed,
     Launched,
@@ -20,7 +21,7 @@ from gemmtune.journal.records import (
 )
 from gemmtune.search.explore import Hints
 from gemmtune.search.survey import Survey
-from gemmtune.sizes import Sizes
+from gemmtune.sizes import Runs, Sizes
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ class RowToVerify:
     index: int
     kernel: str  # empty if the row names none
     repair: bool = False  # if it does not hold, find the kernel by name or else tune afresh
+    is_exact: bool = False  # its file goes to torch or the library, which pad no M
+    further_sizes: Runs = ()  # at which that file names the same solution
+    shadowed_sizes: Runs = ()  # that aiter would pad to the row, but for the file's other rows
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ class Tune:
     times_padded_sizes: bool = True  # needless where coverage follows
     sizes: Sizes = field(default_factory=Sizes)  # if any: cover these, up to the shape's own
     row_leads: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of rows near them, by M
+    kernel_leads: tuple[str, ...] = ()  # that served them in another library build
+    checks_default: bool = False  # and does nothing else
 
 
 @dataclass(frozen=True)
@@ -197,7 +203,17 @@ class WorkerExitError(Exception):
         self.exit_report = exit_report
 
 
-_Recorded = Screened | Launching | LaunchFinished | Launched | Rejected | Tuned | Covered | Failed
+_Recorded = (
+    Screened
+    | Launching
+    | LaunchFinished
+    | Launched
+    | Rejected
+    | Tuned
+    | Covered
+    | DefaultChecked
+    | Failed
+)
 Report = Devices | Ready | Probed | Surveyed | Survived | Postponed | ExitReport | _Recorded
 
 

@@ -20,10 +20,14 @@ def covered_layer(shape: Shape) -> Shape | None:
 @dataclass
 class Coverage:
     by_layer: dict[Shape, list[tuple[Covered, Sizes]]] = field(default_factory=dict)
+    outdated: dict[Shape, int] = field(default_factory=dict)  # how many of a layer's first ranges
 
     def add(self, record: Covered) -> None:
         ranges = self.by_layer.setdefault(replace(record.shape, m=1), [])
         ranges.append((record, Sizes.of_runs(record.sizes)))
+
+    def outdate(self, layer: Shape) -> None:
+        self.outdated[layer] = len(self.by_layer.get(layer, ()))
 
     def records(self) -> Iterator[Covered]:
         return (record for ranges in self.by_layer.values() for record, _ in ranges)
@@ -32,11 +36,11 @@ class Coverage:
         return reduce(or_, (sizes for _, sizes in self.by_layer[layer]))
 
     def serving(
-        self, layer: Shape, is_usable: Callable[[Covered], bool], but: Sizes
+        self, layer: Shape, is_usable: Callable[[Covered], bool], but: Sizes, only_current: bool
     ) -> list[tuple[Covered, Sizes]]:
         """Each usable range with the sizes that no later one has taken from it."""
-        found, taken = [], but
-        for record, sizes in reversed(self.by_layer.get(layer, ())):
+        found, taken, start = [], but, self.outdated.get(layer, 0) * only_current
+        for record, sizes in reversed(self.by_layer.get(layer, [])[start:]):
             if (left := sizes - taken) and is_usable(record):
                 found.append((record, left))
                 taken |= left

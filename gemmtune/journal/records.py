@@ -128,6 +128,7 @@ class Started:
     calls: tuple[int, ...] = ()  # for each shape, where the input counts them; else 0
     models: tuple[Model, ...] = ()
     spans: tuple[Span, ...] = ()
+    is_verification: bool = False
 
 
 @dataclass(frozen=True)
@@ -308,6 +309,25 @@ class Covered:
 
 
 @dataclass(frozen=True)
+class DefaultChecked:
+    """The library's default at these sizes of the shape's layer has had its check and audit."""
+
+    shape: Shape
+    solution: Solution
+    sizes: Runs
+    passed: bool
+    audit_left_out: str | None = None
+
+
+@dataclass(frozen=True)
+class Outdated:
+    """These are to be tuned and covered afresh. What they have serves until then."""
+
+    shapes: tuple[Shape, ...]
+    layers: tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
 class Failed:
     shape: Shape
     reason: str
@@ -405,7 +425,8 @@ class Header:
 
 Bookkeeping = Taken | SpanFinished | Launching | LaunchFinished | Launched | Screened | SavedSurvey
 _Blame = Rejected | RejectionsReleased | Quarantined | Released | Retired
-Record = Header | Started | Stopped | Tuned | Covered | Failed | Bookkeeping | _Blame
+_Result = Tuned | Covered | DefaultChecked | Failed
+Record = Header | Started | Stopped | Outdated | _Result | Bookkeeping | _Blame
 # The names in the file. They stay when a class is renamed.
 KINDS: dict[str, type[Record]] = {
     "header": Header,
@@ -420,6 +441,8 @@ KINDS: dict[str, type[Record]] = {
     "tuned": Tuned,
     "covered": Covered,
     "span_finished": SpanFinished,
+    "default_checked": DefaultChecked,
+    "outdated": Outdated,
     "failed": Failed,
     "rejected": Rejected,
     "rejections_released": RejectionsReleased,

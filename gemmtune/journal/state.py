@@ -35,6 +35,8 @@ class State:
     results: dict[Shape, Tuned] = field(default_factory=dict)  # the latest of each, oldest first
     winners: dict[Shape, set[int]] = field(default_factory=lambda: defaultdict(set))  # ever
     coverage: Coverage = field(default_factory=Coverage)
+    checked_defaults: list[records.DefaultChecked] = field(default_factory=list)
+    outdated: set[Shape] = field(default_factory=set)  # by --retune, and not tuned since
     screened: dict[Shape, dict[Device, dict[int, float]]] = field(default_factory=dict)
     rejected: dict[Shape, dict[int, Rejected]] = field(default_factory=dict)
     quarantine: dict[str, Quarantined] = field(default_factory=dict)
@@ -75,7 +77,12 @@ class State:
                 self._add_result(record)
             case Covered():
                 self.coverage.add(record)
+            case records.DefaultChecked():
+                self.checked_defaults.append(record)
+            case records.Outdated():
+                self._outdate(record)
             case Failed():
+                self.outdated.discard(record.shape)
                 self.failures[record.shape] = record
             case Rejected():
                 self.rejected.setdefault(record.shape, {})[record.solution.index] = record
@@ -112,10 +119,12 @@ class State:
     def rows(self) -> list[Tuned]:
         return [row for row in self.results.values() if self.allows(row.shape, row.solution)]
 
-    def ranges(self, layer: Shape, but: Sizes) -> list[tuple[Covered, Sizes]]:
+    def ranges(
+        self, layer: Shape, but: Sizes, only_current: bool = False
+    ) -> list[tuple[Covered, Sizes]]:
         """Those whose solutions may be used, each with the sizes that it serves."""
         return self.coverage.serving(
-            layer, lambda each: self.allows(each.shape, each.solution), but
+            layer, lambda each: self.allows(each.shape, each.solution), but, only_current
         )
 
     def ranges_by_layer(self) -> dict[Shape, list[tuple[Covered, Sizes]]]:
@@ -171,8 +180,17 @@ class State:
         self.screened.pop(shape, None)
         self.failures.pop(shape, None)
         self.stale.discard(shape)
+        self.outdated.discard(shape)
         self.results[shape] = result
         self.winners[shape].add(result.solution.index)
+
+    def _outdate(self, record: records.Outdated) -> None:
+        self.outdated = set(record.shapes)
+        self.stale |= self.outdated
+        for shape in record.shapes:
+            self.surveys.pop(shape, None)
+        for layer in record.layers:
+            self.coverage.outdate(layer)
 
     def _add_entry(self, entry: Quarantined) -> None:
         earlier = self.quarantine.get(entry.id)

@@ -75,7 +75,8 @@ class Journal:
             raise StorageError(
                 f"{self.files.output} holds results from another GPU model or library build "
                 f"({describe_difference(stored, identity)}). They stay as they are. "
-                "Choose another output with -o, or move this one away together with "
+                "To carry them over, run `gemmtune verify` on it with --fix --to NEW.csv. "
+                "Or choose another output with -o, or move this one away together with "
                 f"{self.files.journal.name}."
             )
         self.append(Header(FORMAT_VERSION, identity))

@@ -28,6 +28,7 @@ from gemmtune.ipc.messages import (
 from gemmtune.journal.lock import timestamp
 from gemmtune.journal.records import (
     Covered,
+    DefaultChecked,
     Failed,
     Launched,
     LaunchFinished,
@@ -142,7 +143,7 @@ class Coordinator:
                 self._backlog.note_looks(report)
             case Surveyed():
                 self._backlog.note_survey(report)
-            case Launched() | Covered():
+            case Launched() | Covered() | DefaultChecked():
                 self._journal.append(report)
             case Launching() | LaunchFinished():
                 self._journal.append(report)

@@ -25,6 +25,7 @@ from gemmtune.supervisor.faults.known_faults import KnownFaults
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan_on_gpu import PlanOnGpu
 from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.scheduling.retuning import begin_retuning
 from gemmtune.supervisor.scheduling.spans import plan_spans
 
 
@@ -113,12 +114,15 @@ def _supervise(
     calls = tuple(plan.calls.get(shape, 0) for shape in shapes) if plan.calls else ()
     skipped = len(plan.shapes) - len(shapes)
     # No server uses the CPU's rows, so none can be slowed by them.
-    spans = () if identity.backend == "cpu" and not plan.up_to else plan_spans(plan, shapes)
-    journal.append(
-        Started(timestamp(), tuple(shapes), skipped, started.boot_id, calls, plan.models, spans)
-    )
+    is_pointless = identity.backend == "cpu" and not plan.up_to
+    spans = plan.spans or (() if is_pointless else plan_spans(plan, shapes))
+    is_verification = bool(plan.rows_to_verify) or plan.checks_defaults
+    asked = tuple(shapes), skipped, started.boot_id, calls, plan.models, spans
+    journal.append(Started(timestamp(), *asked, is_verification))
+    if plan.retunes:
+        begin_retuning(journal, shapes, spans, listener)
     listener.notice(
-        f"{'Checking' if plan.rows_to_verify else 'Tuning'} with {identity.backend} "
+        f"{'Checking' if is_verification else 'Tuning'} with {identity.backend} "
         f"{identity.library_version} on {len(devices)} x {identity.model} ({identity.gfx})."
     )
     known_faults = KnownFaults(journal, identity, listener)

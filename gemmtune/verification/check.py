@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.fleet.processes.pool import scratch_folder, visible_devices
-from gemmtune.formats.aiter.rows import HEADER, format_row, join_cells, key_of
 from gemmtune.formats.export import ExportOptions
-from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
+from gemmtune.formats.text.errors import quoted
 from gemmtune.gemm import Device, kernel_id
-from gemmtune.ipc.messages import Devices, RowToVerify, Settings
+from gemmtune.ipc.messages import Devices, Settings
+from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.run import Request, run
 from gemmtune.supervisor.scheduling.plan import Plan
-from gemmtune.verification.rows import ListedRow
+from gemmtune.verification.plans import plan_to_check, plan_to_repair
+from gemmtune.verification.rows import ListedRow, Listing
 from gemmtune.verification.triage import Judged, RowStatus, triage
 
 _GPU_LIBTYPES = ("hipblaslt", "cublaslt")
@@ -30,44 +31,70 @@ class Verification:
     device: Device
     rows: list[Judged]
     state: State  # empty if no row was for this GPU
+    journal: bytes  # that state's, if rows were to be repaired
+    why_ignored: str | None  # by its consumer, as a whole
 
     def having(self, status: RowStatus) -> list[Judged]:
         return [judged for judged in self.rows if judged.status is status]
 
 
 def verify(
-    rows: Sequence[ListedRow],
-    settings: Settings,
-    max_workers: int | None,
-    repair: bool,
-    listener: Listener,
+    listing: Listing, settings: Settings, max_workers: int | None, repair: bool, listener: Listener
 ) -> Verification:
     with scratch_folder() as folder:
         found = visible_devices(settings, folder / "logs")
-        _note_assumptions(rows, found, settings, listener)
-        device = found.devices[0]
-        judged = list(triage(rows, found.backend, device))
-        to_verify = {j.row.shape: j.row for j in judged if j.row.shape and j.status is None}
+        _note_assumptions(listing.rows, found, settings, listener)
+        device, files = found.devices[0], RunFiles.of(folder / "tuned.csv")
+        judged = list(triage(listing.rows, found.backend, device))
+        ours = [each.row for each in judged if each.status is None]
         settings = replace(settings, backend=found.backend)
 
-        def run_once(repair: bool) -> State:
-            rows_to_verify = {
-                shape: RowToVerify(row.index, row.kernel, repair)
-                for shape, row in to_verify.items()
-            }
-            plan = Plan(list(rows_to_verify), rows_to_verify=rows_to_verify)
-            output = ExportOptions(folder / "tuned.csv")
-            ending = run(Request(plan, output, settings, max_workers), listener)
+        def run_once(plan: Plan) -> State:
+            ending = run(
+                Request(plan, ExportOptions(files.output), settings, max_workers), listener
+            )
             if ending.interrupt:
                 raise InterruptedRunError(ending.interrupt)
             return ending.state
 
         # A repair tells only what it found, so a first pass learns what was wrong.
-        checked = state = run_once(repair=False) if to_verify else State()
-        if repair and not all(map(checked.row, to_verify)):
-            state = run_once(repair=True)
-    judged = [each if each.status else _judge(each, checked, state) for each in judged]
-    return Verification(found.backend, device, judged, state)
+        first = plan_to_check(ours, listing.rows, will_repair=repair)
+        checked = state = run_once(first) if ours else State()
+        if repair and ours:
+            second = plan_to_repair(first, ours, listing.journal)
+            if second.spans or second.models or not all(map(checked.row, first.shapes)):
+                state = run_once(second)
+        journal = files.journal.read_bytes() if repair and ours else b""
+    rows = _with_verdicts(judged, checked, state)
+    return Verification(found.backend, device, rows, state, journal, _why_ignored(listing, state))
+
+
+def _with_verdicts(judged: list[Judged], checked: State, final: State) -> list[Judged]:
+    were_run = {
+        each.row.shape: _judge(each, checked, final)
+        for each in judged
+        if not (each.status or each.row.between)
+    }
+
+    def verdict(each: Judged) -> Judged:
+        ends = [were_run[shape] for shape in each.row.between or [each.row.shape]]
+        return replace(max(ends, key=lambda end: end.status is RowStatus.BAD), row=each.row)
+
+    return [each if each.status else verdict(each) for each in judged]
+
+
+def _why_ignored(listing: Listing, state: State) -> str | None:
+    if state.identity and listing.revision is not None:
+        revision = state.identity.library_version.partition("-")[2]
+        if listing.revision != revision:
+            return (
+                f'it is for revision {quoted(listing.revision)}, and this library is "{revision}"'
+            )
+    if state.torch and listing.validators is not None:
+        theirs, ours = listing.validators, state.torch.validators
+        if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            return f"its validator {quoted(differing[0])} is not this torch's"
+    return None
 
 
 def _note_assumptions(
@@ -106,26 +133,3 @@ def _judge(judged: Judged, checked: State, final: State) -> Judged:
     if fault := final.quarantine.get(kernel or ""):
         reason = f"{fault.cause}; {reason}"
     return replace(judged, status=RowStatus.BAD, reason=reason, result=result, fault=fault)
-
-
-def mended_text(verification: Verification) -> str:
-    """For --fix: the rows in their old order. A bad one that nothing replaces is dropped."""
-    lines, identity = [HEADER], verification.state.identity
-    for judged in verification.rows:
-        if (result := judged.result) and identity:
-            lines.append(
-                format_row(key_of(identity, result.shape), identity.backend, result.winner)
-            )
-        elif judged.status is RowStatus.NOT_CHECKED and not judged.repeats_key:
-            lines.append(join_cells(judged.row.cells.values()))
-    return "\n".join([*lines, ""])
-
-
-def remedy(judged: Judged) -> str:
-    """What that file holds in place of a bad row."""
-    if judged.result is None:
-        return "removed"
-    solution = judged.result.solution
-    listed = judged.row.kernel
-    has_that_name = listed == solution.name or is_same_kernel(listed, solution.kernel)
-    return "found by name" if has_that_name else "tuned again"

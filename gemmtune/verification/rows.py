@@ -1,7 +1,7 @@
 """The rows of anybody's tuned CSV, as rows of today's."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,10 +20,11 @@ from gemmtune.formats.aiter.tuned_csv import (
 from gemmtune.formats.call import UntunableError
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.cells import parse_cell, parse_dimension
-from gemmtune.formats.text.decoding import decode_lines, read_bytes
 from gemmtune.formats.text.errors import InputErrors, quoted
 from gemmtune.formats.text.table import Section, parse_table
 from gemmtune.gemm import Scale, Shape
+from gemmtune.journal.state import State
+from gemmtune.sizes import Runs
 
 _ABSENT = {"splitK": "0", "kernelName": ""} | dict.fromkeys(
     ("us", "err_ratio", "tflops", "bw"), "0.0"
@@ -33,11 +34,14 @@ _NO_NAME = ("", "nan", "null", "none", "0")  # what pandas and aiter write for a
 
 @dataclass(frozen=True)
 class ListedRow:
-    line: int
-    cells: Mapping[str, str]  # today's columns; gfx and cu_num are empty where the file has none
+    line: int | None  # None for a shape that only the journal has
+    cells: Mapping[str, str]  # aiter's columns; gfx and cu_num are empty where the file has none
     shape: Shape | None
     why_no_shape: str
-    may_be_overridden: bool  # until aiter wrote splitK, the last row with a key won
+    may_be_overridden: bool = False  # until aiter wrote splitK, the last row with a key won
+    is_exact: bool = False  # it is not aiter's, and has only the cells for its GPU and solution
+    further_sizes: Runs = ()  # with its solution, if it is the last entry of a range
+    between: tuple[Shape, ...] = ()  # the ends of its range, whose verdict it shares
 
     @property
     def index(self) -> int:
@@ -52,10 +56,13 @@ class ListedRow:
 class Listing(NamedTuple):
     rows: list[ListedRow]
     notices: list[str]
+    validators: dict[str, str] | None = None  # a TunableOp file's
+    revision: str | None = None  # an override file's
+    journal: State | None = None  # an output's
 
 
-def read_listing(path: Path, scale: Scale) -> Listing:
-    table, errors, rows = parse_table(decode_lines(path, read_bytes(path))), InputErrors(), []
+def read_tuned_csv(path: Path, lines: Sequence[str], scale: Scale) -> Listing:
+    table, errors, rows = parse_table(lines), InputErrors(), []
     table.require_header(path, EXPECTED)
     for row in tuned_rows(path, table, _check_columns, errors):
         try:

@@ -28,9 +28,9 @@ class Judged:
 
 def triage(rows: Iterable[ListedRow], backend: str, device: Device) -> Iterator[Judged]:
     placed = [_with_gpu(row, device) for row in rows]
-    lasts = {_key(row): row for row in placed}
+    lasts = {_key(row): row for row in placed if not row.is_exact}
     for row in placed:
-        if (last := lasts[_key(row)]) is row:
+        if (last := row if row.is_exact else lasts[_key(row)]) is row:
             reason = _why_not_checked(row, backend, device)
             yield Judged(row, RowStatus.NOT_CHECKED if reason else None, reason)
         elif last.cells == row.cells or row.may_be_overridden:

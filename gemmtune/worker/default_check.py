@@ -20,7 +20,9 @@ def check_default(job: Tune, launcher: Launcher) -> Tuned | Failed:
     if not _report(launcher, default, ((m, m),), time_us is not None, checker) or time_us is None:
         return Failed(job.shape, "its default cannot be used")
     audit = AuditSummary(job.audit, checker.audit_left_out)
-    return Tuned(job.shape, launcher.worker.device, Pick(launcher.solution(default), time_us), audit=audit)
+    return Tuned(
+        job.shape, launcher.worker.device, Pick(launcher.solution(default), time_us), audit=audit
+    )
 
 
 def check_defaults(job: Tune, launcher: Launcher) -> Survived | Failed:

@@ -18,6 +18,7 @@ from gemmtune.ipc.messages import (
 )
 from gemmtune.journal.records import Failed, Launched, Tuned
 from gemmtune.worker.coverage import cover_span
+from gemmtune.worker.default_check import check_default, check_defaults
 from gemmtune.worker.fault_jobs import run_control, run_recheck, run_replay, run_retrial
 from gemmtune.worker.launcher import JobState, Launcher, WorkerContext
 from gemmtune.worker.retuning import retune_after_release
@@ -57,7 +58,9 @@ def run_job(job: Order, worker: WorkerContext) -> Report:
 def _tune(job: Tune, launcher: Launcher) -> Tuned | Failed | Survived:
     outcome: Tuned | Failed | Survived
     if job.sizes:
-        outcome = cover_span(job, launcher)
+        outcome = (check_defaults if job.checks_default else cover_span)(job, launcher)
+    elif job.checks_default:
+        outcome = check_default(job, launcher)
     elif job.row_to_verify:
         outcome = verify_row(job, job.row_to_verify, launcher)
     elif job.earlier and job.is_earlier_intact:

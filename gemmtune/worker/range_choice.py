@@ -9,6 +9,7 @@ from itertools import groupby
 from random import Random
 
 from gemmtune.formats.aiter.padding import padded_size, serves_all_larger
+from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
 from gemmtune.gemm import Solution
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.ipc.messages import Tune
@@ -59,6 +60,12 @@ class RangeChooser:
         self.hopeless = Sizes()  # nothing may serve these
         if not any(_ratio(m, job.shape.m) <= _REACH_OF_A_ROW for m in self._rows):
             self._explore(launcher, launcher.may_run)
+        self._sweep.add_first(
+            index
+            for kernel in job.kernel_leads
+            for index in launcher.gemm.space
+            if is_same_kernel(kernel, launcher.solution(index).kernel)
+        )
 
     def choose(self, sizes: Sizes) -> dict[Serving, Choice]:
         """Each size is given a solution, has one ruled out, or joins `hopeless`. No checks."""

@@ -4,6 +4,8 @@ aiter launches a row's solution with no check. One that fails here is not wrong,
 serve the shape's own size.
 """
 
+from collections.abc import Callable
+
 from gemmtune.formats.aiter.padding import routed_samples, routed_sizes
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.journal.records import Phase
@@ -13,13 +15,13 @@ from gemmtune.worker.launcher import Launcher
 class RoutedSupport:
     """Asks about more sizes the closer a solution gets to the row, and about none twice."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, matters: Callable[[int], bool] = bool) -> None:
         self._launcher = launcher
         sizes = routed_sizes(launcher.shape)
         # An odd size shows a kernel that needs whole tiles, the largest one that needs more room.
         telling = dict.fromkeys([*routed_samples(launcher.shape), *sizes[-1:]])
-        self._telling_count = len(telling)
-        self._sizes = list(telling | dict.fromkeys(sizes))
+        self._telling_count = sum(map(matters, telling))
+        self._sizes = list(filter(matters, telling | dict.fromkeys(sizes)))
         self._passed_counts: dict[int, int] = {}
         self.unsupported_at: dict[int, int] = {}  # by index, the first such M that was found
 

@@ -2,12 +2,17 @@
 
 from contextlib import suppress
 
+from gemmtune.formats.entries import torch_workspace_bytes
 from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
 from gemmtune.gemm import Solution, kernel_id
+from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.ipc.messages import RowToVerify, Tune
-from gemmtune.journal.records import Failed, Tuned
+from gemmtune.journal.records import Failed, Phase, Tuned
 from gemmtune.search.race import Confirmation, confirm
+from gemmtune.sizes import Sizes
 from gemmtune.worker.launcher import Launcher
+from gemmtune.worker.routed_support import RoutedSupport
+from gemmtune.worker.torch_build import torch_build
 from gemmtune.worker.tuning import ShapeTuner
 
 _SLOWER = 1.03  # beyond what timing the same solution twice can give
@@ -20,6 +25,8 @@ class _BadRowError(Exception):
 
 def verify_row(job: Tune, row: RowToVerify, launcher: Launcher) -> Tuned | Failed:
     tuner = ShapeTuner(job, launcher)
+    shadowed = {m for first, last in row.shadowed_sizes for m in range(first, last + 1)}
+    tuner.routed = RoutedSupport(launcher, lambda m: not row.is_exact and m not in shadowed)
     tuner.checker.check_default()
     try:
         return _verified(row.index, row, tuner, launcher)
@@ -48,7 +55,10 @@ def _verified(index: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launche
     if not tuner.routed.serves(index):
         m = tuner.routed.unsupported_at[index]
         raise _BadRowError(f"solution {index} is not supported at M={m}, which aiter pads to it")
-    is_safe = checker.is_safe(index, launcher.gemm.suggested) and checker.serves_routed_sizes(index)
+    if row.is_exact:
+        _check_exact_sizes(index, row, launcher)
+    is_safe = checker.is_safe(index, launcher.gemm.suggested)
+    is_safe = is_safe and (row.is_exact or checker.serves_routed_sizes(index))
     typical_us = launcher.time(index, 1) if is_safe else None
     times = typical_us and confirm(launcher, index, checker.safe_default([index]), typical_us)
     if not times:
@@ -59,6 +69,18 @@ def _verified(index: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launche
     if figures := _figures_if_slower(times):
         _blame_for_slowness(index, figures, times.time_us, tuner, launcher)
     return tuner.result(tuner.pick(index, times.time_us), times.default_time_us)
+
+
+def _check_exact_sizes(index: int, row: RowToVerify, launcher: Launcher) -> None:
+    """Where the workspace does not suffice, TunableOp launches nothing and says nothing."""
+    limit_bytes = torch_workspace_bytes(torch_build(launcher))
+    launcher.worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
+    for m in (launcher.shape.m, *Sizes.of_runs(row.further_sizes)):
+        if (needs_bytes := launcher.gemm.supported_at(m, [index]).get(index)) is None:
+            raise _BadRowError(f"solution {index} is not supported at M={m}")
+        if needs_bytes >= limit_bytes:
+            figures = f"{needs_bytes >> 10} KiB at M={m}, and torch gives {limit_bytes >> 10}"
+            raise _BadRowError(f"solution {index} needs a workspace of {figures}")
 
 
 def _figures_if_slower(times: Confirmation | None) -> str | None:

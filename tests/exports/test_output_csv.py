@@ -203,7 +203,10 @@ def test_folder_is_refused_as_output(tmp_path):
 
 
 def test_aiter_finds_every_row_and_the_file_reads_back(path):
-    dimensions, dtypes = st.integers(1, 2**31 - 1), st.sampled_from([each for each in DType if each in FEATURES])
+    dimensions, dtypes = (
+        st.integers(1, 2**31 - 1),
+        st.sampled_from([each for each in DType if each in FEATURES]),
+    )
     scales = st.sampled_from([Scale.NONE, Scale.TENSOR])
     shapes = st.builds(Shape, *[dimensions] * 3, dtypes, dtypes, st.booleans(), scales)
     kernels = st.text('ab_<,;" #', max_size=8).map(lambda text: f"k{text}k")

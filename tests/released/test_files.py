@@ -36,6 +36,10 @@ def without_new_fields(now, before):
 
 def assert_gives(now: dict, before: dict) -> None:
     now, before = without_hint(without_intended_changes(now)), without_hint(before)
+    if "exported files" in before and "aiter.csv" not in before["exported files"]:
+        # The release wrote none where it would have had the output's rows, and named the output.
+        assert now["exported files"].pop("aiter.csv")
+        now["export"] = [line.replace(".csv.exports/aiter.csv", ".csv") for line in now["export"]]
     for command, given in with_corrected_advice(before).items():
         seen = without_new_fields(now[command], given) if "--json" in command else now[command]
         assert seen == given, command

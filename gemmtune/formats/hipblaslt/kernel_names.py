@@ -6,6 +6,7 @@ A Tensile name lists the kernel's parameters, and releases add to that list: hip
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 
 _PARAMETER = re.compile(r"_([A-Z]+)([^_]*(?:_\d+)*)")
 _MIN_SHARED = 0.75  # or a name that was cut short would fit many kernels
@@ -15,18 +16,19 @@ def is_same_kernel(name: str, other: str) -> bool:
     """They solve one type of GEMM, and agree in every parameter that both list."""
     if name == other:
         return True
-    (kind, ours), (other_kind, theirs) = _parse(name), _parse(other)
+    if name.partition("_MT")[0] != other.partition("_MT")[0]:
+        return False
+    ours, theirs = _parse(name), _parse(other)
     shared = ours.keys() & theirs.keys()
-    return (
-        kind == other_kind
-        and len(shared) >= _MIN_SHARED * max(len(ours), len(theirs), 1)
-        and all(ours[key] == theirs[key] for key in shared)
+    return len(shared) >= _MIN_SHARED * max(len(ours), len(theirs), 1) and all(
+        ours[key] == theirs[key] for key in shared
     )
 
 
-def _parse(name: str) -> tuple[str, dict[str, list[str]]]:
-    kind, tile, rest = name.partition("_MT")
+@lru_cache(maxsize=1 << 13)
+def _parse(name: str) -> dict[str, list[str]]:
+    _, tile, rest = name.partition("_MT")
     parameters = defaultdict(list)
     for key, value in _PARAMETER.findall(tile + rest):
         parameters[key].append(value)
-    return kind, parameters
+    return parameters

@@ -66,6 +66,7 @@ class HipblasltCalls:
         self._line = 1
         self._tallies: dict[bytes, _Tally] = {}
         self._calls: dict[re.Pattern[str], Counter[int]] = {_COMMAND: Counter(), _YAML: Counter()}
+        self._last: int | None = None
         self._damaged = 0
         self._first_damage = ""
         self._first_with_defaults = 0
@@ -86,6 +87,7 @@ class HipblasltCalls:
             calls = self._calls[match.re]
             for number, count in tally:
                 calls[number] += count
+                self._last = number
         self._line += block.count("\n", counted_to)
 
     def _parse(self, match: re.Match[str], key: bytes) -> _Tally:
@@ -123,6 +125,8 @@ class HipblasltCalls:
         # With both masks on, each call is logged in both forms.
         for number in commands.keys() | summaries.keys():
             self._findings.count(number, max(commands[number], summaries[number]))
+        if self._last is not None:
+            self._findings.last_calls.append(self._findings.found[self._last])
         damage = f"{self._damaged} damaged call{'s' * (self._damaged != 1)}"
         if self._damaged and not (commands or summaries or has_other_calls):
             self._findings.errors.add(

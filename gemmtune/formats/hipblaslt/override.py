@@ -8,6 +8,7 @@ from gemmtune.formats.entries import choose_entries, torch_workspace_bytes
 from gemmtune.formats.export import Export, ExportOptions, Format, identity_of
 from gemmtune.formats.features import PADDING, describe_features, lacking
 from gemmtune.formats.hipblaslt.bench_command import ACTIVATION_NAMES, COMPUTE_NAMES
+from gemmtune.formats.hipblaslt.override_reader import VERSION_PREFIX
 from gemmtune.formats.models.weight_padding import padded_form
 from gemmtune.gemm import DType, Identity, Shape, Solution
 from gemmtune.journal.state import State
@@ -27,7 +28,6 @@ _FEATURES = {
     *("bias", "scale", "preshuffled", "layout", "batch", *PADDING, *DType),
     *("beta", "activation", "b_dtype", "bias_type", "strides"),
 }
-_VERSION_PREFIX = "Git Version: "
 
 
 def _render(state: State, options: ExportOptions) -> Export:
@@ -38,7 +38,7 @@ def _render(state: State, options: ExportOptions) -> Export:
     revision = identity.library_version.partition("-")[2]
 
     def lines() -> Iterator[str]:
-        yield _VERSION_PREFIX + revision
+        yield VERSION_PREFIX + revision
         for _, entry in sorted(entries.by_key.items()):
             shape, pick = entry.shapes[0], entry.pick
             yield _entry_writer(shape, pick.solution, identity)(shape.m, pick.time_us)
@@ -128,7 +128,7 @@ def _joined(*cells: object) -> str:
 
 
 def _keys_in(lines: list[str]) -> set[Hashable] | None:
-    if not lines[0].startswith(_VERSION_PREFIX):
+    if not lines[0].startswith(VERSION_PREFIX):
         return None
     rows = (
         dict(zip(header.strip().split(","), values.strip().split(","), strict=False))

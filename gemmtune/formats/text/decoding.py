@@ -65,6 +65,13 @@ def stream_text(file: BinaryIO, head: bytes) -> Iterator[str]:
     yield rest
 
 
+def stream_lines(file: BinaryIO, head: bytes) -> Iterator[str]:
+    """For a file of any size, without their ends."""
+    for block in stream_text(file, head):
+        text = block.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+        yield from text.removesuffix("\n").split("\n") if text else ()
+
+
 def preview(path: Path, head: bytes) -> str:
     """The start of a file as text, good enough to tell its format."""
     _refuse_binary_formats(path, head)

@@ -1,7 +1,7 @@
 """Reads PyTorch TunableOp's untuned and results files, of torch 2.4 and later."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gemmtune.formats.call import DEFAULT_BIAS, Call
@@ -36,7 +36,7 @@ def recognises(start: str) -> bool:
 def read(path: Path, lines: Sequence[str], collector: ShapeCollector) -> None:
     has_rows = False
     for line, text in enumerate(lines, start=1):
-        if text.lstrip(_PADDING + "\t").startswith(("#", "//")):
+        if _is_comment(text):
             continue
         try:
             for operation, parameters in _signatures(text):
@@ -48,9 +48,43 @@ def read(path: Path, lines: Sequence[str], collector: ShapeCollector) -> None:
         collector.notice(path, "has no GEMM rows")
 
 
+def validators_in(text: str) -> dict[str, str]:
+    cells = _cells(text)
+    at = next((i for i, cell in enumerate(cells[:2]) if cell.lower() == "validator"), None)
+    return {} if at is None or len(cells) < at + 3 else {cells[at + 1]: cells[at + 2]}
+
+
+def results_in(text: str) -> Iterator[tuple[Call, str]]:
+    """Each GEMM of a line in a results file, with the name of its solution."""
+    cells = _cells(text)
+    for operation, parameters in () if _is_comment(text) else _signatures(text):
+        match = _operation(operation)
+        name = [*cells, ""][cells.index(parameters) + 1]
+        if not name or name.startswith("BLAS_PARAMS"):
+            raise ValueError(
+                "the row names no solution; expected a results file, not an untuned one"
+            )
+        if match[1] in _TYPE_COUNTS:
+            yield _call_of(match[1], match[2], match[3], parameters), name
+
+
+def _cells(text: str) -> list[str]:
+    return [cell.strip(_PADDING) for cell in _DELIMITER.split(text)]
+
+
+def _is_comment(text: str) -> bool:
+    return text.lstrip(_PADDING + "\t").startswith(("#", "//"))
+
+
+def _operation(text: str) -> re.Match[str]:
+    if match := _OPERATION.fullmatch(text.lower()):
+        return match
+    raise ValueError(f"the operation is {quoted(text)}; expected GemmTunableOp_Half_TN or the like")
+
+
 def _signatures(text: str) -> list[tuple[str, str]]:
     """None on a Validator line or a title, and two where cat has glued rows together."""
-    cells = [cell.strip(_PADDING) for cell in _DELIMITER.split(text)]
+    cells = _cells(text)
     found = [
         (cell.lstrip("0123456789.e-"), following)
         for cell, following in zip(cells, [*cells[1:], ""], strict=True)
@@ -66,11 +100,7 @@ def _signatures(text: str) -> list[tuple[str, str]]:
 def _read_row(
     path: Path, line: int, operation: str, parameters: str, collector: ShapeCollector
 ) -> None:
-    match = _OPERATION.fullmatch(operation.lower())
-    if not match:
-        raise ValueError(
-            f"the operation is {quoted(operation)}; expected GemmTunableOp_Half_TN or the like"
-        )
+    match = _operation(operation)
     if match[1] not in _TYPE_COUNTS:
         description = f"{quoted(operation)} {quoted(parameters)}"
         collector.add(LeftOut(path, line, description, "gemmtune does not know this operation"))

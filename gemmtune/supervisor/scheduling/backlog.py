@@ -69,7 +69,8 @@ class Backlog:
     def _neighbours(self) -> Neighbours:
         neighbours = Neighbours()
         for result in self._state.results.values():
-            self._teach(neighbours, result)
+            if result.shape not in self._state.outdated:
+                self._teach(neighbours, result)
         for saved in self._state.surveys.values():
             neighbours.add_survey(
                 saved.shape, Survey(zlib.decompress(saved.indices), saved.times_us)
@@ -191,14 +192,17 @@ class Backlog:
             rejected={i: each.reason for i, each in state.rejected.get(shape, {}).items()},
             torch_on_host=shape in self._torch_on_host,
             announce_launches=shape in state.crashes.suspect_shapes,
+            checks_default=self._plan.checks_defaults,
             may_load_gpu=len(state.gpus.on_working_gpus()) < _FAULTS_THAT_END_LOADING,
         )
         if shape in self.spans:
             # With nothing missing, its worker died after its last report. That size is done again.
             sizes = self.spans.missing(shape) or Sizes.of([shape.m])
             leads = self._neighbours.leads_around(shape, sizes.first)
-            return replace(job, sizes=sizes, row_leads=leads)
+            kernels = self._plan.span_kernels.get(shape, ())
+            return replace(job, sizes=sizes, row_leads=leads, kernel_leads=kernels)
         is_hurried = self._plan.budget_s is not None and state.row(shape) is None
+        row = self._plan.rows_to_verify.get(shape)
         is_stale = shape in state.stale or shape in self._stale
         return replace(
             job,
@@ -207,9 +211,9 @@ class Backlog:
             screened={gpu: dict(times) for gpu, times in state.screened.get(shape, {}).items()},
             earlier=None if is_stale else state.results.get(shape),
             is_earlier_intact=state.is_intact(shape) and self._is_enough(shape),
-            row_to_verify=self._plan.rows_to_verify.get(shape),
+            row_to_verify=row,
             may_load_gpu=job.may_load_gpu and not is_hurried,
-            times_padded_sizes=not self._plan.spans,
+            times_padded_sizes=not (self._plan.spans or (row and row.is_exact)),
         )
 
     def _next_in_line(self, may_retune: Callable[[], bool]) -> Shape | None:

@@ -25,12 +25,15 @@ class Plan:
     up_to: int | None = 0  # as --up-to. None: a model's own bounds, and what the rows capture
     models: tuple[Model, ...] = ()
     spans: tuple[Span, ...] = ()  # what those two come to, once the GPU and the output are known
+    span_kernels: Mapping[Shape, tuple[str, ...]] = field(default_factory=dict)  # to try first
+    retunes: bool = False
+    checks_defaults: bool = False  # in the order given, and tunes nothing
 
     @cached_property
     def anchors(self) -> set[Shape]:
         """Empty where calls were counted, since those decide the order."""
         by_layer = defaultdict(list)
-        for shape in () if self.calls else self.shapes:
+        for shape in () if self.calls or self.checks_defaults else self.shapes:
             by_layer[shape.layer].append(shape)
         return {anchor for shapes in by_layer.values() for anchor in anchors(shapes)}
 
@@ -41,6 +44,8 @@ class Plan:
         One of about 2,000 tokens then does the same for the largest, where a poor solution is dear.
         Where calls were counted, the most work in all goes first instead.
         """
+        if self.checks_defaults:
+            return list(self.shapes)
         if self.calls:
             return sorted(self.shapes, key=lambda shape: -shape.flops * self.calls.get(shape, 1))
         by_layer = defaultdict(list)

@@ -1,7 +1,7 @@
 """Which token counts are to be covered, cut into spans that are one job each."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gemmtune.formats.aiter.padding import CAPPED_M, captured_sizes, serves_all_larger
@@ -31,6 +31,10 @@ def plan_spans(plan: Plan, tuned: Sequence[Shape]) -> tuple[Span, ...]:
     for shape in plan.shapes:
         if (layer := covered_layer(shape)) and layer in wanted and shape.m <= MAX_COVERED_M:
             wanted[layer] -= Sizes.of([shape.m])
+    return spans_of(wanted)
+
+
+def spans_of(wanted: Mapping[Shape, Sizes]) -> tuple[Span, ...]:
     return tuple(span for layer, sizes in wanted.items() for span in _cut(layer, sizes))
 
 
@@ -67,7 +71,12 @@ class SpanBacklog:
             return not is_cleared and (record.is_audited or not self._plan.audit)
 
         sizes = self._sizes[shape]
-        for record, served in state.ranges(replace(shape, m=1), but=Sizes()):
+        for checked in state.checked_defaults if self._plan.checks_defaults else ():
+            if checked.shape == shape and (
+                checked.passed or not state.allows(shape, checked.solution)
+            ):
+                sizes -= Sizes.of_runs(checked.sizes)
+        for record, served in state.ranges(replace(shape, m=1), Sizes(), only_current=True):
             sizes -= served if is_settled(record) else Sizes()
         return sizes
 

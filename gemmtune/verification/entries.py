@@ -1,0 +1,89 @@
+"""The entries of a TunableOp file or an override file, as rows to verify."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from gemmtune.formats.call import Call, UntunableError
+from gemmtune.formats.hipblaslt import override_reader
+from gemmtune.formats.text.errors import InputErrors
+from gemmtune.formats.tunableop import reader as tunableop
+from gemmtune.gemm import Scale, Shape
+from gemmtune.journal.coverage import MAX_COVERED_M, covered_layer
+from gemmtune.sizes import Sizes
+from gemmtune.verification.rows import ListedRow, Listing
+
+_HIPBLASLT = re.compile(r"gemm_hipblaslt_(?:[nt]{2}_)?([0-9]{1,10})")
+_SMALLEST_RANGE = 9  # entries; fewer are each run
+
+
+def read_tunableop(path: Path, lines: Iterable[str]) -> Listing:
+    validators, errors = {}, InputErrors()
+    entries: list[tuple[int, Call, str]] = []
+    for line, text in enumerate(lines, 1):
+        try:
+            validators.update(tunableop.validators_in(text))
+            entries += ((line, *result) for result in tunableop.results_in(text))
+        except ValueError as error:
+            errors.add_at(path, line, str(error))
+    errors.raise_if_any()
+    gfx = validators.get("GCN_ARCH_NAME", "").partition(":")[0]
+    rows = []
+    for line, call, name in entries:
+        found = _HIPBLASLT.fullmatch(name.lower())
+        libtype = "hipblaslt" if found else "rocblas" if "rocblas" in name.lower() else "default"
+        rows.append(_entry(line, call, libtype, int(found[1]) if found else -1, "", gfx, ""))
+    return Listing(_in_ranges(rows), [], validators=validators)
+
+
+def read_override(path: Path, lines: Iterable[str], scale: Scale) -> Listing:
+    revision, entries = override_reader.read(path, lines, scale)
+    rows = (
+        _entry(each.line, each.call, "hipblaslt", each.solution, each.kernel, each.gfx, each.cu_num)
+        for each in entries
+    )
+    return Listing(_in_ranges(rows), [], revision=revision)
+
+
+def _entry(
+    line: int, call: Call, libtype: str, index: int, kernel: str, gfx: str, cu_num: str
+) -> ListedRow:
+    cells = {"gfx": gfx, "cu_num": cu_num, "libtype": libtype}
+    cells |= {"solidx": str(index), "kernelName": kernel}
+    try:
+        return ListedRow(line, cells, call.shape(), "", is_exact=True)
+    except UntunableError as error:
+        return ListedRow(line, cells, None, str(error), is_exact=True)
+
+
+def _in_ranges(rows: Iterable[ListedRow]) -> list[ListedRow]:
+    """A model has an entry for every M. Those with one solution are run at their ends only."""
+    listed = list(_without_repeats(rows))
+    alike: dict[tuple[object, ...], dict[int, int]] = defaultdict(dict)  # places by M
+    for place, row in enumerate(listed):
+        if row.shape and row.shape.m <= MAX_COVERED_M and (layer := covered_layer(row.shape)):
+            alike[(layer, *row.cells.values())][row.shape.m] = place
+    for places in alike.values():
+        if len(places) < _SMALLEST_RANGE:
+            continue
+        first, *middle, last = (places[m] for m in sorted(places))
+        listed[last] = replace(listed[last], further_sizes=Sizes.of(places).runs)
+        ends = tuple(filter(None, (listed[first].shape, listed[last].shape)))
+        for place in middle:
+            listed[place] = replace(listed[place], between=ends)
+    return listed
+
+
+def _without_repeats(rows: Iterable[ListedRow]) -> Iterator[ListedRow]:
+    """Both consumers take the first entry for a shape."""
+    seen: set[Shape | None] = set()
+    for row in rows:
+        is_repeat = row.shape is not None and row.shape in seen
+        yield (
+            replace(row, shape=None, why_no_shape="an earlier entry has its key")
+            if is_repeat
+            else row
+        )
+        seen.add(row.shape)
