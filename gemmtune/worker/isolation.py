@@ -48,7 +48,11 @@ def mask_to(backend: str, device: Device) -> None:
 
 def _redirect_output(log: Path) -> None:
     """To a file, which unlike a pipe can never block the worker."""
-    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    try:
+        log.parent.mkdir(exist_ok=True)  # somebody may have deleted the logs since it was made
+        descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    except OSError:
+        descriptor = os.open(os.devnull, os.O_WRONLY)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     os.close(descriptor)

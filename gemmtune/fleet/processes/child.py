@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import multiprocess
+import multiprocess.heap
 import multiprocess.process
 import multiprocess.resource_tracker
 
-from gemmtune.errors import StorageError
+from gemmtune.fleet.processes.child_log import ChildLog
 from gemmtune.fleet.processes.evidence import cause_of_exit, find_fault, signal_name
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, SIZE_BYTES, InFlight
 from gemmtune.ipc.messages import Death, ExitReport, Order, Report, Settings
@@ -29,8 +30,6 @@ REAP_DEADLINE_S = 30.0
 _ABORT_GRACE_S, _DUMP_GRACE_S = 1.0, 120.0
 _STOPPED_DEADLINE_S = 10.0
 _LONGEST_TICK_S = 1.0  # a longer one means that the supervisor itself was stopped
-_LOG_CHUNK_BYTES = 4 << 20
-_LOG_TAIL_CHARACTERS = 4096
 
 _CONTEXT = multiprocess.get_context("spawn")
 
@@ -38,15 +37,10 @@ _CONTEXT = multiprocess.get_context("spawn")
 class Child:
     def __init__(self, role: Role, settings: Settings, log: Path) -> None:
         self.log = log
-        try:
-            log.parent.mkdir(exist_ok=True)
-            log.write_bytes(b"")
-        except OSError as error:
-            raise StorageError(f"{log}: {error.strerror}") from None
-        self._log_offset, self._log_tail = 0, ""
         self._grace_s = _DUMP_GRACE_S if settings.core_dumps else _ABORT_GRACE_S
 
-        memory = _CONTEXT.RawArray("B", SIZE_BYTES)
+        self._log = ChildLog(log)
+        memory = _shared_memory()
         self._in_flight = InFlight(memory)
         self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
         their_orders, orders = _CONTEXT.Pipe(duplex=False)
@@ -132,9 +126,7 @@ class Child:
             multiprocess.process._children.discard(self._process)
         else:
             self._process.close()
-        with suppress(OSError):
-            if self.log.stat().st_size == 0:
-                self.log.unlink()
+        self._log.close()
 
     def _start_deaf_to_interrupts(self) -> None:
         """Until it has its own session, Ctrl-C would reach the child and print a traceback."""
@@ -155,7 +147,7 @@ class Child:
             return self._killed_for
         assert exit_code is not None
         # What follows "Fatal Python error" is our own stack, not the runtime's words.
-        said = self._log_tail.partition("Fatal Python error")[0].strip().splitlines()[-1:]
+        said = self._log.tail.partition("Fatal Python error")[0].strip().splitlines()[-1:]
         ending = signal_name(exit_code) or f"exit status {exit_code}"
         said = [line for line in said if not line.startswith("worker ")]
         return Death(cause_of_exit(exit_code), "; ".join([ending, *said]))
@@ -179,18 +171,18 @@ class Child:
         return status is not None and status.is_stopped
 
     def _read_log(self) -> None:
-        with suppress(OSError):
-            size_bytes = self.log.stat().st_size
-            if size_bytes <= self._log_offset:
-                return
-            with self.log.open("rb") as file:
-                file.seek(max(self._log_offset, size_bytes - _LOG_CHUNK_BYTES))
-                text = self._log_tail + file.read(_LOG_CHUNK_BYTES).decode(errors="replace")
-                self._log_offset = file.tell()
-            self._log_tail = text[-_LOG_TAIL_CHARACTERS:]
-            if fault := find_fault(text):
-                self._fault = fault
-                self._ending_since = min(self._ending_since, time.monotonic())
+        if fault := find_fault(self._log.read_news()):
+            self._fault = fault
+            self._ending_since = min(self._ending_since, time.monotonic())
+
+
+def _shared_memory() -> Any:
+    try:
+        return _CONTEXT.RawArray("B", SIZE_BYTES)
+    except OSError:
+        # Some containers have no /dev/shm to write to. This makes it map a temporary file.
+        multiprocess.heap.Arena._dir_candidates = []
+        return _CONTEXT.RawArray("B", SIZE_BYTES)
 
 
 def _deliver(outbox: "queue.SimpleQueue[Order | None]", orders: Any) -> None:

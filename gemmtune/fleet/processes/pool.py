@@ -12,7 +12,7 @@ from pathlib import Path
 from multiprocess.connection import wait
 
 from gemmtune.backends.masks import variables_to_start_masked
-from gemmtune.errors import GemmtuneError, UnusableDeviceError
+from gemmtune.errors import GemmtuneError, StorageError, UnusableDeviceError
 from gemmtune.fleet.processes.child import Child
 from gemmtune.fleet.processes.environment import changed_environment
 from gemmtune.fleet.processes.simultaneous_deaths import SimultaneousDeaths
@@ -20,6 +20,7 @@ from gemmtune.fleet.processes.spares import Allowance, Spares, allowance
 from gemmtune.gemm import Device
 from gemmtune.ipc.messages import Death, Devices, Open, Order, Ready, Report, Settings
 from gemmtune.journal.records import Cause
+from gemmtune.machine.limits import explain_os_error
 from gemmtune.machine.proc import free_memory_bytes
 from gemmtune.worker.main import Role, list_devices, work
 
@@ -131,7 +132,10 @@ class Pool:
             return self._spawn()
 
     def _spawn(self, role: Role = work) -> Child:
-        return Child(role, self._settings, next(self._logs))
+        try:
+            return Child(role, self._settings, next(self._logs))
+        except OSError as error:
+            raise StorageError(f"cannot start a worker: {explain_os_error(error)}") from None
 
     def _start_those_due(self) -> None:
         for device in [each for each, due in self._starts.items() if due <= time.monotonic()]:
