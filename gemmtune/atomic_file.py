@@ -4,7 +4,8 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gemmtune.errors import StorageError
@@ -12,10 +13,24 @@ from gemmtune.errors import StorageError
 
 def replace_file(path: Path, text: str | Iterable[bytes], is_locked: bool = True) -> None:
     """Under a lock on `path` the temporary file's name is fixed; else each process has its own."""
-    try:
+    # The text may quote a file's name, which need not be UTF-8.
+    blocks = [text.encode(errors="backslashreplace")] if isinstance(text, str) else text
+    with _explaining(path):
         # Renaming over a symbolic link would cut it and leave its target stale.
-        blocks = [text.encode()] if isinstance(text, str) else text
         _replace(Path(os.path.realpath(path)), blocks, "" if is_locked else f".{os.getpid()}")
+
+
+def check_writable(path: Path) -> None:
+    """Before the work whose result it will hold. Makes its folder."""
+    with _explaining(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+@contextlib.contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise StorageError(f"{path}: cannot be written: {error.strerror or error}") from error
 

@@ -1,9 +1,12 @@
 """Where an output lies, and the files beside it."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from gemmtune.errors import InputError
 
 _JOURNAL_SUFFIX = ".journal.jsonl"
 
@@ -15,8 +18,7 @@ class RunFiles:
     @classmethod
     def of(cls, path: Path) -> "RunFiles":
         """From the output's path or its journal's. Two names for one file share one lock."""
-        resolved = path.expanduser().resolve()
-        return cls(Path(str(resolved).removesuffix(_JOURNAL_SUFFIX)))
+        return cls(Path(str(resolved(path)).removesuffix(_JOURNAL_SUFFIX)))
 
     @cached_property
     def journal(self) -> Path:
@@ -40,6 +42,17 @@ class RunFiles:
 
     def _beside(self, suffix: str) -> Path:
         return Path(f"{self.output}{suffix}")
+
+
+def resolved(path: Path) -> Path:
+    """A path of the user's, without `~` and symbolic links. It need not exist."""
+    try:
+        real = Path(os.path.realpath(path.expanduser()))
+    except RuntimeError:
+        raise InputError(f"{path}: there is no home folder {path.parts[0]}") from None
+    if any(map(os.path.islink, (real, *real.parents))):
+        raise InputError(f"{path}: its symbolic links form a loop")
+    return real
 
 
 def has_extension(path: Path) -> bool:

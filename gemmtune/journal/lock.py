@@ -35,8 +35,11 @@ def locked(files: RunFiles, wait_s: float = 0) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             files.output.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(files.lock, timeout=wait_s))
-            stack.callback(_forget_holder, files)
+            lock = stack.enter_context(filelock.FileLock(files.lock, timeout=wait_s))
+            while not files.lock.exists():  # its last holder removed it as we took it
+                lock.release()
+                lock.acquire()
+            stack.callback(_tidy, files)
             holder = Holder(socket.gethostname(), os.getpid(), timestamp(), _birth(os.getpid()))
             files.holder.write_bytes(msgspec.json.encode(holder))
         except filelock.Timeout:
@@ -59,9 +62,11 @@ def current_holder(files: RunFiles) -> Holder | None:
     return None if is_dead else holder
 
 
-def _forget_holder(files: RunFiles) -> None:
+def _tidy(files: RunFiles) -> None:
     with suppress(OSError):
         files.holder.unlink()
+        if not files.journal.exists():
+            files.lock.unlink()
 
 
 def _birth(pid: int) -> str:

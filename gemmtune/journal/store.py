@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from gemmtune.atomic_file import replace_file
 from gemmtune.errors import StorageError
 from gemmtune.gemm import Identity
 from gemmtune.journal.files import RunFiles
@@ -19,6 +20,7 @@ from gemmtune.journal.state import State
 
 _RESERVE_BYTES = 256 << 10
 _READ_BYTES = 1 << 20
+_OPEN_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT
 _FALLOC_FL_KEEP_SIZE = 1
 _fallocate = ctypes.CDLL(None, use_errno=True).fallocate
 _fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
@@ -51,12 +53,15 @@ def open_journal(files: RunFiles, wait_s: float = 0) -> Iterator["Journal"]:
     with locked(files, wait_s):
         state, whole_bytes = _replay(files.journal) if files.journal.exists() else (State(), 0)
         with _explaining(files.journal):
-            descriptor = os.open(files.journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+            descriptor = os.open(files.journal, _OPEN_FLAGS, 0o666)
         try:
             with _explaining(files.journal):
                 os.ftruncate(descriptor, whole_bytes)  # cuts a torn tail
             yield Journal(files, descriptor, state)
         finally:
+            with suppress(OSError):
+                if not files.journal.stat().st_size:  # the run was refused before it began
+                    files.journal.unlink()
             os.close(descriptor)
 
 
@@ -103,6 +108,8 @@ class Journal:
                 raise
             self.state.apply(record)
             self._reserve_space()
+            if not self._is_batching:
+                self._require_in_place()
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -115,6 +122,33 @@ class Journal:
             if owes_sync:
                 with _explaining(self.files.journal):
                     os.fdatasync(self._descriptor)
+                    self._require_in_place()
+
+    def _require_in_place(self) -> None:
+        """Or the run would go on writing to a file that nobody can open."""
+        path = self.files.journal
+        try:
+            if os.path.samestat(path.stat(), os.fstat(self._descriptor)):
+                return
+        except FileNotFoundError:
+            self._write_back()
+            raise StorageError(
+                f"{path} was deleted or moved during the run, which has stopped. It has been "
+                "written again, and the same command resumes."
+            ) from None
+        raise StorageError(
+            f"{path} was replaced during the run, which has stopped. The same command resumes "
+            "from the file that is there now."
+        )
+
+    def _write_back(self) -> None:
+        path = self.files.journal
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.lseek(self._descriptor, 0, os.SEEK_SET)
+        replace_file(path, iter(lambda: os.read(self._descriptor, _READ_BYTES), b""))
+        descriptor = os.open(path, _OPEN_FLAGS, 0o666)
+        os.dup2(descriptor, self._descriptor, inheritable=False)
+        os.close(descriptor)
 
     def _reserve_space(self) -> None:
         """A full disk then stops the run here, with the record that was in hand written."""
