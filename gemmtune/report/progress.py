@@ -9,7 +9,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import Failed, Tuned
+from gemmtune.journal.records import Effort, Failed, Tuned
 from gemmtune.report.coverage import layer_text
 from gemmtune.sizes import Sizes
 from gemmtune.supervisor.listener import Listener
@@ -30,6 +30,10 @@ def _new_bar(unit: str, total: int, done: int) -> "tqdm[NoReturn]":
     )
 
 
+def _is_quick(outcome: Tuned | Failed) -> bool:
+    return isinstance(outcome, Tuned) and outcome.search.effort is Effort.QUICK
+
+
 class Progress(Listener):
     def __init__(self, is_verbose: bool = False) -> None:
         self._is_verbose = is_verbose
@@ -41,6 +45,8 @@ class Progress(Listener):
         self._log_speedups: dict[Shape, float] = {}
         self._log_speedup_sum = 0.0
         self._unshown: list[Tuned | Failed] = []
+        self._ended: set[Shape] = set()  # under a budget, long before they are done
+        self._has_quick_rows = False
 
     def notice(self, text: str) -> None:
         # A closed terminal or a full log must not end the run.
@@ -57,6 +63,8 @@ class Progress(Listener):
 
     def finished(self, outcome: Tuned | Failed) -> None:
         self._unshown.append(outcome)
+        self._ended.add(outcome.shape)
+        self._has_quick_rows |= _is_quick(outcome)
         if isinstance(outcome, Tuned) and outcome.speedup:
             self._log_speedup_sum -= self._log_speedups.get(outcome.shape, 0.0)
             self._log_speedups[outcome.shape] = math.log(outcome.speedup)
@@ -64,19 +72,23 @@ class Progress(Listener):
 
     def progressed(self, remaining: int, faults: int) -> None:
         done, so_far = self._total - remaining, f"faults {faults}"
+        with_row = min(self._total, self._done_before + len(self._ended))
         if self._log_speedups:
             so_far += f", speed-up {math.exp(self._log_speedup_sum / len(self._log_speedups)):.2f}x"
         if self._bar is not None:
-            self._bar.set_postfix_str(so_far, refresh=False)
+            quick = f"{with_row} with a row, " * self._has_quick_rows
+            self._bar.set_postfix_str(quick + so_far, refresh=False)
             self._bar.update(done - self._bar.n)
         for outcome in self._unshown:
+            count, stage = (with_row, "quick ") if _is_quick(outcome) else (done, "")
+            place = f"[{stage}{count}/{self._total}]"
             if isinstance(outcome, Failed):
-                self.notice(f"[{done}/{self._total}] {outcome.shape}: no row: {outcome.reason}")
+                self.notice(f"{place} {outcome.shape}: no row: {outcome.reason}")
             elif self._bar is None or self._is_verbose:
                 gain = f" ({outcome.speedup:.2f}x)" if outcome.speedup else ""
                 self.notice(
-                    f"[{done}/{self._total}] {outcome.shape}: {outcome.time_us:.2f} us{gain} "
-                    f"| {self._time_left(done)} left, {so_far}"
+                    f"{place} {outcome.shape}: {outcome.time_us:.2f} us{gain} "
+                    f"| {self._time_left(count)} left, {so_far}"
                 )
         self._unshown.clear()
 

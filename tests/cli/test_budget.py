@@ -11,6 +11,7 @@ def test_a_short_budget_covers_every_shape_and_a_later_run_improves_them(project
     full = project.state().results
 
     assert len(quick) == 3 and "quick search only" in hurried.stdout
+    assert all(f"[quick {count}/3]" in hurried.stderr for count in (1, 2, 3))
     for row in quick:
         assert (row.search.effort, full[row.shape].search.effort) == (Effort.QUICK, Effort.FULL)
         assert row.search.solutions_timed < full[row.shape].search.solutions_timed
