@@ -1,0 +1,96 @@
+"""`gemmtune record --to FILE -- COMMAND...`"""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from gemmtune.atomic_file import check_writable, is_replaceable
+from gemmtune.errors import GemmtuneError, InputError
+from gemmtune.fleet.processes.evidence import signal_name
+from gemmtune.formats.hipblaslt.call_counts import MARK
+from gemmtune.journal.files import resolved
+from gemmtune.recording.collector import Recorded, collecting
+from gemmtune.recording.command import holding_signals, run_command
+
+_LOG_VARIABLES = ("HIPBLASLT_LOG_LEVEL", "HIPBLASLT_LOG_MASK", "HIPBLASLT_LOG_FILE")
+_STOPPED_ON_PURPOSE = (0, -signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP, 130, 143)
+_CANNOT_RUN, _NOT_FOUND = 126, 127  # as in a shell
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "gemmtune record",
+        usage="%(prog)s --to FILE -- COMMAND...",
+        description="Run a server or a training script, and keep each distinct hipBLASLt GEMM of "
+        "its processes with its count, even if it crashes or is interrupted. Its output and exit "
+        "status pass through.",
+    )
+    add = parser.add_argument
+    add("--to", type=Path, required=True, metavar="FILE",
+        help="a source for -i and for check; it replaces an earlier recording")  # fmt: skip
+    add("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="as you would type it")
+    return parser
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    if not command or not command[0]:
+        raise InputError("no command to run; expected gemmtune record --to FILE -- COMMAND...")
+    target = resolved(arguments.to)
+    if not is_replaceable(target, MARK):
+        raise InputError(f"{arguments.to} exists and is no recording; name another file")
+    check_writable(target)
+    with holding_signals(), collecting(target) as collector:
+        try:
+            status = run_command(command, _logging_to(collector.log))
+        except OSError as error:
+            collector.finish()
+            _say(f"cannot run {command[0]}: {error.strerror}")
+            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+        try:
+            recorded = collector.finish()
+            _say(*_describe(recorded, arguments.to, status))
+            is_whole = recorded.error is None
+        except GemmtuneError as error:
+            _say(f"{arguments.to}: {error}")
+            is_whole = False
+    return 128 - status if status < 0 else status or (0 if is_whole else 2)
+
+
+def _logging_to(log: Path) -> dict[str, str]:
+    if replaced := [name for name in _LOG_VARIABLES if name in os.environ]:
+        _say(f"recording takes over hipBLASLt's log, so your {', '.join(replaced)} will not apply")
+    others = {name: value for name, value in os.environ.items() if name not in _LOG_VARIABLES}
+    return others | {"HIPBLASLT_LOG_MASK": "32", "HIPBLASLT_LOG_FILE": str(log)}
+
+
+def _describe(recorded: Recorded, target: Path, status: int) -> Iterator[str]:
+    name = shlex.quote(str(target))
+    if recorded.error:
+        yield recorded.error
+    elif not recorded.calls:
+        yield f"saw no hipBLASLt call, so {name} was not written."
+        if not recorded.goes_on:
+            yield "Run it on an AMD GPU, inside the container. Torch may need"
+            yield "TORCH_BLAS_PREFER_HIPBLASLT=1."
+    else:
+        gemms = f"{recorded.gemms:,} GEMM{'s' * (recorded.gemms != 1)}"
+        yield f"recorded {gemms} ({recorded.calls:,} call{'s' * (recorded.calls != 1)}) in {name}"
+        if status in _STOPPED_ON_PURPOSE:
+            yield f"To tune them: gemmtune -i {name}"
+        else:
+            yield f"The command ended with {signal_name(status) or f'exit status {status}'}."
+            yield f"Its last GEMM was {recorded.last_call}."
+            yield f"To see whether a kernel is at fault: gemmtune check {name}"
+    if recorded.damaged_lines:
+        yield f"Lines of the log that could not be read: {recorded.damaged_lines:,}."
+    if recorded.goes_on:
+        yield "Some of its processes still run. Their calls are added until they end."
+
+
+def _say(*lines: str) -> None:
+    print("gemmtune: " + "\n  ".join(lines), file=sys.stderr)

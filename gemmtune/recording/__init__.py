@@ -1,0 +1,1 @@
+"""Runs a program, and keeps the GEMMs that its processes call."""
