@@ -1,15 +1,19 @@
 """The entry point: chooses a command, and turns errors into messages and exit statuses."""
 
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from gemmtune.errors import GemmtuneError
+from gemmtune.cli.misspellings import unknown_arguments, unknown_command
+from gemmtune.cli.streams import Streams
+from gemmtune.errors import GemmtuneError, InputError
+from gemmtune.machine.limits import explain_os_error
 
 COMMANDS = (
     "check",
+    "record",
+    "env",
     "shapes",
     "status",
     "quarantine",
@@ -19,25 +23,49 @@ COMMANDS = (
     "export",
     "report",
 )
+_LAST_WRITES_S = 2.0  # after an interrupt, a reader that has stopped gets no longer
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if arguments is None else arguments)
-    name = words.pop(0) if words and words[0] in COMMANDS else "tune"
+    streams, status = Streams(), 0
+    with streams.installed():
+        try:
+            try:
+                status = _execute(list(sys.argv[1:] if arguments is None else arguments))
+            finally:
+                error = streams.wait_until_written(_LAST_WRITES_S if status > 128 else None)
+            if isinstance(error, BrokenPipeError):
+                return status if status > 128 else 128 + signal.SIGPIPE
+            if error:
+                status = _fail(f"cannot write to stdout: {error.strerror}")
+                streams.wait_until_written()
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+    return status
+
+
+def _execute(words: list[str]) -> int:
     try:
+        name = words.pop(0) if words and words[0] in COMMANDS else "tune"
+        if name == "tune" and words and not words[0].startswith("-"):
+            raise InputError(unknown_command(words[0], COMMANDS))
         command = import_module(f"gemmtune.cli.{name}")
-        status: int = command.execute(command.parser().parse_args(words))
-        sys.stdout.flush()
+        parser = command.parser()
+        arguments, unknown = parser.parse_known_args(words)
+        if unknown:
+            parser.exit(2, f"{parser.prog}: {unknown_arguments(unknown, parser)}\n")
+        return int(command.execute(arguments))
     except GemmtuneError as error:
-        print(f"gemmtune: {error}", file=sys.stderr)
-        return 2
+        return _fail(str(error))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:
-        # Or the interpreter would try to flush again, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            return 128 + signal.SIGPIPE
-        print(f"gemmtune: {error}", file=sys.stderr)
-        return 2
-    return status
+        return _fail(explain_os_error(error))
+    except MemoryError:
+        pass  # until this block ends, the error's frames hold on to the memory
+    return _fail("out of host memory. Free some, raise `ulimit -v`, or give fewer shapes at once.")
+
+
+def _fail(message: str) -> int:
+    print(f"gemmtune: {message}", file=sys.stderr)
+    return 2

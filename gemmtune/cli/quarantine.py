@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 from gemmtune.atomic_file import replace_file
@@ -26,7 +27,8 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--json", action="store_true", help="print a JSON list of the entries")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--release", action="append", metavar="ID",
-        help="try a quarantined or rejected kernel again; repeatable, or 'all'")  # fmt: skip
+        help="try a quarantined or rejected kernel again: its id, the start of that, "
+        "or 'all'; repeatable")  # fmt: skip
     add("--export", type=Path, metavar="FILE", help="write the convictions, for other machines")
     add(
         "--import",
@@ -62,15 +64,26 @@ def quarantine_by_build(files: RunFiles | None) -> dict[Identity, known_faults.E
     return {state.identity: state.quarantine} if state.identity else {}
 
 
+def whole_id(start: str, known: Iterable[str], files: RunFiles | None) -> str:
+    found = sorted({each for each in known if start and each.startswith(start.lower())})
+    if len(found) > 1:
+        raise InputError(f"{start} is the start of several ids: {', '.join(found)}")
+    if not found:
+        place = files.output if files else "this machine"
+        raise InputError(
+            f"{place} has no quarantine entry {start}; `gemmtune quarantine` lists the ids"
+        )
+    return found[0]
+
+
 def _release(files: RunFiles | None, wanted: list[str]) -> str:
     by_build = quarantine_by_build(files)
     known = dict.fromkeys(each for entries in by_build.values() for each in entries)
     rejected = {each.id: None for each in read_current_state(files).rejections()} if files else {}
     known |= rejected
-    ids = list(known if "all" in wanted else dict.fromkeys(wanted))
-    if unknown := [each for each in ids if each not in known]:
-        place = files.output if files else "this machine"
-        raise InputError(f"{place} has no quarantine entry {', '.join(unknown)}")
+    ids = list(
+        known if "all" in wanted else dict.fromkeys(whole_id(w, known, files) for w in wanted)
+    )
     if files:
         with open_journal(files) as journal:
             for each in ids:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gemmtune.cli.options import add_worker_options, worker_settings
-from gemmtune.cli.quarantine import quarantine_by_build
+from gemmtune.cli.quarantine import quarantine_by_build, whole_id
 from gemmtune.doctor.reproduction import reproduce
-from gemmtune.errors import InputError
 from gemmtune.fault_address import explain
 from gemmtune.formats.hipblaslt.bench_command import bench_command
 from gemmtune.gemm import Identity, LaunchSetup, Placement
@@ -33,7 +32,7 @@ def parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("output", type=Path, nargs="?", metavar="OUT",
         help="the run's tuned CSV (default: what this machine remembers)")  # fmt: skip
-    add("id", metavar="ID", help="as listed by `gemmtune quarantine`")
+    add("id", metavar="ID", help="as listed by `gemmtune quarantine`, or the start of that")
     add("--force", action="store_true", help="run even a kernel that took the machine down")
     add_worker_options(parser)
     return parser
@@ -42,15 +41,12 @@ def parser() -> argparse.ArgumentParser:
 def execute(arguments: argparse.Namespace) -> int:
     settings = worker_settings(arguments)
     files = RunFiles.of(arguments.output) if arguments.output else None
-    holders = [each for each in quarantine_by_build(files).items() if arguments.id in each[1]]
-    if not holders:
-        place = files.output if files else "this machine"
-        raise InputError(
-            f"{place} has no quarantine entry {arguments.id}; `gemmtune quarantine` lists the ids"
-        )
+    by_build = quarantine_by_build(files)
+    wanted = whole_id(arguments.id, (each for ids in by_build.values() for each in ids), files)
+    holders = [each for each in by_build.items() if wanted in each[1]]
     # One kernel can have faulted in several builds. The latest is most likely the installed one.
-    identity, entries = max(holders, key=lambda holder: holder[1][arguments.id].time)
-    entry = entries[arguments.id]
+    identity, entries = max(holders, key=lambda holder: holder[1][wanted].time)
+    entry = entries[wanted]
     is_run = arguments.force or entry.cause is not Cause.MACHINE_DOWN
     rerun = reproduce(entry, identity, frozenset(entries), settings) if is_run else None
     print("\n".join(_report(entry, identity, is_run, rerun)))
