@@ -17,6 +17,7 @@ With --against, another checkout runs each random-N too, until it has started tw
 """
 
 import argparse
+import re
 import shutil
 import sys
 import tempfile
@@ -164,7 +165,8 @@ def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple
         and entries != remembered,
         "a sound default is called unsafe": unsafe - faulty and not scenario.is_machine,
         "a sound GPU was retired": retired - scenario.bad_gpus,
-        "the bad GPU is not named": scenario.must_retire and "\nGPU 0 (" not in run.stdout,
+        "the bad GPU is not named": scenario.must_retire
+        and not re.search(r"(?m)^GPU 0 \(", run.stdout),
         "the machine is not named": scenario.is_machine and "The machine is the" not in run.stdout,
         "two workers shared a GPU": run.events("shared"),
         "no fault was met": faulty and not (entries or state.rejections()),

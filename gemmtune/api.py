@@ -30,10 +30,19 @@ from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.ipc.messages import Settings
 from gemmtune.journal.coverage import MAX_COVERED_M
 from gemmtune.journal.files import RunFiles, default_output
-from gemmtune.journal.records import Effort
-from gemmtune.journal.state import State
+from gemmtune.journal.records import Effort, Layer
 from gemmtune.journal.store import read_state
+from gemmtune.report.dry_run import DryRun, memory_bytes
+from gemmtune.report.facts import run_facts
 from gemmtune.report.progress import Progress
+from gemmtune.report.run_status import RunStatus
+from gemmtune.report.steps import layer_of, layers_by_shape
+from gemmtune.report.unsafe import (
+    unsafe_defaults_warning,
+    unsafe_rows_of_others,
+    unsafe_rows_warning,
+)
+from gemmtune.report.wording import LISTED, typed
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan_on_gpu import plan_on_gpu
 from gemmtune.supervisor.run import Request
@@ -62,12 +71,17 @@ def tune(
     retune: bool = False,
     gpu: str | None = None,
     train: bool = False,
+    dry_run: bool = False,
 ) -> pandas.DataFrame:
     """Tune as the command does, with the same files, and return a row for each shape.
 
     `shapes` is anything that `-i` takes, or a DataFrame with aiter's columns. Calling again with
     the same `output` resumes. A shape that fails has the status "failed" and a reason; whatever
-    stops the whole run raises GemmtuneError.
+    stops the whole run raises GemmtuneError. An unsafe default is warned of, and named in the
+    column "unsafe_default". `attrs["summary"]` has what `gemmtune status --json` prints.
+
+    `dry_run` tunes nothing. The table then has each shape's "memory_bytes" in place of results,
+    and `attrs["summary"]` what `--dry-run --json` prints.
     """
     _check_choice("backend", backend, ("auto", *BACKENDS))
     _check_choice("scale", scale, ("tensor", "row"))
@@ -93,6 +107,9 @@ def tune(
     effort = Effort.EXHAUSTIVE if exhaustive else Effort.FULL
     plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls, is_timing_wanted())
     plan = replace(plan, up_to=up_to, retunes=retune, models=workload.models)
+    if dry_run:
+        _warn(contents.remarks_on_gpu(None))
+        return _planned(DryRun.of(plan, files))
     settings = Settings(backend, library_path)
     request = Request(
         plan,
@@ -107,9 +124,15 @@ def tune(
     state = read_state(files)
     gfx = identity_of(state, only_hipblaslt=False).gfx
     commands = write_aiter_lists(contents.aiter_lists(gfx), files.aiter_lists)
+    status, unsafe_rows = RunStatus.of(state), unsafe_rows_of_others(state, files)
     _warn([*contents.remarks_on_gpu(gfx), *commands])
-    table = pandas.DataFrame([_record(shape, state) for shape in contents.workload(gfx).shapes])
-    table.attrs["output"] = str(files.output)
+    more = f"gemmtune status {typed(files.output)}"
+    _warn(
+        unsafe_defaults_warning(status, more, LISTED)
+        + unsafe_rows_warning(unsafe_rows, more, LISTED)
+    )
+    table = pandas.DataFrame([_record(shape, status) for shape in contents.workload(gfx).shapes])
+    table.attrs.update(output=str(files.output), summary=run_facts(status, files, unsafe_rows))
     return table.astype({"solidx": "Int64", "us": float, "default_us": float, "speedup": float})
 
 
@@ -144,9 +167,23 @@ def _read(
     return read_contents(sources, options), sources[0]
 
 
-def _record(shape: Shape, state: State) -> dict[str, object]:
-    row, failure = state.row(shape), state.failures.get(shape)
-    reason = failure.reason if failure else "the output has a row for it that is not ours"
+def _planned(dry_run: DryRun) -> pandas.DataFrame:
+    layers = layers_by_shape(dry_run.plan.models)
+    table = pandas.DataFrame(
+        _shape_columns(shape)
+        | _layer_columns(layer_of(shape, layers))
+        | {"memory_bytes": memory_bytes(shape)}
+        for shape in dry_run.plan.shapes
+    )
+    table.attrs.update(output=str(dry_run.files.output), summary=dry_run.facts())
+    return table
+
+
+def _layer_columns(layer: Layer | None) -> dict[str, object]:
+    return {"layer": layer and layer.name, "calls_in_step": layer and layer.calls}
+
+
+def _shape_columns(shape: Shape) -> dict[str, object]:
     return {
         "M": shape.m,
         "N": shape.n,
@@ -157,6 +194,14 @@ def _record(shape: Shape, state: State) -> dict[str, object]:
         "scaleAB": shape.scale is not Scale.NONE,
         "bpreshuffle": shape.preshuffled,
         "shape": str(shape),
+    }
+
+
+def _record(shape: Shape, status: RunStatus) -> dict[str, object]:
+    row, failure = status.state.row(shape), status.state.failures.get(shape)
+    reason = failure.reason if failure else "the output has a row for it that is not ours"
+    return {
+        **_shape_columns(shape),
         "status": "tuned" if row else "failed" if failure else "skipped",
         "solidx": row and row.solution.index,
         "kernelName": row and row.solution.kernel,
@@ -164,4 +209,6 @@ def _record(shape: Shape, state: State) -> dict[str, object]:
         "default_us": row and row.default_time_us,
         "speedup": row and row.speedup,
         "reason": None if row else reason,
+        "unsafe_default": status.unsafe_defaults.get(shape),
+        **_layer_columns(status.layer_of(shape)),
     }

@@ -7,6 +7,7 @@ import pytest
 
 import gemmtune
 from gemmtune.journal.store import open_journal
+from tests.exports.journals import tuned, write_journal
 from tests.support import shape, wait_until
 
 _UNGUARDED_SCRIPT = """
@@ -28,6 +29,25 @@ def test_it_tunes_a_dataframe_from_a_thread_of_a_script_with_no_main_guard(proje
     assert run.stdout == "the script began\n" and "[2/2]" in run.stderr
     assert list(table.status) == ["tuned", "tuned"]
     assert list(table.solidx) == [int(row["solidx"]) for row in project.rows()]
+    assert table.unsafe_default.isna().all() and table.attrs["summary"]["tuned"] == 2
+
+
+def test_it_names_and_warns_of_an_unsafe_default(project, monkeypatch):
+    project.write_shapes(shape(8), shape(16))
+    write_journal(
+        project, tuned(shape(8), 1, 5, default_flaw="wrong output"), tuned(shape(16), 1, 5)
+    )
+    monkeypatch.setattr("gemmtune.api.run_detached", lambda request, listener: None)
+    with pytest.warns(UserWarning, match="(?s)DEFAULT.*M=8 .*wrong output.*Remedy"):
+        table = gemmtune.tune(project.input, project.output)
+    assert list(table.unsafe_default.dropna()) == ["wrong output"]
+
+
+def test_a_dry_run_gives_the_plan_and_writes_nothing(project):
+    project.write_shapes(shape(8), shape(8192, 65536, 8192))
+    table = gemmtune.tune(project.input, project.output, dry_run=True, up_to=0)
+    assert table.attrs["summary"]["memory_bytes"] == table.memory_bytes[1] > table.memory_bytes[0]
+    assert not project.output.parent.exists()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

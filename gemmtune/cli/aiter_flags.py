@@ -72,6 +72,6 @@ def run_config(table: Path, arguments: argparse.Namespace) -> int:
     from gemmtune.cli import verify
 
     handed_over = verify.parser().parse_args([str(table.absolute())])
-    for name in ("mp", "backend", "library", "timeout", "scale"):
+    for name in ("mp", "backend", "library", "timeout", "scale", "json"):
         setattr(handed_over, name, getattr(arguments, name))
     return verify.execute(handed_over)

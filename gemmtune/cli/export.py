@@ -8,8 +8,8 @@ from gemmtune.cli.aiter_flags import add_min_improvement
 from gemmtune.cli.options import positive_count
 from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
-from gemmtune.exports.folder import FORMATS, plan_exports, write_exports
-from gemmtune.exports.publisher import Publisher
+from gemmtune.exports.folder import FORMATS
+from gemmtune.exports.publisher import Publisher, write_all_exports
 from gemmtune.formats.export import ExportOptions, NotApplicableError
 from gemmtune.formats.hipblaslt.log import COUNTS_NOTICE
 from gemmtune.formats.read_options import ReadOptions
@@ -55,9 +55,10 @@ def execute(arguments: argparse.Namespace) -> int:
         with open_journal(files) as journal:
             state = journal.state  # a run may have ended since
             _withdraw_known_faults(journal, options)
-            if errors := write_exports(exports := plan_exports(state, options)):
+            exports = write_all_exports(state, options)
+            if errors := [error for written in exports for error in written.errors]:
                 raise StorageError("\n".join(errors))
-            lines = describe_exports(exports, traffic, more=None)[1:]
+            lines = describe_exports(state, exports, traffic, more=None)[1:]
     if arguments.log:
         lines.append(f"Note: {COUNTS_NOTICE}")
     print("\n".join(lines))
@@ -97,7 +98,7 @@ def _export_one(
         deliver(export, path, is_locked=False)
     copies = f" to {paths[-1].name}, one for each device" if len(paths) > 1 else ""
     lines.append(f"{verb} {paths[0]}{copies}. Export again after any further tuning.")
-    return lines + describe_export(kind, export, target, traffic, more=None)
+    return lines + describe_export(state, kind, export, target, traffic, more=None)
 
 
 def _traffic_in(logs: list[Path], state: State) -> Traffic:

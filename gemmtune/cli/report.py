@@ -5,10 +5,12 @@ from pathlib import Path
 
 from gemmtune.atomic_file import is_replaceable, replace_file
 from gemmtune.errors import InputError
+from gemmtune.exports.folder import plan_exports
+from gemmtune.formats.export import ExportOptions
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
 from gemmtune.report.page import MARK, page
-from gemmtune.report.summary import RunStatus, describe, describe_identity
+from gemmtune.report.run_status import RunStatus
 
 
 def parser() -> argparse.ArgumentParser:
@@ -26,9 +28,8 @@ def execute(arguments: argparse.Namespace) -> int:
     state, target = read_current_state(files), arguments.to or Path(f"{files.output}.report.html")
     if not is_replaceable(target, MARK):
         raise InputError(f"{target} exists and is no report; name another file")
-    status = RunStatus.of(state)
-    summary = [*describe_identity(state), *describe(status, files)]
+    exports = plan_exports(state, ExportOptions(files.output))
     target.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(target, page(files.output.name, summary, status), is_locked=False)
+    replace_file(target, page(RunStatus.of(state), files, exports), is_locked=False)
     print(f"Wrote {target}")
     return 0

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-import shlex
+import time
 from pathlib import Path
 
 import msgspec
@@ -10,8 +10,12 @@ import msgspec
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
 from gemmtune.journal.lock import current_holder
-from gemmtune.report.diagnosis import diagnosis
-from gemmtune.report.summary import RunStatus, describe, describe_identity
+from gemmtune.report.activity import Activity
+from gemmtune.report.details import describe, describe_identity
+from gemmtune.report.facts import run_facts, stage_of
+from gemmtune.report.run_status import RunStatus
+from gemmtune.report.unsafe import unsafe_rows_of_others, unsafe_rows_warning
+from gemmtune.report.wording import LISTED
 
 
 def parser() -> argparse.ArgumentParser:
@@ -25,63 +29,22 @@ def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
     holder, state = current_holder(files), read_current_state(files)
     status = RunStatus.of(state)
-    stage = "running" if holder else "finished" if status.is_finished else "interrupted"
+    unsafe_rows = unsafe_rows_of_others(state, files)
+    activity = holder and Activity.of(status, files, holder, time.time())
     if arguments.json:
-        facts = {
-            "output": str(files.output),
-            "state": stage,
-            "holder": holder and {"host": holder.host, "pid": holder.pid, "since": holder.since},
-            "identity": state.identity,
-            "shapes": status.total,
-            "tuned": len(status.rows),
-            "pending": len(status.pending),
-            "skipped": status.skipped,
-            "failed": [{"shape": s, "reason": why} for s, why in status.failures.items()],
-            "unsafe_defaults": [
-                {"shape": shape, "reason": why} for shape, why in status.unsafe_defaults.items()
-            ],
-            "coverage": [
-                {
-                    "layer": each.layer,
-                    "sizes": len(each.wanted),
-                    "missing": each.missing.runs,
-                    "failures": each.failures,
-                    "unsafe_defaults": [
-                        {"solution": default, "sizes": sizes.runs}
-                        for default, sizes in each.unsafe_defaults.items()
-                    ],
-                }
-                for each in status.coverage
-            ],
-            "quarantined": len(state.quarantine),
-            "convicted": sum(entry.is_convicted for entry in state.quarantine.values()),
-            "diagnosis": diagnosis(state, shlex.quote(str(files.output))),
-            "rejected": [
-                {
-                    "id": r.id,
-                    "shape": r.shape,
-                    "solution": r.solution,
-                    "gpu": r.device,
-                    "reason": r.reason,
-                }
-                for r in state.rejections()
-            ],
-            "retired": state.retired,
-            "speedup": status.speedup,
-            "weighted_speedup": status.weighted_speedup,
-            "audit_left_out": [
-                {"shape": row.shape, "checks": row.audit.left_out}
-                for row in status.rows
-                if row.audit.left_out
-            ],
-            "slower_routes": status.slower_routes,
-            "damaged_lines": state.damaged_lines,
-        }
-        print(json.dumps(msgspec.to_builtins(facts), indent=2))
+        facts = run_facts(status, files, unsafe_rows, holder)
+        print(json.dumps(facts | {"activity": msgspec.to_builtins(activity)}, indent=2))
         return 0
+    stage = stage_of(status, holder)
     detail = {"running": f" ({holder})", "interrupted": "; the same command resumes"}
-    print(f"{files.output}: {stage}{detail.get(stage, '')}")
-    print("\n".join([*describe_identity(state), *describe(status, files)]))
+    lines = [
+        f"{files.output}: {stage}{detail.get(stage, '')}",
+        *(activity.lines() if activity else ()),
+        *describe_identity(state),
+        *unsafe_rows_warning(unsafe_rows, "--json lists them", LISTED),
+        *describe(status, files),
+    ]
+    print("\n".join(lines))
     if state.damaged_lines:
         print(f"Damaged lines in {files.journal}: {', '.join(map(str, state.damaged_lines))}")
     return 0

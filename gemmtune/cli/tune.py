@@ -1,8 +1,6 @@
 """`gemmtune -i untuned.csv`"""
 
 import argparse
-import shlex
-import signal
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -13,17 +11,15 @@ from gemmtune.cli import aiter_flags, overview
 from gemmtune.cli.options import add_gpu_count, add_worker_options, duration_s, worker_settings
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
 from gemmtune.errors import InputError
-from gemmtune.exports.folder import plan_exports
 from gemmtune.formats.aiter.package import is_timing_wanted
 from gemmtune.formats.aiter.profile import check_profile_path, write_profile
 from gemmtune.formats.export import ExportOptions, identity_of
 from gemmtune.formats.models.aiter_lists import write_aiter_lists
 from gemmtune.formats.text.errors import MAX_LISTED
-from gemmtune.formats.workload import SourceContents, Workload
+from gemmtune.formats.workload import SourceContents
 from gemmtune.journal.files import RunFiles, default_output
 from gemmtune.journal.records import Effort
-from gemmtune.report.export_advice import Traffic, describe_exports, describe_other_shapes
-from gemmtune.report.summary import RunStatus, comparison, describe
+from gemmtune.report.run_status import RunStatus
 
 
 def parser() -> argparse.ArgumentParser:
@@ -53,7 +49,13 @@ def parser() -> argparse.ArgumentParser:
     add("--no-audit", dest="audit", action="store_false", help="skip the safety audit of winners")
     add("--all", action="store_true", help="also tune shapes that have someone else's row in OUT")
     add("--core-dumps", action="store_true", help="let a faulting worker leave its dumps")
-    add("-v", "--verbose", action="store_true", help="a line for each shape, even beside the bar")
+    add("--dry-run", action="store_true",
+        help="tune nothing; print the shapes, the reach and the memory needed")  # fmt: skip
+    add("--json", action="store_true", help="print one JSON object in place of the summary")
+    add_one = parser.add_mutually_exclusive_group().add_argument
+    add_one("-v", "--verbose", action="store_true",
+        help="a line for each shape, and every detail at the end")  # fmt: skip
+    add_one("-q", "--quiet", action="store_true", help="print only what is unsafe or has failed")
     add("--version", action="version", version=f"gemmtune {__version__}")
     add_source_options(parser)
     aiter_flags.add_aiter_flags(parser)
@@ -61,11 +63,13 @@ def parser() -> argparse.ArgumentParser:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    for notice in aiter_flags.notices(arguments):
+    for notice in () if arguments.quiet else aiter_flags.notices(arguments):
         print(notice, file=sys.stderr)
     sources = aiter_flags.inputs(arguments)
     output = aiter_flags.output(arguments) or (default_output(sources[0]) if sources else None)
     if arguments.run_config is not None:
+        if arguments.dry_run:
+            raise InputError("--dry-run is for tuning, and --run_config tunes nothing; give one")
         if (table := Path(arguments.run_config) if arguments.run_config else output) is None:
             raise InputError("--run_config needs a tuned CSV, after it or with -o")
         return aiter_flags.run_config(table, arguments)
@@ -80,7 +84,7 @@ def execute(arguments: argparse.Namespace) -> int:
 def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespace) -> int:
     settings = replace(worker_settings(arguments), core_dumps=arguments.core_dumps)
     # Only now, so that help and bad input are answered at once.
-    from gemmtune.report.progress import Progress
+    from gemmtune.cli import tune_output
     from gemmtune.supervisor.plan_on_gpu import plan_on_gpu
     from gemmtune.supervisor.run import Request, run
     from gemmtune.supervisor.scheduling.plan import Plan
@@ -101,40 +105,26 @@ def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespa
     options = ExportOptions(files.output, arguments.min_improvement_pct)
     request = Request(plan, options, settings, arguments.mp, arguments.all, arguments.ray)
     request = replace(request, plan_on_gpu=plan_on_gpu(contents, max_listed))
-    with closing(Progress(arguments.verbose)) as progress:
+    with closing(tune_output.listener_for(arguments)) as progress:
         for remark in contents.remarks_on_any_gpu(max_listed):
             progress.notice(remark)
+        if arguments.dry_run:
+            for remark in contents.remarks_on_gpu(None, max_listed):
+                progress.notice(remark)
+            tune_output.print_dry_run(plan, files, arguments)
+            return 0
         ending = run(request, progress)
-
     if not progress.has_begun:
-        print("Interrupted before tuning began.")
+        print("Interrupted before tuning began.", file=sys.stderr if arguments.json else sys.stdout)
         return 128 + (ending.interrupt or 0)
+
     status = RunStatus.of(ending.state)
-    print(f"Wrote {ending.rows_written} rows to {files.output}")
-    print("\n".join(describe(status, files)))
-    if arguments.compare:
-        print("\n".join(["", *comparison(status)]))
+    gfx = identity_of(status.state, only_hipblaslt=False).gfx
+    lists = {} if ending.interrupt else contents.aiter_lists(gfx)
+    commands = write_aiter_lists(lists, files.aiter_lists)
+    tune_output.print_ending(status, ending, files, contents.workload(gfx), commands, arguments)
     if arguments.profile_file:
         write_profile(arguments.profile_file, ending.state)
     if ending.interrupt:
-        print(f"Interrupted by {signal.Signals(ending.interrupt).name}. The same command resumes.")
         return 128 + ending.interrupt
-    gfx = identity_of(status.state, only_hipblaslt=False).gfx
-    if status.rows:
-        print("\n".join(_advice(status, contents.workload(gfx), options)))
-    if commands := write_aiter_lists(contents.aiter_lists(gfx), files.aiter_lists):
-        print("\n".join(["", *commands]))
     return 1 if status.failures else 0
-
-
-def _advice(status: RunStatus, workload: Workload, options: ExportOptions) -> list[str]:
-    found, more = (
-        plan_exports(status.state, options),
-        f"gemmtune export {shlex.quote(str(options.output))}",
-    )
-    return [
-        *describe_other_shapes(status.rows, found, more),
-        *describe_exports(found, Traffic.in_workload(workload), more),
-        "",
-        "An index holds for this library build only. Tune again after an upgrade.",
-    ]

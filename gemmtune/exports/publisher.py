@@ -3,12 +3,15 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+from gemmtune.exports.files import holds_another_format
 from gemmtune.exports.folder import exports_folder, plan_exports, write_exports
 from gemmtune.exports.output_csv import TunedCsv
 from gemmtune.formats.aiter.rows import TORCH_NAMES, Key
 from gemmtune.formats.entries import usable_picks
-from gemmtune.formats.export import ExportOptions
+from gemmtune.formats.export import Export, ExportOptions, Format
 from gemmtune.gemm import Identity, Scale, Shape, Solution, kernel_id
 from gemmtune.journal.records import Pick
 from gemmtune.journal.state import State
@@ -19,6 +22,29 @@ _MIN_INTERVAL_S = 1.0
 _INTERVAL_S_A_ROW = 0.005
 _MAX_SHARE_OF_TIME = 0.01
 _DTYPES = {name: dtype for dtype, name in TORCH_NAMES.items()}
+
+
+@dataclass(frozen=True)
+class WrittenExport:
+    """How writing one format went, so that nobody need render it or read it back again."""
+
+    kind: Format
+    path: Path  # as the consumer is told it
+    export: Export | None
+    obstacle: str | None  # why its files are missing, or are not ours
+    errors: list[str]
+
+
+def write_all_exports(state: State, options: ExportOptions) -> list[WrittenExport]:
+    """Needs the run's lock."""
+    written = []
+    for planned in plan_exports(state, options):
+        kind, errors = planned.kind, write_exports([planned])
+        obstacle = errors[0] if errors else planned.why_none or None
+        if not obstacle and any(holds_another_format(kind, path) for path in planned.files):
+            obstacle = planned.obstacle()
+        written.append(WrittenExport(kind, planned.path, planned.export, obstacle, errors))
+    return written
 
 
 class Publisher:
@@ -39,6 +65,7 @@ class Publisher:
             None  # unknown, while they are an earlier run's
         )
         self.rows_written = 0
+        self.exports: list[WrittenExport] = []
 
     def shapes_to_tune(self, identity: Identity) -> list[Shape]:
         if self._replaceable:
@@ -72,9 +99,8 @@ class Publisher:
     @gc_paused()
     def _publish_exports(self) -> None:
         state = self._state
-        found = plan_exports(state, self._options)
-        write_exports(found)  # the summary reports its failures
-        exports = [planned.export for planned in found if planned.export]
+        self.exports = write_all_exports(state, self._options)  # the summary reports failures
+        exports = [written.export for written in self.exports if written.export]
         solutions: dict[Shape, list[Solution]] = defaultdict(list)
         for row in state.rows():
             solutions[row.shape] += (pick.solution for pick in usable_picks(state, row))

@@ -107,6 +107,7 @@ class Model:
     name: str
     layers: tuple[Layer, ...]
     reach: float | None = None  # the share of its dense work that those layers do
+    routed_share: float | None = None  # that routed experts do, of dense and routed work together
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ class Started:
     models: tuple[Model, ...] = ()
     spans: tuple[Span, ...] = ()
     is_verification: bool = False
+    deadline_s: float | None = None  # of its budget, since the epoch
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,8 @@ class Taken:
     """A worker has the shape in hand."""
 
     shape: Shape
+    device: Device | None = None
+    time_s: float = 0.0  # since the epoch
 
 
 @dataclass(frozen=True)

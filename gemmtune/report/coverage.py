@@ -13,6 +13,11 @@ def layer_text(shape: Shape) -> str:
     return str(shape).partition(" ")[2]
 
 
+def weight_gradient_text(shape: Shape) -> str:
+    """Its K counts the tokens."""
+    return str(shape).replace(f" K={shape.k} ", " ")
+
+
 @dataclass(frozen=True)
 class LayerCoverage:
     layer: Shape
@@ -40,3 +45,9 @@ def coverage_of(state: State) -> list[LayerCoverage]:
                 unsafe[covered.unsafe_default] |= served
         found.append(LayerCoverage(layer, sizes, ranges, missing, failures[layer], dict(unsafe)))
     return found
+
+
+def covered_text(layers: list[LayerCoverage]) -> str | None:
+    wanted = sum(len(each.wanted) for each in layers)
+    done = wanted - sum(len(each.missing) for each in layers)
+    return f"Covered {done:,} of {wanted:,} further token counts." if wanted else None

@@ -1,18 +1,21 @@
 """Says which export is for which server, how to switch it on, and what it lacks."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gemmtune.exports.folder import PlannedExport
+from gemmtune.exports.publisher import WrittenExport
 from gemmtune.formats.aiter.rows import has_key
 from gemmtune.formats.export import Export, Format
 from gemmtune.formats.workload import Workload
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Tuned
-from gemmtune.report.summary import listing
+from gemmtune.journal.state import State
+from gemmtune.report.serving import served_shapes
+from gemmtune.report.unsafe import unsafe_rows_warning
+from gemmtune.report.wording import LISTED, counted, listing
 
 _COLONS = "aiter splits the variable at colons, so first copy the file to a path with none."
 
@@ -37,30 +40,36 @@ class Traffic:
 
 
 def describe_export(
-    kind: Format, export: Export, path: Path, traffic: Traffic, more: str | None
+    state: State, kind: Format, export: Export, path: Path, traffic: Traffic, more: str | None
 ) -> list[str]:
     """`more` is the command that lists all that is left out, or None to do so here."""
-    listed = partial(listing, more=more or "", in_full=more is None)
+    listed = partial(listing, more=more or "", most=_most(more))
     proof = export.copy_step.proof if export.copy_step else kind.proof
     details = [
         *_commands(kind, export, path),
         *traffic.coverage(export),
         f"To see that it took effect: {proof}.",
+    ]
+    if kind.name == "aiter" and state.identity and state.identity.backend != "hipblaslt":
+        details = []  # the variable would replace aiter's tables with rows that match nothing
+    details += [
         *export.notes,
         *([_COLONS] if kind.name == "aiter" and ":" in str(path) and not export.copy_step else []),
         *listed("In it, but not counted", _with_reasons(export.unserved)),
         *listed("Not in it", _with_reasons(export.left_out)),
     ]
-    further = f" and {export.covered_sizes:,} further sizes" * bool(export.covered_sizes)
-    title = f"For {kind.audience} ({kind.name}, {len(export.held)} shapes{further}):"
+    further = f" and {counted(export.covered_sizes, 'further size')}" * bool(export.covered_sizes)
+    title = f"For {kind.audience} ({kind.name}, {counted(len(export.held), 'shape')}{further}):"
     return [*_unsafe_rows_warning(export, more), title, *(f"  {line}" for line in details)]
 
 
-def describe_exports(exports: list[PlannedExport], traffic: Traffic, more: str | None) -> list[str]:
+def describe_exports(
+    state: State, exports: Sequence[WrittenExport], traffic: Traffic, more: str | None
+) -> list[str]:
     lines, missing = [], []
-    for planned in exports:
-        kind, export = planned.kind, planned.export
-        if obstacle := planned.obstacle():
+    for written in exports:
+        kind, export = written.kind, written.export
+        if obstacle := written.obstacle:
             missing += _unsafe_rows_warning(export, more) if export else []
             missing.append(f"No {kind.name} export: {obstacle}.")
             continue
@@ -71,18 +80,15 @@ def describe_exports(exports: list[PlannedExport], traffic: Traffic, more: str |
             verb = "serves" if export.unserved else "holds"
             missing.append(f"The {kind.name} export {verb} no shape: {reason}. See {more}")
         else:
-            lines += ["", *describe_export(kind, export, planned.path, traffic, more)]
+            lines += ["", *describe_export(state, kind, export, written.path, traffic, more)]
     return lines + ([""] if missing else []) + missing
 
 
-def describe_other_shapes(rows: list[Tuned], exports: list[PlannedExport], more: str) -> list[str]:
+def describe_other_shapes(
+    rows: list[Tuned], exports: Sequence[WrittenExport], more: str
+) -> list[str]:
     """Of the tuned shapes that the CSV has no row for."""
-    held = {
-        planned.kind.name: planned.export.held
-        for planned in exports
-        if planned.export and not planned.obstacle()
-    }
-    items = []
+    held, items = served_shapes(exports), []
     for shape in (row.shape for row in rows if not has_key(row.shape)):
         names = " and ".join(name for name, shapes in held.items() if shape in shapes)
         items.append(f"{shape}: " + (f"exported as {names}" if names else "only in the journal"))
@@ -96,13 +102,11 @@ def _commands(kind: Format, export: Export, path: Path) -> list[str]:
 
 
 def _unsafe_rows_warning(export: Export, more: str | None) -> list[str]:
-    if export.unsafe_rows is None:
-        return []
-    title = (
-        f"WARNING: do not serve {export.unsafe_rows.file} as it is. Serve the aiter export, "
-        "which leaves out its rows that name a quarantined kernel"
-    )
-    return listing(title, list(export.unsafe_rows.descriptions), more or "", in_full=more is None)
+    return unsafe_rows_warning(export.unsafe_rows, more or "", _most(more))
+
+
+def _most(more: str | None) -> int | None:
+    return None if more is None else LISTED
 
 
 def _with_reasons(reasons: Mapping[Shape, str]) -> list[str]:

@@ -1,202 +1,157 @@
-"""Where a run stands, in words. The closing summary and `status` share it."""
+"""The lines that close a run: anything unsafe, then the gain, then the next command.
 
-import shlex
-from collections import Counter, defaultdict
+When all is well they are at most 12, of 80 columns. `details` has the rest.
+"""
+
+import signal
 from dataclasses import dataclass
-from statistics import geometric_mean
 
-from gemmtune.formats.aiter.padding import serving_row
-from gemmtune.gemm import Shape
+from gemmtune.exports.folder import exports_folder
+from gemmtune.formats.aiter.rows import has_key
+from gemmtune.formats.export import UnsafeRows
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Effort, TimingMethod, Tuned
-from gemmtune.journal.state import State
-from gemmtune.report.coverage import LayerCoverage, coverage_of, layer_text
+from gemmtune.report.coverage import covered_text, layer_text
 from gemmtune.report.diagnosis import diagnosis
+from gemmtune.report.facts import Facts, run_facts
+from gemmtune.report.gain import describe_gain
+from gemmtune.report.run_status import RunStatus
+from gemmtune.report.serving import served_shapes, servers, why_no_server
+from gemmtune.report.unsafe import unsafe_defaults_warning, unsafe_rows_in, unsafe_rows_warning
+from gemmtune.report.wording import counted, listing, packed, typed
+from gemmtune.supervisor.run import Ending
 
-_LISTED = 10
+_LISTED = 3
 
 
 @dataclass(frozen=True)
-class RunStatus:
-    """Of the shapes that the latest run was asked for."""
+class Summary:
+    status: RunStatus
+    ending: Ending
+    files: RunFiles
+    has_aiter_lists: bool = False
 
-    state: State
-    rows: list[Tuned]
-    failures: dict[Shape, str]
-    pending: list[Shape]
-    coverage: list[LayerCoverage]
+    def lines(self) -> list[str]:
+        done = [*packed(self._work()), *describe_gain(self.status), *packed(self._written())]
+        return [*self.problems(), *done, *self.next_steps()]
 
-    @classmethod
-    def of(cls, state: State) -> "RunStatus":
-        rows, failures, pending = [], {}, []
-        for shape in state.started.shapes if state.started else ():
-            if row := state.row(shape):
-                rows.append(row)
-            elif shape in state.failures:
-                failures[shape] = state.failures[shape].reason
-            else:
-                pending.append(shape)
-        return cls(state, rows, failures, pending, coverage_of(state))
+    def facts(self) -> Facts:
+        ending = self.ending
+        return run_facts(self.status, self.files, self.unsafe_rows) | {
+            "rows_written": ending.rows_written,
+            "signal": ending.interrupt,
+            "exports": [
+                {
+                    "format": each.kind.name,
+                    "path": str(each.path),
+                    "shapes": len(each.export.held) if each.export else 0,
+                    "further_sizes": each.export.covered_sizes if each.export else 0,
+                    "why_none": each.obstacle,
+                }
+                for each in ending.exports
+            ],
+            "next": self.next_command,
+        }
 
-    @property
-    def total(self) -> int:
-        return len(self.rows) + len(self.failures) + len(self.pending)
-
-    @property
-    def is_finished(self) -> bool:
-        is_covering = any(each.missing and not each.failures for each in self.coverage)
-        return self.state.started is not None and not self.pending and not is_covering
-
-    @property
-    def skipped(self) -> int:
-        return self.state.started.skipped if self.state.started else 0
-
-    @property
-    def speedup(self) -> float | None:
-        speedups = [row.speedup for row in self.rows if row.speedup]
-        return geometric_mean(speedups) if speedups else None
-
-    @property
-    def weighted_speedup(self) -> float | None:
-        """Of the time that all counted calls take together."""
-        calls = self.state.calls
-        timed = [row for row in self.rows if row.default_time_us and calls.get(row.shape)]
-        before_us = sum(calls[row.shape] * (row.default_time_us or 0) for row in timed)
-        return before_us / sum(calls[row.shape] * row.time_us for row in timed) if timed else None
-
-    @property
-    def slower_routes(self) -> list[str]:
-        """Token counts that aiter sends to a row that is slower there than the default."""
-        sizes = defaultdict(set)
-        for row in self.state.rows():
-            sizes[row.shape.layer].add(row.shape.m)
-        covered = {each.layer: each.wanted - each.missing for each in self.coverage}
-        return [
-            f"M={m} takes {ratio:.2f}x as long with the row of {row.shape}"
-            for row in self.rows
-            for m, ratio in row.audit.slower_at.items()
-            if serving_row(m, row.shape.n, sizes[row.shape.layer]) == row.shape.m
-            if m not in covered.get(row.shape.layer, ())
+    def problems(self) -> list[str]:
+        status, state, out = self.status, self.status.state, typed(self.files.output)
+        more = f"gemmtune status {out}"
+        lines = [
+            *unsafe_defaults_warning(status, more, _LISTED),
+            *self._unreplaced_defaults(),
+            *unsafe_rows_warning(self.unsafe_rows, more, _LISTED),
+            *diagnosis(state, out),
+        ]
+        if rejections := len(state.rejections()):
+            lines.append(f"Rejected as wrong ({rejections}), and in no file of ours: {more}")
+        failures = [f"{shape}: {reason}" for shape, reason in status.failures.items()]
+        lines += listing("No row for", failures, more, _LISTED)
+        uncovered = [
+            f"{each.missing} of {layer_text(each.layer)}: {each.failures[0]}"
+            for each in status.coverage
+            if each.missing and each.failures
+        ]
+        lines += listing("Not covered", uncovered, more, _LISTED)
+        return lines + [
+            f"No {each.kind.name} export: {each.obstacle}."
+            for each in self.ending.exports
+            if each.export and each.obstacle
         ]
 
     @property
-    def unsafe_defaults(self) -> dict[Shape, str]:
-        unsafe = {}
-        for shape, default in ((row.shape, row.default) for row in self.rows if row.default):
-            if entry := self.state.entry_against(shape, default.solution):
-                unsafe[shape] = f"{entry.cause}, quarantined as {entry.id}"
-            elif default.flaw:
-                unsafe[shape] = default.flaw
-        return unsafe
+    def unsafe_rows(self) -> UnsafeRows | None:
+        return unsafe_rows_in(each.export for each in self.ending.exports)
 
+    @property
+    def servers(self) -> list[str]:
+        return servers(self.status, list(served_shapes(self.ending.exports)))
 
-def describe_identity(state: State) -> list[str]:
-    if (identity := state.identity) is None:
-        return []
-    return [
-        f"{identity.backend} {identity.library_version} (build {identity.library_fingerprint}) "
-        f"on {identity.model}, gfx={identity.gfx}, cu_num={identity.cu_num}"
-    ]
+    @property
+    def next_command(self) -> str | None:
+        if self.ending.interrupt or not self.servers:
+            return None
+        return f"gemmtune env {typed(self.files.output)} --for {self.servers[0]}"
 
+    def next_steps(self) -> list[str]:
+        out = typed(self.files.output)
+        if number := self.ending.interrupt:
+            return [f"Interrupted by {signal.Signals(number).name}. The same command resumes."]
+        details = f"Details: gemmtune status {out}"
+        if self.next_command:
+            others = [f"# or {', '.join(self.servers[1:])}"] if self.servers[1:] else []
+            return [details, *packed([f"Next: {self.next_command}", *others])]
+        if not self.status.rows:
+            return [details]
+        unserved = f"No export serves these shapes. For the reasons: gemmtune export {out}"
+        return [details, why_no_server(self.status) or unserved]
 
-def describe(status: RunStatus, files: RunFiles) -> list[str]:
-    state, out = status.state, shlex.quote(str(files.output))
-    lines = [*diagnosis(state, out), f"Tuned {len(status.rows)} of {status.total} shapes."]
-    if status.skipped:
-        lines.append(f"Skipped {status.skipped} with a row that is not ours; --all tunes them too.")
-    if status.speedup:
-        best = max(status.rows, key=lambda row: row.speedup or 0)
-        lines.append(
-            f"Speed-up over the library's default: {status.speedup:.2f}x (geometric mean), "
-            f"up to {best.speedup:.2f}x at {best.shape}."
-        )
-    if status.weighted_speedup:
-        lines.append(f"Weighted by the input's call counts: {status.weighted_speedup:.2f}x.")
-    lines += _coverage(status.coverage)
-    if quick := sum(row.search.effort is Effort.QUICK for row in status.rows):
-        lines.append(f"{quick} rows come from a quick search only. More time will improve them.")
-    left_out = Counter(row.audit.left_out for row in status.rows)
-    if left_out[None]:
-        lines.append(f"{left_out[None]} rows passed the whole audit.")
-    lines += (
-        f"For {count} rows the audit left out {what}." for what, count in left_out.items() if what
-    )
-    lines += listing(
-        "Slower than the default where aiter pads M; add these sizes to the input",
-        status.slower_routes,
-    )
-    if any(row.search.timing_method is TimingMethod.PLAIN_BATCHES for row in status.rows):
-        lines.append("Graphs did not work here, so short times include the gaps between launches.")
-    lines += listing(
-        "WARNING: the library's DEFAULT, which runs wherever no tuned row does, is unsafe at",
-        [f"{shape}: {flaw}" for shape, flaw in status.unsafe_defaults.items()]
-        + [
-            f"{sizes} of {layer_text(each.layer)}: solution {default.index}"
-            for each in status.coverage
-            for default, sizes in each.unsafe_defaults.items()
-        ],
-    )
-    lines += listing(
-        "No row for",
-        [f"{shape}: {reason}" for shape, reason in status.failures.items()],
-        more=f"gemmtune status {out} --json",
-    )
-    lines += listing("Retired", [f"{each.device}: {each.reason}" for each in state.retired])
-    rejections = [
-        f"{each.id} solution {each.solution.index} at {each.shape}: {each.reason}"
-        for each in state.rejections()
-    ]
-    lines += listing("Rejected as wrong", rejections, more=f"gemmtune status {out} --json")
-    if rejections:
-        lines.append(f"  To try them again: gemmtune quarantine {out} --release ID, or all")
-    entries = [
-        f"{entry.id} {entry.cause}: solution {entry.solution.index}, "
-        f"{_shortened(entry.solution.kernel)}"
-        for entry in state.quarantine.values()
-    ]
-    if entries and all(entry.remembered for entry in state.quarantine.values()):
-        lines.append(f"Kernels kept out because they faulted in other runs: {len(entries)}.")
-    else:
-        lines += listing("Quarantined", entries) or ["Quarantined: nothing."]
-    if entries:
-        lines.append(f"  For the evidence: gemmtune quarantine {out}")
-    return lines
+    def _unreplaced_defaults(self) -> list[str]:
+        served = served_shapes(self.ending.exports).values()
+        count = len(set(self.status.unsafe_defaults).difference(*served))
+        if not count or why_no_server(self.status):
+            return []
+        command = f"gemmtune export {typed(self.files.output)}"
+        return [f"  No export holds {count} of these shapes. For the reasons: {command}"]
 
+    def _work(self) -> list[str]:
+        status, state = self.status, self.status.state
+        said = [f"Tuned {len(status.rows)} of {status.total} shapes."]
+        said += filter(None, [covered_text(status.coverage)])
+        if status.earlier_rows:
+            said.append(f"Earlier runs tuned {len(status.earlier_rows):,} more.")
+        if status.skipped:
+            said.append(f"Skipped {status.skipped} with a row that is not ours; see --all.")
+        if status.quick_rows:
+            said.append(f"{len(status.quick_rows):,} had a quick search only.")
+        if slower := status.slower_rows:
+            loss = max(1 / (row.speedup or 1) - 1 for row in slower)
+            said.append(
+                f"In {counted(len(slower), 'row')}, a default for that exact M alone is faster: "
+                f"we take up to {loss * 100:.0f} % longer."
+            )
+        if status.slower_routes:
+            sizes = counted(len(status.slower_routes), "size")
+            said.append(f"aiter's padding makes {sizes} slower than the default.")
+        if remembered := sum(entry.remembered for entry in state.quarantine.values()):
+            said.append(f"Kept out {counted(remembered, 'kernel')} that faulted in other runs.")
+        elif status.rows and not self.problems():
+            said.append("No kernel was found unsafe.")
+        if state.identity and state.identity.backend == "cpu":
+            said.append("Memory-safety checks need a GPU, and were skipped.")
+        elif unaudited := sum(bool(row.audit.left_out) for row in status.rows):
+            said.append(f"Some safety checks were skipped for {counted(unaudited, 'shape')}.")
+        return said
 
-def _coverage(layers: list[LayerCoverage]) -> list[str]:
-    wanted = sum(len(each.wanted) for each in layers)
-    missing = [
-        f"{each.missing} of {layer_text(each.layer)}: "
-        + (each.failures[0] if each.failures else "the same command goes on with them")
-        for each in layers
-        if each.missing
-    ]
-    done = wanted - sum(len(each.missing) for each in layers)
-    title = [f"Covered {done:,} of {wanted:,} further token counts."] if wanted else []
-    return title + listing("Not covered", missing)
-
-
-def comparison(status: RunStatus) -> list[str]:
-    """aiter's time is scaled to the column of ours, since that pair was timed apart."""
-    lines = [f"{'default us':>11} {'aiter us':>9} {'tuned us':>9} {'speed-up':>9}  shape"]
-    for row in status.rows:
-        pair = row.aiter
-        aiter_us = pair and pair.aiter_time_us / pair.our_time_us * row.time_us
-        figures = (row.default_time_us, aiter_us, row.time_us, row.speedup)
-        cells = " ".join(f"{figure:9.2f}" if figure else f"{'-':>9}" for figure in figures)
-        lines.append(f"  {cells}  {row.shape}")
-    return lines
-
-
-def listing(title: str, items: list[str], more: str = "", in_full: bool = False) -> list[str]:
-    if not items:
-        return []
-    shown = items if in_full else items[:_LISTED]
-    lines = [f"{title} ({len(items)}):", *(f"  {item}" for item in shown)]
-    if len(items) > len(shown):
-        lines.append(f"  and {len(items) - _LISTED} more" + (f": {more}" if more else ""))
-    return lines
-
-
-def _shortened(kernel: str) -> str:
-    return kernel if len(kernel) <= 80 else f"{kernel[:77]}..."
+    def _written(self) -> list[str]:
+        files, served = self.files, served_shapes(self.ending.exports)
+        said = [f"Wrote {counted(self.ending.rows_written, 'row')} to {typed(files.output)}."]
+        if keyless := {row.shape for row in self.status.rows if not has_key(row.shape)}:
+            said = said if self.ending.rows_written else []
+            said.append(f"aiter's CSV cannot hold {counted(len(keyless), 'tuned shape')}.")
+            if held := len(keyless - keyless.difference(*served.values())):
+                said.append(f"{typed(exports_folder(files.output))} has {held:,} of them.")
+        if "aiter" in self.servers:
+            (path,) = (each.path for each in self.ending.exports if each.kind.name == "aiter")
+            said.append(f"For aiter: {typed(path)}")
+        if self.has_aiter_lists:
+            said.append(f"For aiter's own tuners: {typed(files.aiter_lists)}")
+        return said

@@ -243,7 +243,7 @@ class Coordinator:
             if self._tell(told.Idle(device)) or jobs:
                 continue
             if shape := next(iter(crash_suspects), None) or self._next_shape(device, may_retune):
-                self._carry_out(told.Assign(device, self._backlog.job(shape)))
+                self._carry_out(told.Assign(device, self._backlog.job(shape, device)))
 
     def _next_shape(self, device: Device, may_retune: Callable[[], bool]) -> Shape | None:
         if self._shapes.get(device) not in self._backlog:

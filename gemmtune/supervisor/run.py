@@ -4,12 +4,12 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from gemmtune.errors import GemmtuneError
-from gemmtune.exports.publisher import Publisher
+from gemmtune.exports.publisher import Publisher, WrittenExport
 from gemmtune.fleet.local import LocalFleet
 from gemmtune.fleet.protocol import Fleet, FleetStart
 from gemmtune.fleet.ray.connection import connected
@@ -45,6 +45,7 @@ class Ending:
     state: State
     rows_written: int
     interrupt: int | None  # the signal's number
+    exports: Sequence[WrittenExport] = ()
 
 
 OpenFleet = Callable[[Request, Journal, Listener], AbstractContextManager[Fleet]]
@@ -94,7 +95,9 @@ def run(request: Request, listener: Listener, open_fleet: OpenFleet = _open_flee
                 with suppress(GemmtuneError):
                     journal.append(Stopped())
         publisher.publish()
-        return Ending(state, publisher.rows_written, next(iter(interrupts), None))
+        return Ending(
+            state, publisher.rows_written, next(iter(interrupts), None), publisher.exports
+        )
 
 
 def _supervise(
@@ -118,7 +121,8 @@ def _supervise(
     spans = plan.spans or (() if is_pointless else plan_spans(plan, shapes))
     is_verification = bool(plan.rows_to_verify) or plan.checks_defaults
     asked = tuple(shapes), skipped, started.boot_id, calls, plan.models, spans
-    journal.append(Started(timestamp(), *asked, is_verification))
+    deadline_s = plan.budget_s and time.time() + out_of_time_at - time.monotonic()
+    journal.append(Started(timestamp(), *asked, is_verification, deadline_s))
     if plan.retunes:
         begin_retuning(journal, shapes, spans, listener)
     listener.notice(

@@ -39,6 +39,7 @@ def test_a_command_line_of_aiters_works_with_one_word_changed(project):
     )
     assert "--errRatio has no effect" in done.stderr and done.stderr.count("no effect") == 5
     assert "default us" in done.stdout
+    assert "AITER_CONFIG" not in done.stdout
     with (project.folder / "profile.csv").open() as file:
         profiled = {(row["bias"], row["solidx"]) for row in csv.DictReader(file)}
     winners = {(row["bias"], row["solidx"]) for row in project.rows()}
@@ -62,6 +63,11 @@ def test_variables_stand_in_for_flags_and_yield_to_them(request_of, project, mon
 )
 def test_ray_reaches_the_supervisor(request_of, flags, address):
     assert request_of("-i", "untuned.csv", *flags).ray_address == address
+
+
+def test_the_threshold_for_displacing_aiters_choice_reaches_the_run(request_of):
+    request = request_of("-i", "untuned.csv", "--min_improvement_pct", 5)
+    assert request.exports.min_improvement_pct == 5
 
 
 def test_run_config_verifies_the_output(monkeypatch):

@@ -16,6 +16,7 @@ from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Scale
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.store import read_state
+from gemmtune.report.dry_run import memory_bytes
 from tests.real_aiter.client import Dispatch
 from tests.real_aiter.shared import loaded_by_aiter, shared_aiter
 from tests.support import REPOSITORY, shape
@@ -47,7 +48,9 @@ def test_router_shapes_on_eight_mi308x_reach_hipb_mm_with_our_index(project, gpu
 
     assert sorted(start["gpu"] for start in run.events("start")) == list(range(8))
     assert not run.events("shared") and not run.events("fault")
-    assert f"export AITER_CONFIG_GEMM_BF16={output}" in run.stdout
+    assert f"For aiter: tuned/{output.name}.exports/aiter.csv" in run.stdout
+    assert f"Next: gemmtune env tuned/{output.name} --for " in run.stdout
+    assert len(lines := run.stdout.splitlines()) <= 12 and max(map(len, lines)) <= 80
     assert "[107/107]" in run.stderr and "\r" not in run.stderr
 
 
@@ -56,7 +59,7 @@ def test_some_router_shapes_on_gfx950_reach_hipb_mm_with_our_index(project, gpus
     shapes = [each for each in listed if each.m in (1, 13, 320)]
     project.write_shapes(*shapes)
 
-    run = project.tune(on=gpus(1, arch="gfx950"))
+    run = project.tune("-v", on=gpus(1, arch="gfx950"))
 
     results = project.state().results
     reached = shared_aiter().dispatch(shapes, project.output, cu_num=256)
@@ -97,7 +100,7 @@ def test_workers_stay_within_composed_masks_and_time_without_graphs(project, gpu
     slow_enough_for_both_to_start = "--launch-wall-us", 1000
     on = gpus(6, "--no-graphs", *slow_enough_for_both_to_start)
 
-    run = project.tune("--mp", 8, on=on, env=masks)
+    run = project.tune("--mp", 8, "-v", on=on, env=masks)
 
     assert sorted(start["gpu"] for start in run.events("start")) == [3, 5]
     assert "--mp 8 is more than there are GPUs; using all 2" in run.stderr
@@ -141,6 +144,8 @@ def test_each_type_gets_a_row_or_a_reason_and_nobody_is_blamed(project, gpus):
     for each, reason in reasons.items():
         found = state.failures[each].reason
         assert reason in found and f"{each}: {found}" in run.stdout
+    too_large = shape(27, n=65536, k=32768)  # --dry-run foretells what it is refused for
+    assert f"needs {memory_bytes(too_large) >> 20} MiB" in state.failures[too_large].reason
     assert not state.quarantine and not state.rejected and len(run.events("start")) == 1
 
 

@@ -36,11 +36,11 @@ def tuned(
     )
 
 
-def write_journal(project, *records, identity=IDENTITY, calls=()):
+def write_journal(project, *records, identity=IDENTITY, calls=(), models=()):
     shapes = dict.fromkeys(record.shape for record in records if hasattr(record, "shape"))
     with open_journal(project.files) as journal:
         journal.adopt(identity)
-        for record in (Started(TIME, tuple(shapes), calls=calls), *records):
+        for record in (Started(TIME, tuple(shapes), calls=calls, models=models), *records):
             journal.append(record)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gemmtune.cli.main import main
-from gemmtune.exports.folder import exports_folder, plan_exports
+from gemmtune.exports.folder import exports_folder
 from gemmtune.exports.publisher import Publisher
 from gemmtune.formats.export import ExportOptions
 from gemmtune.gemm import DType, Scale, kernel_id
@@ -24,11 +24,12 @@ FAULTY = solution(9)
 
 
 def summary(project):
-    """The advice that closes a run, once it has published."""
+    """The advice that -v gives for a run, once it has published."""
     state, options = project.state(), ExportOptions(project.output)
-    Publisher(options, state, state.started.shapes, replace_all=False).publish()
-    exports = plan_exports(state, options)
-    return "\n".join(describe_exports(exports, Traffic(state.calls), "gemmtune export OUT"))
+    publisher = Publisher(options, state, state.started.shapes, replace_all=False)
+    publisher.publish()
+    traffic = Traffic(state.calls)
+    return "\n".join(describe_exports(state, publisher.exports, traffic, "gemmtune export OUT"))
 
 
 def block(said, name):
@@ -49,7 +50,7 @@ def test_fp8_rows_count_for_the_files_through_which_servers_run_fp8(project):
 
     said = summary(project)
 
-    assert "1 shapes" in block(said, "aiter") and "1 of 4 counted calls" in block(said, "aiter")
+    assert "1 shape)" in block(said, "aiter") and "1 of 4 counted calls" in block(said, "aiter")
     assert f"{FP8}: SGLang and vLLM send no fp8 to this table" in block(said, "aiter")
     assert all("4 of 4 counted calls" in block(said, name) for name in ("tunableop", "hipblaslt"))
     assert indices(file_to_serve(said)) == {8: 7, 32: 8}  # other callers of tgemm.mm pass scales

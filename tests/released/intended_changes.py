@@ -27,6 +27,7 @@ _NEW_LINE = re.compile(
     r"|Kernels kept out as "
     r"|  \d+ because it |  To try (one|them) again: |Rejected as wrong |  \w{10} solution \d+ at "
     r"|  status   |  holds    "
+    r"|  Remedy: |  Other sizes still get the default|Earlier runs tuned "
 )
 _HINT = ", which suggests 32-bit address arithmetic"
 
@@ -38,6 +39,9 @@ def without_intended_changes(seen: dict) -> dict:
     }
     if "export" not in seen:
         return seen
+    seen["report"] = _report_without_charts(
+        [line.replace("|unsafe|", "|") for line in seen["report"]]
+    )
     files = dict(seen["exported files"])
     if _OVERRIDE_FILE in files:
         files[_OVERRIDE_FILE] = list(map(_without_kernel_name, files[_OVERRIDE_FILE]))
@@ -71,4 +75,22 @@ def with_corrected_advice(released: dict) -> dict:
             lines += [*_SERVERS, *_FP8_NOT_COUNTED]
             title, _, count = lines[0].removesuffix(" shapes):").rpartition(" ")
             lines[0] = f"{title} {int(count) - 1} shapes):"
-    return released | {"export": lines}
+    return released | {
+        "export": list(map(_reworded, lines)),
+        "status": list(map(_reworded, released["status"])),
+        "report": _report_without_charts(list(map(_reworded, released["report"]))),
+    }
+
+
+def _reworded(line: str) -> str:
+    line = re.sub(r"(?<!of )\b1 (row|shape)s\b", r"1 \1", line)
+    line = line.replace(
+        "come from a quick search only. More time will improve them.",
+        "had a quick search only. More time will improve on it.",
+    )
+    return re.sub(r"For (.*) the audit left out all,", r"The audit was skipped for \1,", line)
+
+
+def _report_without_charts(lines: list[str]) -> list[str]:
+    """The charts are drawn anew, and the sections come in another order."""
+    return sorted(line for line in lines if not re.match(r"\|N=\d+ K=", line))

@@ -83,6 +83,7 @@ def test_run_resumes_after_each_way_of_being_stopped(project, gpus, fill_disk):
     run, family = start(1000, until=Tuned)
     status = project.status()
     assert (status["state"], status["holder"]["pid"]) == ("running", run.pid)
+    assert [each["gpu"]["number"] for each in status["activity"]["gpus"]] == [0]
     assert f"in use by process {run.pid}" in project.tune(on=gpus(1), status=2).stderr
     os.killpg(run.pid, signal.SIGINT)
     assert_ended(run, family, 128 + signal.SIGINT)

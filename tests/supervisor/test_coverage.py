@@ -56,7 +56,7 @@ def test_aiter_and_the_library_find_our_solution_at_every_size(project, gpus, ar
     assert sorted(ours) == list(range(1, 16385)) and len(project.rows()) == 2
     assert len({record.device for record in project.journal(Covered)}) == 2
     # No server sends fp8 to aiter's table, so the summary does not offer it.
-    assert (str(exported(project, "aiter.csv")) in run.stdout) is (layer is BF16)
+    assert ("tuned/tuned.csv.exports/aiter.csv" in run.stdout) is (layer is BF16)
     traced = gpus(1, "--trace", arch=arch)
     picks, ours_us = library_picks(project, traced, layer, 16384, *SAMPLE)
     assert picks == ours

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 
-from gemmtune.gemm import Shape
+from gemmtune.gemm import Device, Shape
 from gemmtune.ipc.messages import Surveyed, Survived, Tune
 from gemmtune.journal.records import (
     Effort,
@@ -181,9 +181,9 @@ class Backlog:
         for _, looks in list(takewhile(lambda entry: entry[0] <= overdue_since, oldest_first)):
             self.checkpoint(looks.shape)
 
-    def job(self, shape: Shape) -> Tune:
+    def job(self, shape: Shape, device: Device | None = None) -> Tune:
         self.checkpoint(shape)
-        self._journal.append(Taken(shape))
+        self._journal.append(Taken(shape, device, round(time.time(), 3)))
         state = self._state
         job = Tune(
             shape,

@@ -42,10 +42,12 @@ def test_each_kind_of_crash_quarantines_its_kernel_alone(project, gpus, clean, c
     assert len(project.rows()) == len(winners) and project.kernels_in_rows().isdisjoint(winners)
     entries = {entry["kernel"]: entry for entry in project.quarantine()}
     assert entries.keys() == winners.keys()
+    details = project.gemmtune("status", project.output).stdout
+    assert run.stdout.startswith(("WARNING", "Kernel "))
     for kind, (reason, signal_name, words) in CRASHES.items():
         entry = entries[faults[kind]]
         assert (entry["reason"], entry["signal"]) == (reason, signal_name)
-        assert words in entry["message"] and entry["id"] in run.stdout
+        assert words in entry["message"] and entry["id"] in details
         launches = [fault for fault in run.events("fault") if fault["kind"] == kind]
         assert (entry["recurrence"], entry["status"]) == ("reproduced", "convicted")
         (retrial,) = entry["evidence"]["retrial"]

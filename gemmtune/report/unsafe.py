@@ -1,0 +1,64 @@
+"""What would harm a server, and the remedy."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from gemmtune.errors import GemmtuneError
+from gemmtune.formats.aiter import export as aiter
+from gemmtune.formats.export import Export, ExportOptions, UnsafeRows
+from gemmtune.gemm import Shape
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.state import State
+from gemmtune.report.coverage import layer_text
+from gemmtune.report.run_status import RunStatus
+from gemmtune.report.wording import listing
+
+
+def unsafe_defaults(status: RunStatus) -> list[str]:
+    """Where, and why."""
+
+    def named(shape: Shape) -> str:
+        return f" ({layer.name})" if (layer := status.layer_of(shape)) else ""
+
+    return [f"{shape}{named(shape)}: {flaw}" for shape, flaw in status.unsafe_defaults.items()] + [
+        f"{sizes} of {layer_text(each.layer)}{named(each.layer)}: solution {default.index}"
+        for each in status.coverage
+        for default, sizes in each.unsafe_defaults.items()
+    ]
+
+
+def remedy(state: State) -> list[str]:
+    if not (state.identity and state.identity.backend == "hipblaslt"):
+        return ["Remedy: only another build of this library, since no server takes our picks."]
+    return [
+        "Remedy: serve with the exports, which replace it at the sizes that they hold.",
+        "Other sizes still get the default; tune with --up-to M to cover all up to M.",
+    ]
+
+
+def unsafe_defaults_warning(status: RunStatus, more: str, most: int) -> list[str]:
+    title = "WARNING: the library's DEFAULT, which runs wherever no tuned row does, is unsafe at"
+    lines = listing(title, unsafe_defaults(status), more, most)
+    return lines and [*lines, *(f"  {line}" for line in remedy(status.state))]
+
+
+def unsafe_rows_of_others(state: State, files: RunFiles) -> UnsafeRows | None:
+    """For those who have no exports at hand. `export` says why a table cannot be read."""
+    with suppress(GemmtuneError, OSError):
+        if state.quarantine:
+            return aiter.FORMAT.render(state, ExportOptions(files.output)).unsafe_rows
+    return None
+
+
+def unsafe_rows_in(exports: Iterable[Export | None]) -> UnsafeRows | None:
+    return next((each.unsafe_rows for each in exports if each and each.unsafe_rows), None)
+
+
+def unsafe_rows_warning(rows: UnsafeRows | None, more: str, most: int | None) -> list[str]:
+    if rows is None:
+        return []
+    title = (
+        f"WARNING: do not serve {rows.file} as it is. Serve the aiter export, "
+        "which leaves out its rows that name a quarantined kernel"
+    )
+    return listing(title, rows.descriptions, more, most)
