@@ -33,7 +33,7 @@ MODELS = {
     "mistral-small-24b": ((5120, 32768, 32, 8), 131072, 8),  # the search was not developed on it
 }
 SIZES, SMALLEST, LARGEST = 40, 16, 16384
-THROTTLES_FROM_M = 128
+THROTTLES_FROM_M = 200
 BUSY_SIZES, FINALISTS = (2048, 8192), 4
 
 
@@ -162,7 +162,7 @@ def main() -> None:
     add("--results", type=Path, metavar="FILE")
     parser.add_argument("--model", choices=MODELS, default="llama-70b")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
     folder, model, rounds = arguments.folder, arguments.model, arguments.rounds
     results = arguments.results or folder / "results.jsonl"
