@@ -136,6 +136,7 @@ def usable_picks(state: State, row: Tuned) -> list[Pick]:
         picks = [row.exact_size, *sorted(picks, key=lambda pick: pick.time_us)]
     if default and default.time_us and not default.flaw and default.workspace_bytes is not None:
         picks.append(Pick(default.solution, default.time_us, default.workspace_bytes))
+    picks += row.also_safe
     return [pick for pick in picks if state.allows(row.shape, pick.solution)]
 
 

@@ -88,6 +88,7 @@ class Tune:
     sizes: Sizes = field(default_factory=Sizes)  # if any: cover these, up to the shape's own
     row_leads: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of rows near them, by M
     kernel_leads: tuple[str, ...] = ()  # that served them in another library build
+    others_picks: tuple[int, ...] = ()  # of shapes that share its key, to be audited here too
     checks_default: bool = False  # and does nothing else
 
 

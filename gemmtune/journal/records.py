@@ -270,6 +270,7 @@ class Tuned:
     aiter: AiterTiming | None = None
     why_aiter_untimed: str | None = None  # although it is installed
     exact_size: Pick | None = None  # faster, but unsupported at a size that aiter pads to this one
+    also_safe: tuple[Pick, ...] = ()  # the picks of other shapes that share its key in an export
 
     @property
     def picks(self) -> tuple[Pick, ...]:

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain, islice, zip_longest
 
 from gemmtune.gemm import kernel_id
@@ -93,6 +93,7 @@ class ShapeTuner:
             if job.times_padded_sizes
             else {}
         )
+        also_safe = tuple(self._safe_picks_of_others(exact_size or winner))
         build, timing, why_untimed = torch_build(launcher), None, None
         try:
             timing = None if job.row_to_verify else AITER.time(launcher, winner, job.time_aiter)
@@ -117,7 +118,7 @@ class ShapeTuner:
             job.audit, checker.audit_left_out, round(checker.audit_s, 4), slower_at
         )
         parts = winner, default, small_workspace, search, audit, build, timing, why_untimed
-        return Tuned(job.shape, self._worker.device, *parts, exact_size)
+        return Tuned(job.shape, self._worker.device, *parts, exact_size, also_safe)
 
     def _screen_solutions(self) -> None:
         space, earlier = self._launcher.gemm.space, self._job.earlier
@@ -248,6 +249,15 @@ class ShapeTuner:
         pick = chosen[0]
         is_faster = pick.time_us < winner.time_us * (1 - TIE)
         return pick if is_faster and not self.routed.serves(pick.solution.index) else None
+
+    def _safe_picks_of_others(self, own: Pick) -> Iterator[Pick]:
+        for index in self._job.others_picks:
+            if index != own.solution.index and self.checker.is_safe(index, self._finalists):
+                times = confirm(
+                    self._launcher, index, own.solution.index, own.time_us, briefly=True
+                )
+                if times and times.default_time_us:  # as a ratio, since `own` may be a busy time
+                    yield self.pick(index, own.time_us * times.time_us / times.default_time_us)
 
     def _small_workspace_picks(self, fastest: Pick) -> tuple[Pick, ...]:
         limits_bytes = {*TORCH_WORKSPACE_LIMITS_BYTES, own_workspace_bytes()}

@@ -19,6 +19,7 @@ from gemmtune.formats.aiter.others_rows import (
 from gemmtune.formats.aiter.package import aiter_folder, tables_fingerprint
 from gemmtune.formats.aiter.rows import (
     COLUMNS,
+    FEATURES,
     HEADER,
     Cells,
     Key,
@@ -32,6 +33,7 @@ from gemmtune.formats.aiter.rows import (
 from gemmtune.formats.aiter.shipped_tables import RowsByKey, keyed_rows
 from gemmtune.formats.aiter.tuned_csv import CsvRow
 from gemmtune.formats.export import CopyStep, Export, ExportOptions, Format, UnsafeRows, identity_of
+from gemmtune.formats.features import describe_features, lacking
 from gemmtune.formats.text.decoding import decode_lines, read_bytes
 from gemmtune.gemm import Identity, Shape
 from gemmtune.journal.records import Tuned
@@ -123,7 +125,8 @@ def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[S
     left_out = {}
     for row in sorted(state.rows(), key=lambda row: row.shape in asked):
         if not has_key(row.shape):
-            left_out[row.shape] = "aiter's key is one packed TN product"
+            missing = describe_features(row.shape, lacking(row.shape, FEATURES))
+            left_out[row.shape] = f"aiter's key cannot hold {' or '.join(missing)}"
             continue
         key = key_of(identity, row.shape)
         if key in winners:

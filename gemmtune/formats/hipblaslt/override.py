@@ -34,7 +34,7 @@ def _render(state: State, options: ExportOptions) -> Export:
     identity = identity_of(state)
     limit_bytes = torch_workspace_bytes(state.torch)
     why_not_held = partial(_why_not_held, _tuned_only_for_aiter(state, identity.gfx))
-    entries = choose_entries(state, why_not_held, _key, limit_bytes, lowest_index=1)
+    entries = choose_entries(state, why_not_held, entry_key, limit_bytes, lowest_index=1)
     revision = identity.library_version.partition("-")[2]
 
     def lines() -> Iterator[str]:
@@ -62,9 +62,8 @@ def _tuned_only_for_aiter(state: State, gfx: str) -> set[Shape]:
     One that a log saw called, or at which a solution was wrong, keeps its say in the entry.
     """
     calls, layers = state.calls, state.coverage.by_layer
-    return {
-        layer for layer in layers if padded_form(layer, gfx) in layers
-    } - state.results.keys() | {
+    covered = {layer for layer in layers if padded_form(layer, gfx) in layers}
+    return covered.difference(state.results) | {
         shape
         for shape in state.results
         if (padded := padded_form(shape, gfx)) and state.row(padded)
@@ -80,7 +79,7 @@ def _why_not_held(only_for_aiter: set[Shape], shape: Shape) -> str | None:
     return None
 
 
-def _key(shape: Shape) -> str:
+def entry_key(shape: Shape) -> str:
     types = (
         shape.dtype.bench_name,
         (shape.b_dtype or shape.dtype).bench_name,

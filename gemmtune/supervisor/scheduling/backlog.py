@@ -25,6 +25,7 @@ from gemmtune.search.survey import Survey
 from gemmtune.sizes import Sizes
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.scheduling.shared_keys import SharedKeys
 from gemmtune.supervisor.scheduling.spans import SpanBacklog
 from gemmtune.supervisor.scheduling.waiting_shapes import WaitingShapes
 
@@ -64,6 +65,10 @@ class Backlog:
     @cached_property
     def _places(self) -> dict[Shape, int]:
         return {shape: place for place, shape in enumerate(self._plan.in_order())}
+
+    @cached_property
+    def _shared_keys(self) -> SharedKeys:
+        return SharedKeys(() if self._plan.checks_defaults else self._plan.shapes)
 
     @cached_property
     def _neighbours(self) -> Neighbours:
@@ -106,12 +111,16 @@ class Backlog:
         while shape := self._next_in_line(may_retune):
             if shape in self._open and self._is_done(shape):
                 self._open.remove(shape)  # its winner has been cleared meanwhile
-            elif shape in self._open and should_leave(shape):
+            elif shape in self._open and (
+                should_leave(shape) or self._shared_keys.must_wait(shape)
+            ):
                 left.append(shape)
             elif shape in self._open:
                 break
         for each in reversed(left):
             self._queue_of(each).appendleft(each)
+        if shape:
+            self._shared_keys.in_hand.add(shape)
         if shape and shape in self._plan.anchors:
             self._waiting_shapes.note_taken(shape)
         if shape or not self.spans.has_queue or not may_retune():
@@ -124,6 +133,7 @@ class Backlog:
         if shape in self.spans:
             self.spans.put_back(shape, first)
             return
+        self._shared_keys.in_hand.discard(shape)
         self._requeue_waiting(shape)
         queue = self._queue_of(shape)
         is_withdrawn = queue is self._improvable and not self._state.row(shape)
@@ -212,6 +222,7 @@ class Backlog:
             earlier=None if is_stale else state.results.get(shape),
             is_earlier_intact=state.is_intact(shape) and self._is_enough(shape),
             row_to_verify=row,
+            others_picks=self._shared_keys.others_picks(shape, state),
             may_load_gpu=job.may_load_gpu and not is_hurried,
             times_padded_sizes=not (self._plan.spans or (row and row.is_exact)),
         )
@@ -260,6 +271,7 @@ class Backlog:
 
     def _close(self, outcome: Tuned | Failed) -> None:
         self._open.discard(outcome.shape)
+        self._shared_keys.in_hand.discard(outcome.shape)
         self._requeue_waiting(outcome.shape)
         self._unsaved.pop(outcome.shape, None)
         self._journal.append(outcome)

@@ -1,0 +1,73 @@
+"""The supervisor's time and memory for the files of a covered model: python -m bench.covered_exports
+
+The journal is made up, and needs no GPU: Llama 70B's five layers, kernel names of 600 characters,
+and the worst case for aiter's file, in which every eighth size has another solution than the rest.
+"""
+
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+from gemmtune.exports.folder import exports_folder
+from gemmtune.exports.publisher import Publisher
+from gemmtune.formats.export import ExportOptions
+from gemmtune.formats.models.source import CHUNK_SIZES, GRAPH_SIZES
+from gemmtune.gemm import Device, DType, Identity, Shape, Solution
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.records import Covered, Pick, Started, Timing, TorchBuild, Tuned
+from gemmtune.journal.store import open_journal, read_state
+from gemmtune.sizes import Sizes
+from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.scheduling.spans import plan_spans
+
+LAYERS = ((1280, 8192), (8192, 1024), (7168, 8192), (8192, 3584))
+GPU = Device(0, "0000:03:00.0", "MI300X", "gfx942", 304)
+TORCH = TorchBuild("2.9.1+rocm7.0", {"PT_VERSION": "2.9.1"})
+
+
+def solution(number: int) -> Solution:
+    name = f"Cijk_{number}_".ljust(600, "x")
+    return Solution(1 + number, name, name)
+
+
+def write_journal(files: RunFiles) -> list[Shape]:
+    sizes = [(m, *layer) for layer in LAYERS for m in GRAPH_SIZES + CHUNK_SIZES]
+    shapes = [Shape(*each, DType.BF16, DType.BF16) for each in sizes]
+    logits = [Shape(m, 16032, 8192, DType.BF16, DType.BF16) for m in GRAPH_SIZES]
+    spans = plan_spans(Plan(shapes, up_to=16384), shapes) + plan_spans(
+        Plan(logits, up_to=1024), logits
+    )
+    aligned = Sizes.of(range(8, 16385, 8))
+    with open_journal(files) as journal, journal.batch():
+        journal.adopt(Identity("hipblaslt", GPU.model, GPU.gfx, GPU.cu_num, "1.1.0", "build"))
+        journal.append(Started("", (*shapes, *logits), spans=spans))
+        for shape in shapes + logits:
+            journal.append(Tuned(shape, GPU, Pick(solution(shape.m), 10.0), torch=TORCH))
+        for span in spans:
+            for first in range(1, span.shape.m, 128):
+                part = Sizes.of_runs(span.sizes) & Sizes.between(first, first + 127)
+                for number, each in enumerate(filter(None, (part & aligned, part - aligned))):
+                    timings = (Timing(each.last, 10.0, 11.0),)
+                    journal.append(
+                        Covered(span.shape, GPU, solution(first + number), each.runs, timings)
+                    )
+    return shapes + logits
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        files = RunFiles.of(Path(folder, "tuned.csv"))
+        shapes = write_journal(files)
+        for what in ("Writing", "Finding them current"):
+            began_s, began_cpu_s = time.perf_counter(), time.process_time()
+            Publisher(ExportOptions(files.output), read_state(files), shapes, False).publish()
+            wall_s, cpu_s = time.perf_counter() - began_s, time.process_time() - began_cpu_s
+            print(f"{what}: {wall_s:.1f} s, of which CPU {cpu_s:.1f} s")
+        written = [path.stat().st_size for path in exports_folder(files.output).iterdir()]
+        print(f"{len(written)} files, {sum(written) / 1e6:.0f} MB")
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()
