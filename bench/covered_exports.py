@@ -1,4 +1,4 @@
-"""The supervisor's time and memory for the files of a covered model: python -m bench.covered_exports
+"""Time and memory for the files of a covered model: python -m bench.covered_exports
 
 The journal is made up, and needs no GPU: Llama 70B's five layers, kernel names of 600 characters,
 and the worst case for aiter's file, in which every eighth size has another solution than the rest.

@@ -126,7 +126,9 @@ def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[S
     for row in sorted(state.rows(), key=lambda row: row.shape in asked):
         if not has_key(row.shape):
             missing = describe_features(row.shape, lacking(row.shape, FEATURES))
-            left_out[row.shape] = f"aiter's key cannot hold {' or '.join(missing)}"
+            kind = f"cannot hold {' or '.join(missing)}"
+            why = kind if row.shape.is_plain_linear else "is one packed TN product"
+            left_out[row.shape] = f"aiter's key {why}"
             continue
         key = key_of(identity, row.shape)
         if key in winners:
