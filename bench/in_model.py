@@ -4,8 +4,8 @@
 
 It tunes the model, then runs 20 of its blocks in one graph at 40 token counts, drawn log-uniformly
 from 16 to 16,384. Each layer gets what aiter's look-up finds in the exported file. Beside that run
-the default, the default again (the noise), the other checkout's file, and rows that were tuned at
-those very sizes. Last, it holds the rows for M=2048 and 8192 against their finalists under load.
+the default and the default again (the noise); with --against also that checkout's file, and rows
+tuned at those very sizes. Last, the rows for M=2048 and 8192 meet their finalists under load.
 Every figure goes to FOLDER/results.jsonl; `--results FILE` prints the tables from one.
 """
 
@@ -60,10 +60,11 @@ def tune(folder: Path, model: str, other: Path | None, note) -> dict[str, Path]:
         seconds=seconds_to_tune(source, folder / "ours.csv", "--tp", tp),
     )
     files = {"gemmtune": folder / "ours.csv.exports" / "aiter.csv"}
-    if other:
-        files["the other checkout"] = output = folder / "other.csv"
-        seconds = seconds_to_tune(source, output, "--tp", tp, checkout=other)
-        note(kind="command", name="the other checkout", seconds=seconds)
+    if other is None:
+        return files
+    files["the other checkout"] = output = folder / "other.csv"
+    seconds = seconds_to_tune(source, output, "--tp", tp, checkout=other)
+    note(kind="command", name="the other checkout", seconds=seconds)
     shapes = [
         Shape(m, *layer, DType.BF16, DType.BF16)
         for layer in layers_of(model)
