@@ -29,7 +29,7 @@ def add_aiter_flags(parser: argparse.ArgumentParser) -> None:
     add("-o2", "--profile_file", type=Path, metavar="CSV",
         help="also write every confirmed time: winner, default and any other pick")  # fmt: skip
     add("--compare", action="store_true", help="print each shape's time before and after")
-    add_min_improvement(group)
+    add_min_improvement(group, MIN_IMPROVEMENT_PCT)
     add("--run_config", nargs="?", const="", metavar="CSV",
         help="tune nothing, and run `gemmtune verify` on CSV or else on OUT")  # fmt: skip
     forms: dict[int | str, Any] = {0: {"action": "store_const"}, 1: {}, "?": {"nargs": "?"}}
@@ -37,13 +37,14 @@ def add_aiter_flags(parser: argparse.ArgumentParser) -> None:
         add(*flags, const=None if values == 1 else "", help=argparse.SUPPRESS, **forms[values])
 
 
-def add_min_improvement(parser: argparse._ActionsContainer) -> None:
+def add_min_improvement(parser: argparse._ActionsContainer, default: float | None) -> None:
+    said = "as in the latest run" if default is None else f"{default:g}"
     parser.add_argument(
         "--min_improvement_pct",
         type=percentage,
-        default=MIN_IMPROVEMENT_PCT,
+        default=default,
         metavar="P",
-        help="how much faster ours must be to displace aiter's own choice (default: %(default)g)",
+        help=f"how much faster ours must be to displace aiter's own choice (default: {said})",
     )
 
 

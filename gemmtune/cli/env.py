@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gemmtune.cli.aiter_flags import add_min_improvement
 from gemmtune.errors import InputError
+from gemmtune.exports.publisher import export_options
 from gemmtune.exports.server_variables import SERVERS, server_variables
-from gemmtune.formats.export import ExportOptions
 from gemmtune.formats.text.errors import printable
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
@@ -27,14 +27,15 @@ def parser() -> argparse.ArgumentParser:
         help="torch is any PyTorch program, and aiter one that calls aiter itself")  # fmt: skip
     add("--plain", action="store_true",
         help="print bare NAME=value lines, for an env file")  # fmt: skip
-    add_min_improvement(parser)
+    add_min_improvement(parser, default=None)
     return parser
 
 
 def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
-    options = ExportOptions(files.output, arguments.min_improvement_pct)
-    found = server_variables(read_current_state(files), options, arguments.server, os.environ)
+    state = read_current_state(files)
+    options = export_options(files.output, state, arguments.min_improvement_pct)
+    found = server_variables(state, options, arguments.server, os.environ)
     if arguments.plain and not (path := str(files.output)).isprintable():
         raise InputError(f"{printable(path)}: an env file cannot hold this path; rename it")
     for note in found.notes:

@@ -9,7 +9,7 @@ from gemmtune.cli.options import positive_count
 from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
 from gemmtune.exports.folder import FORMATS
-from gemmtune.exports.publisher import Publisher, write_all_exports
+from gemmtune.exports.publisher import Publisher, export_options, write_all_exports
 from gemmtune.formats.export import ExportOptions, NotApplicableError
 from gemmtune.formats.hipblaslt.log import COUNTS_NOTICE
 from gemmtune.formats.read_options import ReadOptions
@@ -36,7 +36,7 @@ def parser() -> argparse.ArgumentParser:
     add("--log", type=Path, nargs="+", action="extend", metavar="LOG",
         help="say what share of this hipBLASLt log's calls is covered")  # fmt: skip
     add("--force", action="store_true", help="replace a file that is not an earlier export")
-    add_min_improvement(parser)
+    add_min_improvement(parser, default=None)
     return parser
 
 
@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
     files = RunFiles.of(arguments.output)
     state = read_current_state(files)
     traffic = _traffic_in(arguments.log, state) if arguments.log else Traffic(state.calls)
-    options = ExportOptions(files.output, arguments.min_improvement_pct)
+    options = export_options(files.output, state, arguments.min_improvement_pct)
     if arguments.to:
         lines = _export_one(arguments, options, state, traffic)
     else:

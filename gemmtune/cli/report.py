@@ -6,7 +6,7 @@ from pathlib import Path
 from gemmtune.atomic_file import is_replaceable, replace_file
 from gemmtune.errors import InputError
 from gemmtune.exports.folder import plan_exports
-from gemmtune.formats.export import ExportOptions
+from gemmtune.exports.publisher import export_options
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
 from gemmtune.report.page import MARK, page
@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> int:
     state, target = read_current_state(files), arguments.to or Path(f"{files.output}.report.html")
     if not is_replaceable(target, MARK):
         raise InputError(f"{target} exists and is no report; name another file")
-    exports = plan_exports(state, ExportOptions(files.output))
+    exports = plan_exports(state, export_options(files.output, state))
     target.parent.mkdir(parents=True, exist_ok=True)
     replace_file(target, page(RunStatus.of(state), files, exports), is_locked=False)
     print(f"Wrote {target}")

@@ -35,6 +35,17 @@ class WrittenExport:
     errors: list[str]
 
 
+def export_options(
+    output: Path, state: State, min_improvement_pct: float | None = None
+) -> ExportOptions:
+    """Unless it is given, the threshold is that of the latest run."""
+    if min_improvement_pct is None and state.started:
+        min_improvement_pct = state.started.min_improvement_pct
+    if min_improvement_pct is None:
+        return ExportOptions(output)
+    return ExportOptions(output, min_improvement_pct)
+
+
 def write_all_exports(state: State, options: ExportOptions) -> list[WrittenExport]:
     """Needs the run's lock."""
     written = []
@@ -51,7 +62,7 @@ class Publisher:
     def __init__(
         self, options: ExportOptions, state: State, shapes: Sequence[Shape], replace_all: bool
     ) -> None:
-        self._options, self._state, self._shapes = options, state, shapes
+        self.options, self._state, self._shapes = options, state, shapes
         self._asked = set(shapes)
         self._replaceable = shapes if replace_all else ()
         with gc_paused():
@@ -93,13 +104,13 @@ class Publisher:
 
     def _may_export_unusable_solution(self) -> bool:
         if self._in_exports is None:
-            return exports_folder(self._options.output).exists()
+            return exports_folder(self.options.output).exists()
         return self._in_exports.has_unusable(self._state)
 
     @gc_paused()
     def _publish_exports(self) -> None:
         state = self._state
-        self.exports = write_all_exports(state, self._options)  # the summary reports failures
+        self.exports = write_all_exports(state, self.options)  # the summary reports failures
         exports = [written.export for written in self.exports if written.export]
         solutions: dict[Shape, list[Solution]] = defaultdict(list)
         for row in state.rows():

@@ -131,6 +131,7 @@ class Started:
     spans: tuple[Span, ...] = ()
     is_verification: bool = False
     deadline_s: float | None = None  # of its budget, since the epoch
+    min_improvement_pct: float | None = None  # that its exports were made with
 
 
 @dataclass(frozen=True)

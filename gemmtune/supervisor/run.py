@@ -122,7 +122,8 @@ def _supervise(
     is_verification = bool(plan.rows_to_verify) or plan.checks_defaults
     asked = tuple(shapes), skipped, started.boot_id, calls, plan.models, spans
     deadline_s = plan.budget_s and time.time() + out_of_time_at - time.monotonic()
-    journal.append(Started(timestamp(), *asked, is_verification, deadline_s))
+    threshold_pct = publisher.options.min_improvement_pct
+    journal.append(Started(timestamp(), *asked, is_verification, deadline_s, threshold_pct))
     if plan.retunes:
         begin_retuning(journal, shapes, spans, listener)
     listener.notice(

@@ -6,6 +6,7 @@ import pytest
 from gemmtune.cli import verify
 from gemmtune.cli.main import main
 from gemmtune.errors import GemmtuneError
+from gemmtune.exports.publisher import export_options
 from gemmtune.supervisor import run
 from tests.support import shape
 
@@ -39,6 +40,7 @@ def test_a_command_line_of_aiters_works_with_one_word_changed(project):
     )
     assert "--errRatio has no effect" in done.stderr and done.stderr.count("no effect") == 5
     assert "default us" in done.stdout
+    assert export_options(project.output, project.state()).min_improvement_pct == 5
     assert "AITER_CONFIG" not in done.stdout
     with (project.folder / "profile.csv").open() as file:
         profiled = {(row["bias"], row["solidx"]) for row in csv.DictReader(file)}
