@@ -31,6 +31,7 @@ class _Use(msgspec.Struct, omit_defaults=True):
     up_to: Annotated[int, msgspec.Meta(ge=0, le=MAX_DIMENSION)] = 0
     model: str = ""
     reach: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    routed_share: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
 
 
 class _LeftOut(msgspec.Struct):
@@ -55,7 +56,9 @@ def text_of(
     uses: dict[Shape, list[_Use]] = defaultdict(list)
     for model in models:
         for layer in model.layers:
-            use = _Use(layer.name, layer.calls, layer.up_to, model.name, model.reach)
+            use = _Use(
+                layer.name, layer.calls, layer.up_to, model.name, model.reach, model.routed_share
+            )
             uses[layer.shape].append(use)
 
     def entries() -> Iterator[object]:
@@ -74,7 +77,7 @@ def _array(entries: Iterable[object]) -> str:
 
 
 def read(path: Path, values: Mapping[str, object], collector: ShapeCollector) -> None:
-    layers: dict[tuple[str, float | None], dict[Shape, Layer]] = defaultdict(dict)
+    layers: dict[tuple[str, float | None, float | None], dict[Shape, Layer]] = defaultdict(dict)
     for index, entry in enumerate(_entries(path, values, "shapes")):
         try:
             shape, use = _shape_and_use(entry)
@@ -84,11 +87,13 @@ def read(path: Path, values: Mapping[str, object], collector: ShapeCollector) ->
         number = collector.add(shape)
         if use.name is not None:
             layer = Layer(layer_shape(shape), printable(use.name), use.calls or 1, use.up_to)
-            layers[printable(use.model or path.name), use.reach][layer.shape] = layer
+            layers[printable(use.model or path.name), use.reach, use.routed_share][layer.shape] = (
+                layer
+            )
         elif use.calls is not None:
             collector.count(number, use.calls)
-    for (name, reach), found in layers.items():
-        collector.models.append(Model(name, tuple(found.values()), reach))
+    for (name, reach, routed_share), found in layers.items():
+        collector.models.append(Model(name, tuple(found.values()), reach, routed_share))
     for index, entry in enumerate(_entries(path, values, "left_out")):
         try:
             item = msgspec.convert(entry, _LeftOut, strict=False)

@@ -16,6 +16,7 @@ from gemmtune.journal.records import Failed, Layer, Model
 from gemmtune.supervisor import run
 from tests.exports.journals import solution, tuned, write_journal
 from tests.formats.models.test_models import config
+from tests.formats.models.test_quantization import MIXTRAL
 from tests.journal.records import IDENTITY, quarantined
 from tests.real_aiter.tables import row, write_table
 from tests.report.tiny_model import timed, tiny_model, tiny_rows
@@ -183,4 +184,7 @@ def test_a_dry_run_gives_shapes_reach_and_memory_and_touches_nothing(project, cl
     assert set(project.folder.rglob("*")) == before
     assert (facts["shapes"], facts["further_sizes"]) == (267, 4 * 16384 + 1024 - 267)
     assert facts["models"][0]["reach"] == 1 and facts["layers"][-1]["name"] == "lm_head"
-    assert "267 shapes" in said and "Out of reach" in said and "GiB" in said
+    assert "267 shapes" in said and ": none of its GEMM work" in said and "GiB" in said
+
+    config(**MIXTRAL)
+    assert main(arguments) == 0 and "routed experts do" in capsys.readouterr().out

@@ -59,7 +59,7 @@ class ModelSource(GpuDependent):
                     names[shape][product.name] = None
                     up_to[shape] = max(up_to[shape], _up_to(product, linear.role, options))
         layers = (Layer(each, "+".join(names[each]), calls[each], up_to[each]) for each in calls)
-        return Model(self.name, tuple(layers), self._reach(gfx))
+        return Model(self.name, tuple(layers), self._reach(gfx), self._routed_share(options.tp))
 
     def notice(self, gfx: str | None, options: ReadOptions) -> str | None:
         gpu = assumed_gpu(gfx, options)
