@@ -2,15 +2,13 @@
 
 from itertools import accumulate
 
+from gemmtune.backends.gpu.memory_needs import guarded_sizes, memory_needs
 from gemmtune.backends.gpu.placement import (
     GUARD_BYTES,
     MIB,
-    ROTATION_BYTES,
     SLACK_BYTES,
-    WORKSPACE_BYTES,
     Region,
     Site,
-    aligned,
     operand_sizes,
 )
 from gemmtune.backends.gpu.runtime import Stream
@@ -33,18 +31,9 @@ class Arena:
 
     def place(self, shape: Shape) -> dict[str, Site]:
         """Makes room for the shape, and returns the plain sites of its checked operands."""
-        a, b, d = (aligned(matrix.size_bytes) for matrix in (shape.a, shape.b, shape.d))
-        sizes = operand_sizes(shape)
-        pieces = [aligned(size) + 2 * GUARD_BYTES for size in sizes.values()]
-        sets = 1 if a + b >= ROTATION_BYTES else -(-ROTATION_BYTES // (a + b + d)) + 1
-        self._provide(
-            {
-                self.workspace: WORKSPACE_BYTES,
-                self.inputs: sets * (a + b),
-                self.outputs: sets * d,
-                self._check: sum(pieces),
-            }
-        )
+        sizes, pieces = operand_sizes(shape), guarded_sizes(shape)
+        regions = self.workspace, self.inputs, self.outputs, self._check
+        self._provide(dict(zip(regions, memory_needs(shape), strict=True)))
         self._fill_inputs(shape.dtype)
         starts = accumulate(pieces, initial=self._check.address + GUARD_BYTES)
         return {
@@ -53,8 +42,6 @@ class Arena:
         }
 
     def _provide(self, needs: dict[Region, int]) -> None:
-        # Round up, so that similar shapes do not each allocate and fill again.
-        needs = {region: -(-size // (64 * MIB)) * 64 * MIB for region, size in needs.items()}
         growth_bytes = sum(max(0, size - region.size_bytes) for region, size in needs.items())
         if growth_bytes == 0:
             return
