@@ -14,7 +14,9 @@ from gemmtune.gemm import Identity, LaunchSetup, Placement
 from gemmtune.ipc.messages import Death
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Cause, Quarantined
+from gemmtune.journal.store import read_state
 from gemmtune.report.shareable import anonymous, versions
+from gemmtune.report.unsafe import where_default
 
 _SPECIAL_PLACEMENTS = {
     Placement.PAGE_END: "each operand ended at an unmapped page",
@@ -49,12 +51,13 @@ def execute(arguments: argparse.Namespace) -> int:
     entry = entries[wanted]
     is_run = arguments.force or entry.cause is not Cause.MACHINE_DOWN
     rerun = reproduce(entry, identity, frozenset(entries), settings) if is_run else None
-    print("\n".join(_report(entry, identity, is_run, rerun)))
+    as_default = where_default(read_state(files), entry.solution.kernel) if files else []
+    print("\n".join(_report(entry, identity, as_default, is_run, rerun)))
     return 0
 
 
 def _report(
-    entry: Quarantined, identity: Identity, is_run: bool, rerun: Death | None
+    entry: Quarantined, identity: Identity, as_default: list[str], is_run: bool, rerun: Death | None
 ) -> Iterator[str]:
     shape = replace(entry.shape, m=entry.setup.m) if entry.setup else entry.shape
     solution, device = entry.solution, entry.device
@@ -66,6 +69,9 @@ def _report(
     yield f"- GEMM: {shape} (out[M,N] = activations[M,K] x weights[N,K]^T; A is the weights)"
     yield f"- Kernel: `{solution.kernel}`"
     yield f"- Solution: `{solution.name}`"
+    if as_default:
+        more = f", and {len(as_default) - 3} more" * (len(as_default) > 3)
+        yield f"- **The library picks this kernel by default** at {'; '.join(as_default[:3])}{more}"
     special = entry.setup and _SPECIAL_PLACEMENTS.get(entry.setup.placement)
     yield f"- Placement: {special or 'ordinary allocations'}"
     yield f"\n## First seen, {entry.time}\n"

@@ -12,6 +12,7 @@ from gemmtune.journal.state import State
 from gemmtune.report.coverage import layer_text
 from gemmtune.report.run_status import RunStatus
 from gemmtune.report.wording import listing
+from gemmtune.sizes import Sizes
 
 
 def unsafe_defaults(status: RunStatus) -> list[str]:
@@ -24,6 +25,18 @@ def unsafe_defaults(status: RunStatus) -> list[str]:
         f"{sizes} of {layer_text(each.layer)}{named(each.layer)}: solution {default.index}"
         for each in status.coverage
         for default, sizes in each.unsafe_defaults.items()
+    ]
+
+
+def where_default(state: State, kernel: str) -> list[str]:
+    """The sizes, of those in the output, at which the library picks the kernel by itself."""
+    rows = state.results.values()
+    return [
+        str(row.shape) for row in rows if row.default and row.default.solution.kernel == kernel
+    ] + [
+        f"{Sizes.of_runs(each.sizes)} of {layer_text(each.shape)}"
+        for each in state.coverage.records()
+        if each.unsafe_default and each.unsafe_default.kernel == kernel
     ]
 
 

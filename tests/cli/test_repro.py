@@ -34,6 +34,7 @@ def test_default_that_overreads_is_caught_explained_reproduced_and_remembered(
 
     first, again = report.split("## Run again")
     assert default.kernel in first and "ended at an unmapped page" in first
+    assert f"picks this kernel by default** at {each}" in first
     assert "Reproduced: memory fault" in again and "past the end of B" in again
     assert bench_command(each, entry["solution"]) in again
 
