@@ -1,63 +1,33 @@
-"""Runs the examples of README.md and of every page under docs/.
-
-A comment on the line above a fenced block says what the block is:
-
-    <!-- file: NAME -->     is saved under that name
-    <!-- run -->            sh or python, and must succeed
-    <!-- run: gpus=2 -->    the same on two stand-in GPUs; also arch=gfx942, status=1
-                            and fault=KIND:REGEX
-    <!-- prints -->         each line must occur in the last run's output; ... matches anything
-
-A page's blocks share one folder, which has the repository's shapes/.
-"""
-
-import os
-import re
-import shlex
-import shutil
-import sys
+"""The pages show what the commands really print."""
 
 import pytest
 
-from tests.support import REPOSITORY, Gpus, needs
-
-_MARKER = re.compile(r"^<!-- (?:file|run|prints)\b", re.MULTILINE)
-_BLOCK = re.compile(r"^<!-- (\w+):? ?([^\n]*?) ?-->\n```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-_INTERPRETERS = {"sh": ("bash", "-eo", "pipefail"), "python": (sys.executable,)}
-PAGES = [
-    page
-    for page in (REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md")))
-    if _MARKER.search(page.read_text())
-]
+from tests.docs.examples import BLOCK, MARKER, comparable, run_examples, sequences
+from tests.support import REPOSITORY
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_print_what_the_page_says(page, project):
-    blocks = _BLOCK.findall(page.read_text())
-    assert len(blocks) == len(_MARKER.findall(page.read_text())), "a marker lacks its block"
-    shutil.copytree(REPOSITORY / "shapes", project.folder / "shapes")
-    printed = ""
-    for kind, details, language, text in blocks:
-        if kind == "file":
-            (project.folder / details).parent.mkdir(parents=True, exist_ok=True)
-            (project.folder / details).write_text(text)
-        elif kind == "run":
-            printed = run(project, language, text, **dict(w.split("=") for w in details.split()))
-        else:
-            for line in text.splitlines():
-                pattern = ".*".join(map(re.escape, line.strip().split("...")))
-                assert re.search(pattern, printed), f"{line}\nis not in\n{printed}"
+@pytest.mark.parametrize("pages", sequences(), ids=lambda pages: pages[0].name)
+def test_examples_run_and_end_as_the_page_shows(pages, project):
+    for text in (page.read_text() for page in pages):
+        assert len(BLOCK.findall(text)) == len(MARKER.findall(text)), "a marker lacks its block"
+    for page, block, printed in run_examples(pages, project):
+        shown = comparable(block[4])
+        assert shown and comparable(printed).endswith(shown), (
+            f"{page.name} shows\n{block[4]}\nbut the command prints\n{printed}\n"
+            f"To update the page: python -m tests.docs {page.name}"
+        )
 
 
-def run(project, language, text, gpus=None, arch="gfx1100", status=0, fault=None):
-    command = project.folder / "bin" / "gemmtune"
-    command.parent.mkdir(exist_ok=True)
-    command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m gemmtune "$@"\n')
-    command.chmod(0o755)
-    script = project.folder / "example"
-    script.write_text(text)
-    options = ["--fault", fault.replace(":", "=")] if fault else []
-    on = gpus and needs.standin() and Gpus(int(gpus), *options, arch=arch)
-    env = {"PATH": f"{command.parent}:{os.environ['PATH']}"}
-    done = project.spawn(*_INTERPRETERS[language], script, on=on, env=env).finish(int(status))
-    return done.stderr + done.stdout
+def test_readme_gives_the_very_commands_that_mend_the_crashing_server():
+    section = (REPOSITORY / "README.md").read_text().partition("## If your server crashes")[2]
+    commands = section.partition("```sh\n")[2].partition("```")[0].splitlines()
+    blocks = BLOCK.findall((REPOSITORY / "docs" / "faults.md").read_text())
+    tested = "".join(text for kind, _, _, text in blocks if kind == "run").splitlines()
+    assert [command.partition("  #")[0].strip() for command in commands] == tested
+
+
+def test_only_what_varies_is_masked():
+    shown = comparable("Tuned 2 of 2 shapes.\n  M=16:  2.84 us (2.60x), solution 71")
+    assert shown == comparable("Tuned 2 of 2 shapes. M=16: 1.10 ms (11.00x), solution 1884")
+    assert shown != comparable("Tuned 1 of 2 shapes. M=16: 2.84 us (2.60x), solution 71")
+    assert shown != comparable("Tuned 2 of 2 shapes. M=32: 2.84 us (2.60x), solution 71")
