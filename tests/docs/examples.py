@@ -89,6 +89,7 @@ class _Machine:
             "PATH": f"{command.parent}:{os.environ['PATH']}",
             "XDG_STATE_HOME": str(folder / "state"),
             "PYTHONUNBUFFERED": "1",
+            "OPENBLAS_NUM_THREADS": "1",  # idle threads would spin in every process
         }
 
     def run(self, language: str, text: str, gpu=None, faulty=None, status="0") -> str:
