@@ -29,7 +29,7 @@ from gemmtune.formats.workload import (
 from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.ipc.messages import Settings
 from gemmtune.journal.coverage import MAX_COVERED_M
-from gemmtune.journal.files import RunFiles, default_output
+from gemmtune.journal.files import RunFiles, default_output, expanded
 from gemmtune.journal.records import Effort, Layer
 from gemmtune.journal.store import read_state
 from gemmtune.report.dry_run import DryRun, memory_bytes
@@ -97,7 +97,8 @@ def tune(
     options = ReadOptions(
         Scale(scale), _in_dtype(indtype), tp=tp, token_counts=token_counts, gpu=gpu, train=train
     )
-    contents, first_source = _read(shapes, options)
+    # Notes become warnings, which a caller may have made errors.
+    contents, first_source = _read(shapes, replace(options, notes_full_reach=False))
     workload = contents.workload(gfx=None)
     if not workload.shapes:
         raise InputError("\n".join(["no shapes to tune", *describe_workload(workload)]))
@@ -163,7 +164,7 @@ def _read(
     paths = [shapes] if isinstance(shapes, str | os.PathLike) else list(shapes)
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("expected shapes to be a path, a list of paths or a DataFrame")
-    sources = [Path(path).expanduser() for path in paths]
+    sources = [expanded(Path(path)) for path in paths]
     return read_contents(sources, options), sources[0]
 
 

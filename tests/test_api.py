@@ -1,5 +1,7 @@
+import json
 import signal
 import sys
+import warnings
 
 import pandas
 import psutil
@@ -48,6 +50,19 @@ def test_a_dry_run_gives_the_plan_and_writes_nothing(project):
     table = gemmtune.tune(project.input, project.output, dry_run=True, up_to=0)
     assert table.attrs["summary"]["memory_bytes"] == table.memory_bytes[1] > table.memory_bytes[0]
     assert not project.output.parent.exists()
+
+
+def test_a_model_is_warned_of_only_if_some_of_it_is_out_of_reach(project):
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 2}
+    config = sizes | {"model_type": "llama", "vocab_size": 64, "num_hidden_layers": 2}
+    config["dtype"] = "bfloat16"
+    (source := project.folder / "config.json").write_text(json.dumps(config))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert "qkv_proj" in set(gemmtune.tune(source, project.output, dry_run=True).layer)
+    source.write_text(json.dumps(config | {"quantization_config": {"quant_method": "awq"}}))
+    with pytest.warns(UserWarning, match=r"do 1\.2 % of its dense GEMM work"):
+        gemmtune.tune(source, project.output, dry_run=True)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

@@ -20,6 +20,7 @@ class ReadOptions:
     logit_counts: tuple[int, ...] | None = None  # the M of lm_head; None for token_counts
     gpu: str | None = None  # the architecture to assume where there is no GPU to ask
     train: bool = False  # a model's forward and backward products, as a trainer runs them
+    notes_full_reach: bool = True  # say so even if all of a model is within reach
 
     def __post_init__(self) -> None:
         if self.scale is Scale.NONE:

@@ -44,12 +44,17 @@ class RunFiles:
         return Path(f"{self.output}{suffix}")
 
 
-def resolved(path: Path) -> Path:
-    """A path of the user's, without `~` and symbolic links. It need not exist."""
+def expanded(path: Path) -> Path:
+    """A path of the user's, without `~`."""
     try:
-        real = Path(os.path.realpath(path.expanduser()))
+        return path.expanduser()
     except RuntimeError:
         raise InputError(f"{path}: there is no home folder {path.parts[0]}") from None
+
+
+def resolved(path: Path) -> Path:
+    """A path of the user's, without `~` and symbolic links. It need not exist."""
+    real = Path(os.path.realpath(expanded(path)))
     if any(map(os.path.islink, (real, *real.parents))):
         raise InputError(f"{path}: its symbolic links form a loop")
     return real

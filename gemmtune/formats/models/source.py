@@ -68,7 +68,7 @@ class ModelSource(GpuDependent):
         place = f"on {gpu}, " if is_ambiguous or gpu == gfx else ""
         # Rounded down, so that 100 % means all.
         percent = int(self._reach(gpu) * 1000) / 10
-        text = f"{self.name}: {place}these shapes do {percent:g} % of its dense GEMM work"
+        text = plain = f"{self.name}: {place}these shapes do {percent:g} % of its dense GEMM work"
         if routed := self._routed_share(options.tp):
             text += f". Routed experts are not counted, and do {routed * 100:.0f} % of the whole"
         if is_ambiguous and gpu == _USUAL_GPU:
@@ -82,7 +82,7 @@ class ModelSource(GpuDependent):
                 f". vLLM pads weight rows that are a multiple of {GFX11_ROW_BYTES} bytes there. "
                 "Such layers are tuned twice: padded for vLLM, and packed for aiter's CSV"
             )
-        return text
+        return text if options.notes_full_reach or percent < 100 or text != plain else None
 
     def _why_not(self, quantized: Quantized, gfx: str) -> str | None:
         return products.why_not_hipblaslt(quantized.scheme, self.method, gfx)
