@@ -14,6 +14,7 @@ from gemmtune.cli.options import add_gpu_count, add_worker_options, worker_setti
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
 from gemmtune.gemm import kernel_id
 from gemmtune.report.coverage import layer_text
+from gemmtune.report.details import audit_left_out
 from gemmtune.report.quarantine import entry_as_json
 from gemmtune.sizes import describe_runs
 from gemmtune.supervisor.listener import Listener
@@ -90,7 +91,7 @@ def _as_text(report: DefaultsReport, remedy: str | None) -> Iterator[str]:
     for shape, reason in report.unchecked.items():
         yield f"Not checked: {shape}: {reason}."
     for checks in report.audit_left_out:
-        yield f"The audit left out {checks}."
+        yield audit_left_out(checks, "the defaults")
     identity = report.identity
     yield (
         f"Checked the defaults of {identity.backend} {identity.library_version} on {identity.gfx}. "

@@ -14,7 +14,7 @@ from gemmtune.formats.export import ExportOptions, NotApplicableError
 from gemmtune.formats.hipblaslt.log import COUNTS_NOTICE
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.workload import read_workload
-from gemmtune.journal.files import RunFiles
+from gemmtune.journal.files import RunFiles, expanded
 from gemmtune.journal.known_faults import news_for, read_current_state
 from gemmtune.journal.state import State
 from gemmtune.journal.store import Journal, open_journal
@@ -79,7 +79,7 @@ def _withdraw_known_faults(journal: Journal, options: ExportOptions) -> None:
 def _export_one(
     arguments: argparse.Namespace, options: ExportOptions, state: State, traffic: Traffic
 ) -> list[str]:
-    kind, target = FORMATS[arguments.format], arguments.to.expanduser().absolute()
+    kind, target = FORMATS[arguments.format], expanded(arguments.to).absolute()
     try:
         export = kind.render(state, options)
     except NotApplicableError as reason:

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
 
 from gemmtune.atomic_file import replace_file
@@ -14,6 +14,7 @@ from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
 from gemmtune.journal.records import RejectionsReleased, Released
 from gemmtune.journal.store import open_journal
+from gemmtune.plural import counted
 from gemmtune.report.quarantine import entry_as_json, entry_as_text
 
 
@@ -110,11 +111,15 @@ def _export(files: RunFiles | None, target: Path) -> str:
         except InputError:
             raise InputError(f"{target} exists and is no export; name another file") from None
     replace_file(target, export_text(chosen))
-    return f"Exported {sum(map(len, chosen.values()))} entries to {target}."
+    return f"Exported {_entries(chosen)} to {target}."
 
 
 def _import(source: Path) -> str:
     by_build = read_export(source)
     for identity, entries in by_build.items():
         known_faults.remember(identity, entries.values())
-    return f"Imported {sum(map(len, by_build.values()))} entries."
+    return f"Imported {_entries(by_build)}."
+
+
+def _entries(by_build: Mapping[Identity, Sized]) -> str:
+    return counted(sum(map(len, by_build.values())), "entry", "entries")

@@ -16,7 +16,9 @@ from gemmtune.exports.folder import exports_folder
 from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Failed, Tuned
+from gemmtune.plural import counted
 from gemmtune.report.coverage import coverage_of, layer_text
+from gemmtune.report.details import audit_left_out
 from gemmtune.report.quarantine import entry_as_json, entry_as_text
 from gemmtune.supervisor.listener import Listener
 from gemmtune.verification.check import InterruptedRunError, Verification, verify
@@ -135,13 +137,13 @@ def _as_text(verification: Verification, source: Path, target: Path | None) -> I
     )
     for checks, count in Counter(result.audit.left_out for result in results).items():
         if checks:
-            yield f"For {count} rows the audit left out {checks}."
+            yield audit_left_out(checks, counted(count, "row"))
     if target:
         for layer in coverage_of(verification.state):
             done = len(layer.wanted - layer.missing)
             yield f"Covered {done:,} of {len(layer.wanted):,} sizes of {layer_text(layer.layer)}."
         if lost := sum(judged.row.is_exact for judged in unchecked):
-            yield f"{lost} entries that were not checked are not carried over."
+            yield f"Not checked, and so not carried over: {counted(lost, 'entry', 'entries')}."
         yield f"Wrote {target}." + f" Its exports are in {exports_folder(target)}." * bool(identity)
     elif bad or verification.why_ignored:
         yield "To mend the bad rows, add --fix --to PATH."

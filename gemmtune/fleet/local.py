@@ -47,7 +47,7 @@ class LocalFleet(Pool):
 
     def _choose(self, found: Devices) -> list[Device]:
         if found.backend == "cpu" and self._settings.backend == "auto":
-            self._notice("No GPU found, so tuning on the CPU.")
+            self._notice("No GPU found, so this runs on the CPU.")
         kind = "core" if found.backend == "cpu" else "GPU"
         if (wanted := self._max_workers) and wanted > len(found.devices):
             self._notice(

@@ -11,9 +11,9 @@ from gemmtune.journal.lines import NewerFormatError, decode
 from gemmtune.journal.lock import Holder
 from gemmtune.journal.records import Failed, Record, SpanFinished, Started, Taken, Tuned
 from gemmtune.journal.state import State
+from gemmtune.plural import counted
 from gemmtune.report.coverage import layer_text
 from gemmtune.report.run_status import RunStatus
-from gemmtune.report.wording import counted
 from gemmtune.sizes import Sizes
 
 _RECENT_JOBS = 20  # a layer's first shapes take far longer than the rest

@@ -6,12 +6,13 @@ from collections import Counter
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import TimingMethod
 from gemmtune.journal.state import State
+from gemmtune.plural import counted
 from gemmtune.report.coverage import LayerCoverage, covered_text, layer_text
 from gemmtune.report.diagnosis import diagnosis
 from gemmtune.report.gain import describe_model
 from gemmtune.report.run_status import RunStatus
 from gemmtune.report.unsafe import unsafe_defaults_warning
-from gemmtune.report.wording import LISTED, counted, listing
+from gemmtune.report.wording import LISTED, listing
 
 _NO_AUDIT = "all, "  # how the journal begins the reason
 
@@ -92,13 +93,15 @@ def _audit(status: RunStatus) -> list[str]:
         return ["Memory-safety checks need a GPU, and were skipped."]
     left_out = Counter(row.audit.left_out for row in status.rows)
     lines = [f"{counted(left_out[None], 'row')} passed the whole audit."] if left_out[None] else []
-    for what, count in left_out.items():
-        rows = counted(count, "row")
-        if what and what.startswith(_NO_AUDIT):
-            lines.append(f"The audit was skipped for {rows}, {what.removeprefix(_NO_AUDIT)}.")
-        elif what:
-            lines.append(f"For {rows} the audit left out {what}.")
-    return lines
+    return lines + [
+        audit_left_out(what, counted(count, "row")) for what, count in left_out.items() if what
+    ]
+
+
+def audit_left_out(checks: str, subject: str) -> str:
+    if checks.startswith(_NO_AUDIT):
+        return f"The audit was skipped for {subject}, {checks.removeprefix(_NO_AUDIT)}."
+    return f"For {subject} the audit left out {checks}."
 
 
 def _quarantine(state: State, out: str) -> list[str]:

@@ -10,10 +10,11 @@ from gemmtune.gemm import Layout, Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
 from gemmtune.journal.state import State
+from gemmtune.plural import counted
 from gemmtune.report.coverage import layer_text, weight_gradient_text
 from gemmtune.report.facts import Facts
 from gemmtune.report.steps import layer_of, layers_by_shape, out_of_reach
-from gemmtune.report.wording import counted, listing, typed
+from gemmtune.report.wording import listing, typed
 from gemmtune.sizes import Sizes
 from gemmtune.supervisor.scheduling.plan import Plan
 from gemmtune.supervisor.scheduling.spans import plan_spans

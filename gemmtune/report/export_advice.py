@@ -13,9 +13,10 @@ from gemmtune.formats.workload import Workload
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Tuned
 from gemmtune.journal.state import State
+from gemmtune.plural import counted
 from gemmtune.report.serving import served_shapes
 from gemmtune.report.unsafe import unsafe_rows_warning
-from gemmtune.report.wording import LISTED, counted, listing
+from gemmtune.report.wording import LISTED, listing
 
 _COLONS = "aiter splits the variable at colons, so first copy the file to a path with none."
 

@@ -1,8 +1,9 @@
 """What tuning gained, in a few lines."""
 
+from gemmtune.plural import counted
 from gemmtune.report.run_status import RunStatus
 from gemmtune.report.steps import ModelGain, Step, out_of_reach
-from gemmtune.report.wording import counted, time_text
+from gemmtune.report.wording import time_text
 
 
 def describe_gain(status: RunStatus) -> list[str]:

@@ -9,6 +9,7 @@ from string import Template
 from gemmtune.exports.folder import PlannedExport
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Tuned
+from gemmtune.plural import counted
 from gemmtune.report.chart import chart
 from gemmtune.report.coverage import covered_text
 from gemmtune.report.details import describe, describe_identity
@@ -21,7 +22,7 @@ from gemmtune.report.run_status import RunStatus
 from gemmtune.report.serving import servers, why_no_server
 from gemmtune.report.steps import ModelGain, out_of_reach
 from gemmtune.report.unsafe import remedy, unsafe_defaults, unsafe_rows_in, unsafe_rows_warning
-from gemmtune.report.wording import LISTED, counted, share_text, time_text, typed
+from gemmtune.report.wording import LISTED, share_text, time_text, typed
 
 MARK = '<meta name="generator" content="gemmtune">'
 _SERVERS = {"vllm": "vLLM", "sglang": "SGLang", "torch": "PyTorch", "aiter": "aiter"}

@@ -10,6 +10,7 @@ from gemmtune.exports.folder import exports_folder
 from gemmtune.formats.aiter.rows import has_key
 from gemmtune.formats.export import UnsafeRows
 from gemmtune.journal.files import RunFiles
+from gemmtune.plural import counted
 from gemmtune.report.coverage import covered_text, layer_text
 from gemmtune.report.diagnosis import diagnosis
 from gemmtune.report.facts import Facts, run_facts
@@ -17,7 +18,7 @@ from gemmtune.report.gain import describe_gain
 from gemmtune.report.run_status import RunStatus
 from gemmtune.report.serving import served_shapes, servers, why_no_server
 from gemmtune.report.unsafe import unsafe_defaults_warning, unsafe_rows_in, unsafe_rows_warning
-from gemmtune.report.wording import counted, listing, packed, typed
+from gemmtune.report.wording import listing, packed, typed
 from gemmtune.supervisor.run import Ending
 
 _LISTED = 3

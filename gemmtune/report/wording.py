@@ -9,10 +9,6 @@ COLUMNS = 80
 LISTED = 10
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def listing(
     title: str, items: Sequence[str], more: str = "", most: int | None = LISTED
 ) -> list[str]:

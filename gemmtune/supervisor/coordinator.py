@@ -41,6 +41,7 @@ from gemmtune.journal.records import (
     Tuned,
 )
 from gemmtune.journal.store import Journal, describe_difference
+from gemmtune.plural import counted
 from gemmtune.supervisor.faults import situation as told
 from gemmtune.supervisor.faults.assignment import has_work
 from gemmtune.supervisor.faults.policy import decide
@@ -87,8 +88,9 @@ class Coordinator:
         self._listener.begun(len(self._plan.shapes), len(self._backlog))
         if suspects := self._backlog.crash_suspects:
             self._listener.notice(
-                f"The machine went down with {len(suspects)} shapes in hand. They now run one at a "
-                "time, each launch written to disk first, so that another crash names its kernel."
+                f"The machine went down with {counted(len(suspects), 'shape')} in hand. Each now "
+                "runs alone, every launch written to disk first, so that another crash names its "
+                "kernel."
             )
 
     def handle(self, events: Sequence[Event]) -> None:

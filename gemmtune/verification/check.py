@@ -11,6 +11,7 @@ from gemmtune.gemm import Device, kernel_id
 from gemmtune.ipc.messages import Devices, Settings
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State
+from gemmtune.plural import counted
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.run import Request, run
 from gemmtune.supervisor.scheduling.plan import Plan
@@ -104,7 +105,7 @@ def _note_assumptions(
     if needs_gpu and found.backend == "cpu" and settings.backend == "auto":
         # An image is often built with no GPU, and such a gate must not look as if it had passed.
         raise UnusableDeviceError(
-            f"no GPU was found, so the {needs_gpu} rows that need one cannot be checked. "
+            f"no GPU was found, so {counted(needs_gpu, 'row')} for one cannot be checked. "
             "Run this on the GPU and with the library that will serve them."
         )
     ours, device = [row for row in rows if row.cells["libtype"] == found.backend], found.devices[0]
@@ -112,12 +113,13 @@ def _note_assumptions(
         not row.cells["gfx"] and row.cells["cu_num"] in ("", str(device.cu_num)) for row in ours
     ):
         listener.notice(
-            f"{unplaced} rows name no gfx, as in older files. They are taken as meant for this "
-            f"GPU ({device.gfx}, {device.cu_num} CUs)."
+            f"No gfx is named in {counted(unplaced, 'row')}, as in older files. Each is taken as "
+            f"meant for this GPU ({device.gfx}, {device.cu_num} CUs)."
         )
     if nameless := sum(not row.kernel for row in ours):
         listener.notice(
-            f"{nameless} rows name no kernel, so each is judged by what its index means now."
+            f"No kernel is named in {counted(nameless, 'row')}, so each is judged by what its "
+            "index means now."
         )
 
 

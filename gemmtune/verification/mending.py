@@ -9,7 +9,7 @@ from gemmtune.exports.folder import plan_exports, write_exports
 from gemmtune.formats.aiter.rows import HEADER, format_row, has_key, join_cells, key_of
 from gemmtune.formats.export import ExportOptions
 from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
-from gemmtune.journal.files import RunFiles
+from gemmtune.journal.files import RunFiles, resolved
 from gemmtune.journal.lock import locked
 from gemmtune.journal.store import read_state
 from gemmtune.verification.check import Verification
@@ -20,7 +20,7 @@ def check_target(source: Path, target: Path) -> None:
     """Now, and not after minutes of tuning."""
     if target.exists() and target.samefile(source):
         raise InputError(f"--to {target} is FILE itself, which is never changed; name another")
-    if target.is_dir() or not os.access(target.resolve().parent, os.W_OK | os.X_OK):
+    if target.is_dir() or not os.access(resolved(target).parent, os.W_OK | os.X_OK):
         raise InputError(f"--to {target}: expected a file in a folder that can be written")
     files = RunFiles.of(target)
     if files.journal.exists():

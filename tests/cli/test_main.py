@@ -43,6 +43,7 @@ def say(project, capsys, monkeypatch):
         ("status loop", "loop: its symbolic links form a loop"),
         ("-i untuned.csv -o loop/out.csv", "symbolic links form a loop"),
         ("-i untuned.csv -o ~nosuchuser/x.csv", "no home folder ~nosuchuser"),
+        ("-i untuned.csv -o2 loop", "symbolic links form a loop"),
         ("record --to ~nosuchuser/x.log -- true", "no home folder ~nosuchuser"),
         ("record --to untuned.csv/x.log -- true", "cannot be written"),
         ("record --to x.log --", "no command to run"),

@@ -41,7 +41,7 @@ def test_default_that_overreads_is_caught_explained_reproduced_and_remembered(
     project.output = project.output.with_name("another.csv")
     later = project.tune(**machine)
 
-    assert "Avoiding 1 kernels" in later.stderr and not later.events("fault")
+    assert "Avoiding 1 kernel that" in later.stderr and not later.events("fault")
     assert "WARNING: the library's DEFAULT" in later.stdout
 
 

@@ -76,7 +76,7 @@ def test_each_kind_of_bad_row_is_named_and_mended(project, gpus, clean, tmp_path
     )
     assert [row["kernelName"] for row in mended[:2]] == [good["kernelName"], moved["kernelName"]]
     assert mended[5] == listed[5] and kernel not in target.read_text()
-    assert "5 rows name no gfx" in run.stderr
+    assert "No gfx is named in 5 rows" in run.stderr
     assert source.read_text() == text and not list(scratch.iterdir())
 
 

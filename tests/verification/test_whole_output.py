@@ -65,7 +65,7 @@ def test_a_tunableop_file_fails_for_a_lost_index_and_strictly_for_rocblas(projec
     run = project.gemmtune("verify", source, "--fix", "--to", project.output.name, on=on)
 
     assert f"{source}:2: {FORWARD}: this library build has no solution 99999999" in run.stdout
-    assert "1 entries that were not checked are not carried over" in run.stdout
+    assert "so not carried over: 1 entry." in run.stdout
     assert (project.folder / "tuned.csv.exports" / "hipblaslt_override.txt").exists()
 
 

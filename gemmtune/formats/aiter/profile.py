@@ -7,6 +7,7 @@ from gemmtune.atomic_file import is_replaceable, replace_file
 from gemmtune.errors import InputError
 from gemmtune.formats.aiter.rows import HEADER, format_row, join_cells, key_of
 from gemmtune.formats.entries import usable_picks
+from gemmtune.journal.files import resolved
 from gemmtune.journal.records import Pick, Tuned
 from gemmtune.journal.state import State
 
@@ -16,7 +17,7 @@ _HEADER = f"{_MARK},role,shape"
 
 
 def check_profile_path(path: Path, output: Path) -> None:
-    if not is_replaceable(path, _MARK) or path.resolve() == output:
+    if resolved(path) == output or not is_replaceable(path, _MARK):
         raise InputError(f"-o2 {path} would replace a file that is no profile; name another")
 
 

@@ -5,6 +5,7 @@ from gemmtune.gemm import Identity
 from gemmtune.journal import known_faults
 from gemmtune.journal.records import Quarantined
 from gemmtune.journal.store import Journal
+from gemmtune.plural import counted
 from gemmtune.supervisor.listener import Listener
 
 
@@ -26,7 +27,7 @@ class KnownFaults:
             self._journal.append(record)
         if count := sum(isinstance(record, Quarantined) for record in news):
             self._listener.notice(
-                f"Avoiding {count} kernels that faulted in other runs with this build."
+                f"Avoiding {counted(count, 'kernel')} that faulted in other runs with this build."
             )
         self._seen = dict(self._quarantine)
 

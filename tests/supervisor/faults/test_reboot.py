@@ -46,7 +46,7 @@ def test_second_crash_names_the_kernel(project, gpus, clean):
     run = project.start("--exhaustive", "--timeout", "1h", on=gpus(1, hang=kernel))
     run.wait_until(lambda: run.events("fault"))
     run.stop()
-    assert "The machine went down with 1 shapes" in run.stderr
+    assert "The machine went down with 1 shape in hand" in run.stderr
     reboot(project, "second")
 
     last = project.tune("--exhaustive", on=gpus(1, hang=kernel))
