@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gemmtune.formats.call import Call, UntunableError
 from gemmtune.formats.hipblaslt import override_reader
-from gemmtune.formats.text.errors import InputErrors
+from gemmtune.formats.text.errors import InputErrors, quoted
 from gemmtune.formats.tunableop import reader as tunableop
 from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.coverage import MAX_COVERED_M, covered_layer
@@ -16,26 +16,32 @@ from gemmtune.sizes import Sizes
 from gemmtune.verification.rows import ListedRow, Listing
 
 _HIPBLASLT = re.compile(r"gemm_hipblaslt_(?:[nt]{2}_)?([0-9]{1,10})")
+_OTHER = re.compile(r"default|gemm_(?!hipblaslt)([a-z]+)_[\w-]+")
 _SMALLEST_RANGE = 9  # entries; fewer are each run
 
 
 def read_tunableop(path: Path, lines: Iterable[str]) -> Listing:
     validators, errors = {}, InputErrors()
-    entries: list[tuple[int, Call, str]] = []
+    entries: list[tuple[int, Call, str, int]] = []
     for line, text in enumerate(lines, 1):
         try:
             validators.update(tunableop.validators_in(text))
-            entries += ((line, *result) for result in tunableop.results_in(text))
+            entries += ((line, call, *_solution(name)) for call, name in tunableop.results_in(text))
         except ValueError as error:
             errors.add_at(path, line, str(error))
     errors.raise_if_any()
     gfx = validators.get("GCN_ARCH_NAME", "").partition(":")[0]
-    rows = []
-    for line, call, name in entries:
-        found = _HIPBLASLT.fullmatch(name.lower())
-        libtype = "hipblaslt" if found else "rocblas" if "rocblas" in name.lower() else "default"
-        rows.append(_entry(line, call, libtype, int(found[1]) if found else -1, "", gfx, ""))
+    rows = (_entry(*entry, "", gfx, "") for entry in entries)
     return Listing(_in_ranges(rows), [], validators=validators)
+
+
+def _solution(name: str) -> tuple[str, int]:
+    """Its libtype and index. torch fails on a name that it does not know, so none may pass."""
+    if found := _HIPBLASLT.fullmatch(name.lower()):
+        return "hipblaslt", int(found[1])
+    if found := _OTHER.fullmatch(name.lower()):
+        return found[1] or "default", -1
+    raise ValueError(f"the solution is {quoted(name)}; expected Gemm_Hipblaslt_1234 or the like")
 
 
 def read_override(path: Path, lines: Iterable[str], scale: Scale) -> Listing:

@@ -131,3 +131,11 @@ def test_amds_own_form_of_an_override_file_is_read(tmp_path):
     path.write_text(path.read_text().replace(",128,", ",12 8,", 1))
     with pytest.raises(InputError, match=r"tuning\.txt:3: "):
         read_listing(path, Scale.TENSOR)
+
+
+@pytest.mark.parametrize("name", ["Gemm_Hipblaslt_12x", "Gemm_Hipblaslt_", "more"])
+def test_a_damaged_solution_name_is_not_taken_for_the_default(tmp_path, name):
+    row = "GemmTunableOp_Half_TN,tn_64_{}_128_ld_128_128_64,{},0.01\n"
+    (source := tmp_path / "results0.csv").write_text(row.format(1, "Default") + row.format(2, name))
+    with pytest.raises(InputError, match=f'results0.csv:2: the solution is "{name}"'):
+        read_listing(source, Scale.TENSOR)
