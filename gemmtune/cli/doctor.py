@@ -13,7 +13,8 @@ from gemmtune.cli.options import add_worker_options, worker_settings
 from gemmtune.doctor.gpu_checks import examine
 from gemmtune.doctor.self_test import self_test
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.fleet.processes.pool import scratch_folder, visible_devices
+from gemmtune.fleet.processes.pool import visible_devices
+from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.ipc.messages import Settings
 from gemmtune.machine.checks import Finding, Severity, problem
 from gemmtune.report.shareable import anonymous, versions

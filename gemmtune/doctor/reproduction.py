@@ -4,7 +4,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.fleet.processes.pool import Pool, scratch_folder
+from gemmtune.fleet.processes.pool import Pool
+from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.gemm import Identity
 from gemmtune.ipc.messages import Death, Postponed, Quarantine, Ready, Report, Retrial, Settings
 from gemmtune.journal.known_faults import build_of

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.fleet.processes.pool import scratch_folder, visible_devices
+from gemmtune.fleet.processes.pool import visible_devices
+from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.formats.export import ExportOptions
 from gemmtune.formats.text.errors import quoted
 from gemmtune.gemm import Device, kernel_id

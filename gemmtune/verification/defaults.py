@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.fleet.processes.pool import scratch_folder
+from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.formats.export import ExportOptions
 from gemmtune.formats.text.errors import MAX_LISTED
 from gemmtune.formats.workload import SourceContents

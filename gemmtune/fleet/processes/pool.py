@@ -2,17 +2,15 @@
 
 import itertools
 import os
-import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from multiprocess.connection import wait
 
 from gemmtune.backends.masks import variables_to_start_masked
-from gemmtune.errors import GemmtuneError, StorageError, UnusableDeviceError
+from gemmtune.errors import StorageError, UnusableDeviceError
 from gemmtune.fleet.processes.child import Child
 from gemmtune.fleet.processes.environment import changed_environment
 from gemmtune.fleet.processes.simultaneous_deaths import SimultaneousDeaths
@@ -152,20 +150,6 @@ def _end(children: list[Child]) -> None:
     give_up_at = time.monotonic() + _CLOSING_S
     for child in children:
         child.close(max(0, give_up_at - time.monotonic()))
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """It outlives the block only if an error sends the user to a log in it."""
-    folder, is_cited = Path(tempfile.mkdtemp(prefix="gemmtune-")).resolve(), False
-    try:
-        yield folder
-    except GemmtuneError as error:
-        is_cited = str(folder) in str(error)
-        raise
-    finally:
-        if not is_cited:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def visible_devices(settings: Settings, logs: Path) -> Devices:
