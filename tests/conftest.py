@@ -1,3 +1,4 @@
+import signal
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,8 @@ from tests.support.clean import clean_run  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell's background job ignores SIGINT, and the processes that tests signal would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -123,7 +123,7 @@ def test_gemmtune_finds_it_and_its_output_reaches_hipb_mm(project, gpus, tmp_pat
     tuned = shape(48, 512)
     project.write_shapes(tuned)
     with install(tmp_path / "site", "gfx1201", 64) as aiter:
-        run = project.tune("--no-audit", on=gpus(1, arch="gfx1201"), env=aiter.env)
+        run = project.tune("-v", "--no-audit", on=gpus(1, arch="gfx1201"), env=aiter.env)
 
         assert f"merged with 8 rows of {aiter.folder}" in run.stdout
         (ours,) = project.rows()

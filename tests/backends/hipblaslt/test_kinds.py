@@ -25,7 +25,7 @@ def test_kind_is_tuned_and_pinned_and_a_kernel_that_ignores_it_is_caught(
     shapes = {KINDS[name] for name in names}
     write_commands(project.input, shapes)
 
-    run = project.tune("--budget", "1s", on=gpus(arch=arch))
+    run = project.tune("-v", "--budget", "1s", on=gpus(arch=arch))
 
     state = project.state()
     assert {row.shape for row in state.rows()} == shapes, project.journal(Failed)

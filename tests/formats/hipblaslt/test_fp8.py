@@ -113,7 +113,7 @@ def assert_library_obeys(project, machine, gfx, fp8):
 
 def test_mi300s_log_tunes_on_gfx950_and_the_library_obeys_the_override_file(project, gpus):
     project.input, machine = MI300_LOG, gpus(1, arch="gfx950")
-    run = project.tune(on=machine)
+    run = project.tune("-v", on=machine)
     assert "f8_r is read as float8_e4m3fn, the fp8 of gfx950" in run.stderr
     assert "ambiguous" not in run.stderr and "covers 2 of 2 counted calls" in run.stdout
     assert_library_obeys(project, machine, "gfx950", OCP)

@@ -28,7 +28,7 @@ def indices(lines):
 
 def test_the_real_library_picks_our_solution_first_and_logs_the_same_shapes(project, gpus):
     project.input.write_text(CALLS)
-    run = project.tune(on=gpus(1))
+    run = project.tune("-v", on=gpus(1))
     rows = project.state().results
     assert sum(row.solution != row.default.solution for row in rows.values()) >= 4
     assert "NN ld=72,40,80: exported as hipblaslt" in run.stdout
