@@ -16,6 +16,7 @@ from gemmtune.journal.state import State
 from gemmtune.journal.store import open_journal, read_state
 from tests.journal.records import FAULTY, GOOD, IDENTITY, RECORDS, TUNED, quarantined
 
+VERSION_1 = Path(__file__).with_name("version_1.journal.jsonl")
 HEADER = Header(FORMAT_VERSION, IDENTITY)
 WHOLE = b"".join(map(encode, [HEADER, *RECORDS]))
 # Each line's first byte, the byte after its newline, and its record.
@@ -59,7 +60,7 @@ def intact_line(kind, data):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_journal_of_an_older_format_still_opens(version):
-    state = read_state(RunFiles.of(Path(__file__).with_name(f"version_{version}.journal.jsonl")))
+    state = read_state(RunFiles.of(VERSION_1.with_name(f"version_{version}.journal.jsonl")))
     assert findings(state) == state_of([HEADER, *RECORDS]) and not state.damaged_lines
     assert state.row(TUNED).solution == GOOD and list(state.quarantine) == [kernel_id("k2")]
 

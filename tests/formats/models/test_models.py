@@ -157,11 +157,11 @@ def test_broken_json_is_refused_with_its_line():
     assert refusal(saved('{\n"a": 1\n"b": 2}', "c.json")).startswith("c.json:3: is not valid JSON")
 
 
+@pytest.mark.filterwarnings("error::UserWarning")  # all of it is within reach
 def test_api_tunes_every_product_of_training():
     path = config(hidden_size=32, intermediate_size=16, vocab_size=32, num_key_value_heads=8)
-    with pytest.warns(UserWarning, match="on gfx942, these shapes do 100 %"):
-        table = gemmtune.tune(
-            path, backend="cpu", gpus=1, m=[8], train=True, gpu="gfx942", progress=False
-        )
+    table = gemmtune.tune(
+        path, backend="cpu", gpus=1, m=[8], train=True, gpu="gfx942", progress=False
+    )
     assert set(table.status) == {"tuned"} and len(table) == 12
     assert "M=96 N=32 K=8 float16->float16 NT beta=1" in set(table["shape"])
