@@ -13,6 +13,7 @@ from gemmtune.errors import GemmtuneError, InputError
 from gemmtune.fleet.processes.evidence import signal_name
 from gemmtune.formats.hipblaslt.call_counts import MARK
 from gemmtune.journal.files import resolved
+from gemmtune.plural import counted
 from gemmtune.recording.collector import Recorded, collecting
 from gemmtune.recording.command import holding_signals, run_command
 
@@ -78,8 +79,8 @@ def _describe(recorded: Recorded, target: Path, status: int) -> Iterator[str]:
             yield "Run it on an AMD GPU, inside the container. Torch may need"
             yield "TORCH_BLAS_PREFER_HIPBLASLT=1."
     else:
-        gemms = f"{recorded.gemms:,} GEMM{'s' * (recorded.gemms != 1)}"
-        yield f"recorded {gemms} ({recorded.calls:,} call{'s' * (recorded.calls != 1)}) in {name}"
+        gemms, calls = counted(recorded.gemms, "GEMM"), counted(recorded.calls, "call")
+        yield f"recorded {gemms} ({calls}) in {name}"
         if status in _STOPPED_ON_PURPOSE:
             yield f"To tune them: gemmtune -i {name}"
         else:
