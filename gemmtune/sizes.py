@@ -58,6 +58,11 @@ class Sizes:
         return describe_runs(self.runs)
 
 
+def smallest_odd(sizes: Iterable[int]) -> int:
+    """Or the smallest, if all are even."""
+    return min(sizes, key=lambda m: (m % 2 == 0, m))
+
+
 def describe_runs(runs: Runs) -> str:
     """Like M=17-32,40, or 40 values of M from 17 to 96."""
     if len(runs) > 3:

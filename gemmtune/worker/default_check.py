@@ -6,7 +6,7 @@ from contextlib import closing
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.ipc.messages import Survived, Tune
 from gemmtune.journal.records import AuditSummary, DefaultChecked, Failed, Phase, Pick, Tuned
-from gemmtune.sizes import Runs, Sizes
+from gemmtune.sizes import Runs, Sizes, smallest_odd
 from gemmtune.worker.checker import Checker
 from gemmtune.worker.launcher import Launcher
 
@@ -38,7 +38,7 @@ def check_defaults(job: Tune, launcher: Launcher) -> Survived | Failed:
             checker = Checker(at, job.audit)
             is_safe = checker.is_safe(default, at.gemm.suggested)
         # Many kernels go wrong only where M is no multiple of their vectors.
-        for m in {sizes[0], min(sizes, key=lambda m: (m % 2 == 0, m))} - {sizes[-1]}:
+        for m in {sizes[0], smallest_odd(sizes)} - {sizes[-1]}:
             with closing(launcher.open_at(m)) as at:
                 is_safe = is_safe and Checker(at, job.audit).is_safe_at_edge(default)
         if not _report(launcher, default, Sizes.of(sizes).runs, is_safe, checker):

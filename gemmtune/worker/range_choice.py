@@ -18,7 +18,7 @@ from gemmtune.search.explore import explore, leaders
 from gemmtune.search.race import Meter, confirm, launches_to_fill
 from gemmtune.search.screen import Screen
 from gemmtune.search.sweep import Sweep
-from gemmtune.sizes import Sizes
+from gemmtune.sizes import Sizes, smallest_odd
 from gemmtune.worker.clock_meters import rested_meter
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.routed_support import RoutedSupport
@@ -95,7 +95,7 @@ class RangeChooser:
 
     def _search_group(self, default: int | None, sizes: list[int], uses_pool: bool) -> None:
         # Most sizes are no multiple of anything, and some kernels mind that.
-        with closing(self._launcher.open_at(min(sizes, key=lambda m: (m % 2 == 0, m)))) as at:
+        with closing(self._launcher.open_at(smallest_odd(sizes))) as at:
             admits, (meter, tie) = self._admits(at, sizes), rested_meter(at)
             if not (looks_us := self._look(at, default, admits, uses_pool)):
                 self.hopeless |= Sizes.of(sizes)
