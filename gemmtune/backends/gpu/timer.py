@@ -11,7 +11,9 @@ from gemmtune.backends.gpu.runtime import Stream
 from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
 
 _MIN_LEAD_IN_BYTES, _MAX_LEAD_IN_BYTES = 1 << 20, 16 << 20  # about 20 to 600 us over PCIe
-_GROWTH, _DECAY = 1.5, 0.99
+_GROWTH, _DECAY = 1.25, 0.98  # the host is then late for about one sample in twelve
+# Where being late is dear: for a sample that is taken again, and beside a long interval.
+_SAFE_FACTOR, _LONG_INTERVAL_US = 4, 200
 _LOADING_US = 200  # a launch that keeps the host longer than this is loading code
 _FEW_FILLS, _MANY_FILLS, _CALIBRATION_SAMPLES = 2, 10, 7
 _MAX_GAP_US = 4.0  # a fill that waits longer than this says nothing about kernels
@@ -25,7 +27,7 @@ class Timer:
 
     Events stay outside the graph, as HIP demands. Before the first one comes a lead-in, a copy
     to the host, which keeps the stream waiting while the work is submitted and disturbs no cache.
-    It grows whenever the device is seen to get to the first event too early.
+    Every sample waits for its lead-in, so that follows the host's usual pace and not its worst.
     """
 
     def __init__(self, stream: Stream) -> None:
@@ -38,7 +40,7 @@ class Timer:
         self._launches = 1
         self._delay_us = self._fixed_us = 0.0
         self._graph_launch_us = self._gap_us = 0.0
-        self._is_void = False
+        self._is_void = self._was_long = False
         self._graphs_work: bool | None = None
 
     @property
@@ -96,6 +98,7 @@ class Timer:
         """Not positive if the sample should be taken again."""
         self._stream.synchronize()
         elapsed_us = self._stream.elapsed_us(self._start, self._stop) - self._delay_us
+        self._was_long = elapsed_us > _LONG_INTERVAL_US
         if self._graph:
             self._stream.destroy_graph(self._graph)
             self._graph = None
@@ -132,7 +135,9 @@ class Timer:
     def _submit(self, work: Work, kind: object) -> float:
         """Returns 0 if the lead-in lasted, and else the microseconds that the host took."""
         stream, size_bytes = self._stream, self._lead_in_bytes[kind]
-        stream.copy(self._pinned, self._source, int(size_bytes) >> 12 << 12)
+        factor = _SAFE_FACTOR if self._is_void or self._was_long else 1
+        used_bytes = min(_MAX_LEAD_IN_BYTES, int(size_bytes * factor))
+        stream.copy(self._pinned, self._source, used_bytes >> 12 << 12)
         stream.fill(self._scratch, 0, 4)  # back from the copy engine before the clock starts
         began = time.perf_counter()
         stream.record(self._start)
@@ -143,7 +148,8 @@ class Timer:
         # Never two in a row, or a host that is always late would get no time at all.
         self._is_void = is_late and not self._is_void
         if not is_late:
-            self._lead_in_bytes[kind] = max(_MIN_LEAD_IN_BYTES, size_bytes * _DECAY)
+            if factor == 1:
+                self._lead_in_bytes[kind] = max(_MIN_LEAD_IN_BYTES, size_bytes * _DECAY)
             return 0.0
         if kind != "glance" or host_us < _LOADING_US:
             self._lead_in_bytes[kind] = min(_MAX_LEAD_IN_BYTES, size_bytes * _GROWTH)

@@ -1,4 +1,6 @@
+import itertools
 import time
+from statistics import median
 from unittest.mock import Mock
 
 from gemmtune.backends.gpu.timer import Timer
@@ -16,7 +18,21 @@ def test_a_late_host_gets_a_longer_lead_in_and_one_more_try():
 
     assert [sample(timer) for _ in range(4)] == [10.0, 0.0, 10.0, 10.0]
     lead_in_bytes = [call.args[2] for call in stream.copy.call_args_list]
-    assert lead_in_bytes[0] > lead_in_bytes[1] < lead_in_bytes[2] < lead_in_bytes[3]
+    usual, late, again, after = lead_in_bytes
+    assert usual > late and again > 4 * late and late < after < 2 * late
+
+
+def test_a_host_that_is_late_now_and_then_does_not_make_every_sample_wait():
+    """One launch in 25 takes ten times as long. Outlasting those would cost all the others."""
+    stream, count = Mock(**{"elapsed_us.return_value": 10.0}), itertools.count()
+    stream.has_reached.side_effect = lambda _: (
+        stream.copy.call_args.args[2] < (10 << 20 if next(count) % 25 == 0 else 1 << 20)
+    )
+    timer = Timer(stream)
+    times_us = [sample(timer) for _ in range(1000)]
+
+    assert times_us.count(0.0) == 40
+    assert median(call.args[2] for call in stream.copy.call_args_list) < 1.3 * (1 << 20)
 
 
 def test_a_glance_that_waited_for_the_host_is_void_once_and_then_a_lower_bound():
