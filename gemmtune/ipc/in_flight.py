@@ -66,7 +66,7 @@ class InFlight:
 
     def enter(self, phase: Phase, deadline_s: float, solution: Solution | None = None) -> None:
         shared = self._shared
-        if solution is not None and solution != self._written:
+        if solution is not None and solution is not self._written:
             shared.has_solution = False  # a death in the middle must not leave half a name
             shared.index = solution.index
             shared.name, shared.kernel = solution.name.encode(), solution.kernel.encode()

@@ -10,7 +10,7 @@ from gemmtune.worker.launcher import Launcher
 
 REPEATS = 3
 _MAPPED = (Placement.PAGE_END, Placement.PAGE_START, Placement.ACROSS_LINE, Placement.ABOVE_LINE)
-_NOTABLY_SLOWER = 1.05
+_NOTABLE = 0.05
 
 
 class Audit:
@@ -48,17 +48,14 @@ class Audit:
         ratios = {}
         for launcher in self._routed_launchers():
             default = next(iter(launcher.gemm.suggested), index)
-            times = (
-                confirm(launcher, index, default, typical_us, briefly=True)
-                if default != index
-                else None
+            if default == index:
+                continue
+            # The default is the challenger here, so that one lost pair ends the matter.
+            times = confirm(
+                launcher, default, index, typical_us, briefly=True, tie=_NOTABLE, until_lost=True
             )
-            if (
-                times
-                and times.default_time_us
-                and times.time_us > times.default_time_us * _NOTABLY_SLOWER
-            ):
-                ratios[launcher.shape.m] = round(times.time_us / times.default_time_us, 3)
+            if times and times.beats_default and (own_us := times.default_time_us):
+                ratios[launcher.shape.m] = round(own_us / times.time_us, 3)
         return ratios
 
     def _routed_launchers(self) -> Iterator[Launcher]:

@@ -1,13 +1,17 @@
 """Surrounds checked operands with NaN, and reads the output back along with what surrounds it."""
 
+import ctypes
 from collections.abc import Mapping
+from functools import lru_cache
 
 import torch
 
-from gemmtune.backends.gpu.placement import Site
+from gemmtune.backends.gpu.placement import GUARD_BYTES, Site
 from gemmtune.backends.gpu.runtime import Stream
 from gemmtune.backends.operands import torch_dtype, view_matrix
 from gemmtune.gemm import DType, Matrix, Shape
+
+HOST_BYTES = 8 * 2 * GUARD_BYTES  # for the canaries of A to D, a bias, two scales and the workspace
 
 
 def _filler(name: str, shape: Shape) -> int:
@@ -37,31 +41,39 @@ def surround(stream: Stream, shape: Shape, site: Site) -> None:
 
 
 def read_back(
-    stream: Stream, shape: Shape, sites: Mapping[str, Site], torch_device: str
+    stream: Stream, shape: Shape, sites: Mapping[str, Site], torch_device: str, pinned: int
 ) -> tuple[torch.Tensor, str | None]:
-    """The output as [batch, m, n], and which canary has changed, if any has."""
-    bands = [(name, *band) for name, site in sites.items() for band in _bands(site)]
-    sizes = [size_bytes for *_, size_bytes in bands]
-    output = torch.empty(shape.d.size_bytes, dtype=torch.uint8, device=torch_device)
-    copies = torch.empty(sum(sizes), dtype=torch.uint8, device=torch_device)
+    """The output as [batch, m, n], and which canary has changed, if any has.
+
+    The canaries pass through the HOST_BYTES at `pinned`.
+    """
+    matrix = shape.d
+    output = torch.empty(matrix.size_bytes, dtype=torch.uint8, device=torch_device)
     if output.is_cuda:
         torch.cuda.synchronize()  # torch may still be using this memory, on its own stream
     stream.copy(output.data_ptr(), sites["D"].buffer.address, output.numel())
-    for (*_, address, size_bytes), copy in zip(bands, copies.split(sizes), strict=True):
-        stream.copy(copy.data_ptr(), address, size_bytes)
+    bands = [(name, *band) for name, site in sites.items() for band in _bands(site)]
+    copies = range(pinned, pinned + HOST_BYTES, GUARD_BYTES)[: len(bands)]
+    for (*_, address, size_bytes), copy in zip(bands, copies, strict=True):
+        stream.copy(copy, address, size_bytes)
     stream.synchronize()
 
-    matrix = shape.d
     values = view_matrix(output.view(torch_dtype(matrix.dtype)), matrix)
-    for (name, side, *_), copy in zip(bands, copies.cpu().split(sizes), strict=True):
-        if changed := int((copy.numpy() != _filler(name, shape)).sum()):
-            return values, f"it changed {changed} bytes {side} {name}"
+    for (name, side, _, size_bytes), copy in zip(bands, copies, strict=True):
+        found, filler = ctypes.string_at(copy, size_bytes), _filler(name, shape)
+        if not _whole_canary(filler).startswith(found):
+            return values, f"it changed {size_bytes - found.count(filler)} bytes {side} {name}"
     if matrix.elements > values.numel():
         differs = output != _filler("D", shape)
         _element_bytes(differs, matrix).fill_(False)
         if changed := int(differs.sum()):
             return values, f"it changed {changed} bytes in the padding of D"
     return values, None
+
+
+@lru_cache
+def _whole_canary(filler: int) -> bytes:
+    return bytes([filler]) * GUARD_BYTES
 
 
 def _element_bytes(memory: torch.Tensor, matrix: Matrix) -> torch.Tensor:

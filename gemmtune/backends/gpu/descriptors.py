@@ -41,17 +41,21 @@ class Descriptors:
         with ExitStack() as self._cleanup:
             self.matmul = self._describe_matmul()
             self.point_at(addresses)
-            self.a = self._describe_matrix(shape.a, self._cleanup)
+            for_weights: list[c_void_p] = []
+            self._cleanup.callback(self._destroy, for_weights)
+            self.a = self._describe_matrix(shape.a, for_weights)
             if shape.preshuffled:
                 # aiter chooses by the presence of a scale, not by the type.
                 order = "ORDER_COL16_4R8" if shape.scale is Scale.NONE else "ORDER_COL16_4R16"
                 self._set("MatrixLayout", self.a, "MATRIX_LAYOUT_ORDER", self._enum(order))
-            self._preference = self._create(self._cleanup, "MatmulPreference")
+            self._preference = self._create("MatmulPreference")
+            self._cleanup.callback(library.call.MatmulPreferenceDestroy, self._preference)
             limit = c_uint64(WORKSPACE_BYTES)
             self._set(
                 "MatmulPreference", self._preference, "MATMUL_PREF_MAX_WORKSPACE_BYTES", limit
             )
-            self._for_tokens = self._cleanup.enter_context(ExitStack())
+            self._for_tokens: list[c_void_p] = []
+            self._cleanup.callback(self._destroy, self._for_tokens)
             self._describe_tokens()
             self._cleanup = self._cleanup.pop_all()
 
@@ -62,7 +66,7 @@ class Descriptors:
         """To another token count. Coverage does this for thousands of them."""
         if m != self.shape.m:
             self.shape = self.shape.with_m(m)
-            self._for_tokens.close()
+            self._destroy(self._for_tokens)
             self._describe_tokens()
 
     def point_at(self, addresses: Mapping[str, int]) -> None:
@@ -88,7 +92,8 @@ class Descriptors:
     def _describe_matmul(self) -> c_void_p:
         library, shape = self._library, self.shape
         scalar_type = library.data_type(library.scalar_dtype(shape))
-        matmul = self._create(self._cleanup, "MatmulDesc", library.compute_type(shape), scalar_type)
+        matmul = self._create("MatmulDesc", library.compute_type(shape), scalar_type)
+        self._cleanup.callback(library.call.MatmulDescDestroy, matmul)
         operation_a, operation_b = self.operations
         attributes: dict[str, Any] = {
             "TRANSA": c_int32(operation_a),
@@ -109,25 +114,27 @@ class Descriptors:
         self.b = self._describe_matrix(self.shape.b, self._for_tokens)
         self.d = self._describe_matrix(self.shape.d, self._for_tokens)
 
-    def _describe_matrix(self, matrix: Matrix, owner: ExitStack) -> c_void_p:
+    def _describe_matrix(self, matrix: Matrix, owner: list[c_void_p]) -> c_void_p:
         data_type = self._library.data_type(matrix.dtype)
-        layout = self._create(
-            owner, "MatrixLayout", data_type, matrix.rows, matrix.columns, matrix.ld
-        )
+        layout = self._create("MatrixLayout", data_type, matrix.rows, matrix.columns, matrix.ld)
+        owner.append(layout)
         if matrix.batch > 1:
             self._set("MatrixLayout", layout, "MATRIX_LAYOUT_BATCH_COUNT", c_int32(matrix.batch))
             stride = c_int64(matrix.batch_stride)
             self._set("MatrixLayout", layout, "MATRIX_LAYOUT_STRIDED_BATCH_OFFSET", stride)
         return layout
 
+    def _destroy(self, layouts: list[c_void_p]) -> None:
+        while layouts:
+            self._library.call.MatrixLayoutDestroy(layouts.pop())
+
     def _enum(self, name: str) -> c_int32:
         return c_int32(self._constants[name])
 
-    def _create(self, owner: ExitStack, kind: str, *arguments: int) -> c_void_p:
+    def _create(self, kind: str, *arguments: int) -> c_void_p:
         descriptor = c_void_p()
         if status := getattr(self._library.call, f"{kind}Create")(byref(descriptor), *arguments):
             raise UnsupportedShapeError(f"the library refuses its {kind} (status {status})")
-        owner.callback(getattr(self._library.call, f"{kind}Destroy"), descriptor)
         return descriptor
 
     def _set(self, kind: str, descriptor: c_void_p, attribute: str, value: Any) -> None:

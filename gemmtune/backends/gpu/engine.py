@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref
+from functools import cached_property
 
 import torch
 
@@ -42,6 +43,7 @@ class GpuBackend:
         self.timer.calibrate()
         self.warm_kernels: set[str] = set()  # those that have had a glance in this process
         self.arena = Arena(self.stream)
+        self.canary_copies = self.stream.allocate_pinned(canaries.HOST_BYTES)
         self.windows = Windows(binding.mapping_calls, self.stream)
         self.arranged_for: object = None  # the problems of one backend share its memory
 
@@ -89,6 +91,7 @@ class GpuGemm:
         self._prepared: dict[int, tuple[Algo, int] | None] = {}
         self._resized: dict[int, Descriptors] = {}  # the latest last
         self._launched: set[int] = set()
+        self._rotating_launchers: dict[int, Callable[[], None]] = {}
         self._tensors: dict[str, torch.Tensor] = {}
         self._buffers: tuple[Buffer, ...] = ()
         self._checked_roundings = 1
@@ -97,6 +100,10 @@ class GpuGemm:
     @property
     def space(self) -> Mapping[int, Family]:
         return self._solutions.space
+
+    @cached_property
+    def _mapped_sizes(self) -> dict[str, int]:
+        return mapped_sizes(self._shape)
 
     def settle(self) -> None:
         self._stream.forget_error()
@@ -143,7 +150,7 @@ class GpuGemm:
         self._tensors = {name: tensor for name, tensor in named.items() if tensor is not None}
 
     def why_no_mapping(self) -> str | None:
-        sizes = mapped_sizes(self._shape) | {"workspace": WORKSPACE_BYTES}
+        sizes = self._mapped_sizes | {"workspace": WORKSPACE_BYTES}
         try:
             self._backend.windows.sites(sizes, Placement.PAGE_END)
         except MappingError as error:
@@ -158,7 +165,7 @@ class GpuGemm:
         if placement in (Placement.ROTATING, Placement.PLAIN):
             self._sites = arena.place(self._shape)
         else:
-            sizes = mapped_sizes(self._shape)
+            sizes = dict(self._mapped_sizes)
             if workspace_bytes := self._usable_workspace_bytes(index):
                 sizes["workspace"] = aligned(workspace_bytes)
             self._sites = backend.windows.sites(sizes, placement)
@@ -175,6 +182,7 @@ class GpuGemm:
             del buffers["B"], self._sites["A"], self._sites["B"], self._sites["D"]
             # After a check's copies, graphs ran a tenth slower on Hopper until a plain launch.
             self._launched.clear()
+            self._rotating_launchers.clear()  # the workspace may have moved
         for name, site in self._sites.items():
             self._copy_in(name, site)
         self._stream.synchronize()
@@ -228,7 +236,7 @@ class GpuGemm:
         self._stream.synchronize()
         torch_device = str(self._tensors["B"].device)
         values, stray_write = canaries.read_back(
-            self._stream, self._shape, self._sites, torch_device
+            self._stream, self._shape, self._sites, torch_device, self._backend.canary_copies
         )
         return Output(values, stray_write, self._checked_roundings)
 
@@ -244,6 +252,8 @@ class GpuGemm:
             self._stream.copy(site.buffer.address, tensor.data_ptr(), site.buffer.size_bytes)
 
     def rotating_launcher(self, index: int) -> Callable[[], None]:
+        if known := self._rotating_launchers.get(index):
+            return known
         launch, arena = self._launcher(index), self._backend.arena
         a_bytes, b_bytes, d_bytes = self._slot_bytes
 
@@ -252,6 +262,7 @@ class GpuGemm:
             d = arena.outputs.take(d_bytes)
             launch(a, a + a_bytes, d, d)
 
+        self._rotating_launchers[index] = launch_on_next_operands
         return launch_on_next_operands
 
     def _launcher(self, index: int) -> Callable[[int, int, int, int], None]:
