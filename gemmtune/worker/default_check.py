@@ -1,11 +1,9 @@
 """Checks and audits the library's default, at one shape or at each size of a span."""
 
-from collections import defaultdict
 from contextlib import closing
 
-from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.ipc.messages import Survived, Tune
-from gemmtune.journal.records import AuditSummary, DefaultChecked, Failed, Phase, Pick, Tuned
+from gemmtune.journal.records import AuditSummary, DefaultChecked, Failed, Pick, Tuned
 from gemmtune.sizes import Runs, Sizes, smallest_odd
 from gemmtune.worker.checker import Checker
 from gemmtune.worker.launcher import Launcher
@@ -27,10 +25,7 @@ def check_default(job: Tune, launcher: Launcher) -> Tuned | Failed:
 
 def check_defaults(job: Tune, launcher: Launcher) -> Survived | Failed:
     """Each distinct one gets the whole audit at its largest size, and the core at its smallest."""
-    launcher.worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
-    by_default: dict[int | None, list[int]] = defaultdict(list)
-    for m in job.sizes:
-        by_default[launcher.gemm.default_at(m)].append(m)
+    by_default = launcher.sizes_by_default(job.sizes)
     unchecked = Sizes.of(by_default.pop(None, ()))
     for default, sizes in by_default.items():
         assert default is not None

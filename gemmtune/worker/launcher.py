@@ -95,6 +95,14 @@ class Launcher:
         launcher.load(self._reference.first_rows(m) if m <= self.shape.m else None)
         return launcher
 
+    def sizes_by_default(self, sizes: Iterable[int]) -> dict[int | None, list[int]]:
+        """Token counts of this layer, under the index of the library's default for them."""
+        self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
+        groups: dict[int | None, list[int]] = {}
+        for m in sizes:
+            groups.setdefault(self.gemm.default_at(m), []).append(m)
+        return groups
+
     def solution(self, index: int) -> Solution:
         solution = self.gemm.solution(index)
         assert solution is not None
@@ -235,11 +243,11 @@ class Launcher:
         return result
 
     def _place_operands(self, solution: Solution, placement: Placement) -> None:
-        job_state = self.job_state
+        job_state, m = self.job_state, self.shape.m
         buffers = self.gemm.arrange(placement, solution.index)
-        setup = LaunchSetup(self.shape.m, placement, buffers)
-        if setup != job_state.setup:
-            job_state.setup = setup
+        setup = job_state.setup
+        if not setup or (setup.m, setup.placement, setup.buffers) != (m, placement, buffers):
+            setup = job_state.setup = LaunchSetup(m, placement, buffers)
             self._in_flight.set_setup(setup)
         if job_state.announces_launches:
             self.worker.link.announce(

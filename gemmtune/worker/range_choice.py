@@ -11,9 +11,8 @@ from random import Random
 from gemmtune.formats.aiter.padding import padded_size, serves_all_larger
 from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
 from gemmtune.gemm import Solution
-from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.ipc.messages import Tune
-from gemmtune.journal.records import Effort, Phase, Timing
+from gemmtune.journal.records import Effort, Timing
 from gemmtune.search.explore import explore, leaders
 from gemmtune.search.race import Meter, confirm, launches_to_fill
 from gemmtune.search.screen import Screen
@@ -46,7 +45,7 @@ class RangeChooser:
 
     A solution takes a group from its default only by beating it at both ends. At the upper one it
     may need another wave of tiles, and at the lower one its last tile overhangs most, which can
-    make it half again as slow.
+    make it slower than it is with more tokens.
     """
 
     def __init__(self, job: Tune, launcher: Launcher, workspace_limit_bytes: int) -> None:
@@ -71,10 +70,7 @@ class RangeChooser:
         """Each size is given a solution, has one ruled out, or joins `hopeless`. No checks."""
         self._choices = defaultdict(Choice)
         for _, step in groupby(sizes, key=self._step_of):
-            self._launcher.worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
-            by_default: dict[int | None, list[int]] = defaultdict(list)
-            for m in step:
-                by_default[self._launcher.gemm.default_at(m)].append(m)
+            by_default = self._launcher.sizes_by_default(step)
             groups = sorted(by_default.items(), key=lambda group: -len(group[1]))
             for place, (default, group) in enumerate(groups):
                 if (
