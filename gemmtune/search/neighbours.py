@@ -87,4 +87,4 @@ class Neighbours:
         surveys = self._surveys[shape.layer]
         below = max((m for m in surveys if m < shape.m), default=None)
         above = min((m for m in surveys if m > shape.m), default=None)
-        return tuple(surveys[m].carried(m, shape.m) for m in (below, above) if m is not None)
+        return tuple(surveys[m].carried(m, shape) for m in (below, above) if m is not None)

@@ -2,8 +2,13 @@
 
 import math
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from operator import gt, lt
+
+from gemmtune.gemm import Shape
+
+_LARGEST_WAVE_ELEMENTS = 304 * 256 * 256  # MI300X's compute units, each with a large tile
 
 
 @dataclass(frozen=True)
@@ -22,26 +27,39 @@ class Survey:
     def size_bytes(self) -> int:
         return len(self.indices) + len(self.times_us)
 
-    def carried(self, from_m: int, to_m: int) -> "Survey":
-        """More tokens take no less time, and k times as many no more than k launches do."""
-        return replace(self, share=self.share / math.ceil(from_m / to_m))
+    def carried(self, from_m: int, to: Shape) -> "Survey":
+        """More tokens take no less time, and k times as many no more than k launches do.
+
+        Once the output fills the GPU, time grows with the tokens, but for the last wave of tiles.
+        """
+        waves = from_m * to.n * to.batch / _LARGEST_WAVE_ELEMENTS
+        growth = to.m / from_m * waves / (waves + 1)
+        return replace(self, share=self.share * max(growth, 1 / math.ceil(from_m / to.m)))
+
+    def scaled(self, factor: float) -> dict[int, float]:
+        times = [time_us * factor for time_us in array("f", self.times_us)]
+        return dict(zip(array("q", self.indices), times, strict=True))
 
 
 def floors_us(surveys: Iterable[Survey]) -> dict[int, float]:
-    floors: dict[int, float] = {}
-    for survey in surveys:
-        indices, times_us = array("q", survey.indices), array("f", survey.times_us)
-        for index, time_us in zip(indices, times_us, strict=True):
-            floors[index] = max(floors.get(index, 0.0), time_us * survey.share)
-    return floors
+    return _merged((survey.scaled(survey.share) for survey in surveys), gt)
 
 
 def least_lags(surveys: Iterable[Survey]) -> dict[int, float]:
     """Each solution's time as a multiple of the best, where that is least."""
-    lags: dict[int, float] = {}
-    for survey in surveys:
-        indices, times_us = array("q", survey.indices), array("f", survey.times_us)
-        best_us = max(min(times_us, default=0.0), 1e-3)
-        for index, time_us in zip(indices, times_us, strict=True):
-            lags[index] = min(lags.get(index, math.inf), time_us / best_us)
-    return lags
+
+    def lags(survey: Survey) -> dict[int, float]:
+        return survey.scaled(1 / max(min(array("f", survey.times_us), default=0.0), 1e-3))
+
+    return _merged(map(lags, surveys), lt)
+
+
+def _merged(
+    tables: Iterator[dict[int, float]], displaces: Callable[[float, float], bool]
+) -> dict[int, float]:
+    merged = next(tables, {})
+    for table in tables:
+        merged |= {
+            i: new for i, new in table.items() if i not in merged or displaces(new, merged[i])
+        }
+    return merged

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
+from itertools import product
 from statistics import geometric_mean
 
 import pytest
@@ -33,11 +34,11 @@ def test_it_comes_close_to_the_best_with_fewer_launches_than_solutions(table):
 def test_on_spaces_like_hipblaslts_it_is_as_good_as_gradlib_with_a_third_of_the_launches():
     tables = in_order(sorted(RECORDED.glob("*.npz")))
     picked_us, launches = defaultdict(list), Counter()
-    for name in ("gemmtune", "gradlib"):
+    for name, seed in product(("gemmtune", "gradlib"), range(8)):
         method = methods()[name]
         for table in tables:
-            meter = ReplayMeter(table.times_us, 0, table.excess_us)
-            pick = method(meter, table, subset(table.space, table.suggested, seed=0))
+            meter = ReplayMeter(table.times_us, seed, table.excess_us)
+            pick = method(meter, table, subset(table.space, table.suggested, seed))
             picked_us[name].append(table.times_us[pick])
             launches[name] += meter.launches
     assert geometric_mean(picked_us["gemmtune"]) < 1.002 * geometric_mean(picked_us["gradlib"])

@@ -1,5 +1,7 @@
 """What one shape's times let its neighbours pass over."""
 
+import itertools
+import math
 import random
 
 import pytest
@@ -73,7 +75,23 @@ def test_kernels_that_are_fast_because_they_are_wrong_hide_nothing():
     assert set(range(80)) < screen.times_us.keys()
 
 
-def test_each_layers_smallest_shape_leads_and_its_largest_follows():
-    shapes = [shape(m, n) for n in (64, 96) for m in (1, 8, 16, 2048)]
+def test_once_the_output_fills_the_gpu_a_floor_grows_with_the_tokens():
+    """But never faster than a kernel of 256 x 256 tiles on 304 compute units does."""
+
+    def waves(m):
+        return math.ceil(math.ceil(m / 256) * 32 / 304)
+
+    floors = {}
+    for m, larger_m in itertools.combinations((256, 2048, 2560, 4864, 5120, 8192, 16384), 2):
+        neighbours = Neighbours()
+        neighbours.add_survey(shape(m, n=8192), Survey.of({7: waves(m)}))
+        floors[m, larger_m] = floors_us(neighbours.hints(shape(larger_m, n=8192)).surveys)[7]
+        assert waves(m) <= floors[m, larger_m] <= max(waves(m), 1.05 * waves(larger_m))
+    assert floors[8192, 16384] > 1.5 * waves(8192)
+
+
+def test_anchors_go_from_the_smallest_up_and_the_others_from_the_largest_down():
+    shapes = [shape(m, n) for n in (64, 96) for m in (1, 4, 8, 16, 2048)]
     order = [(each.m, each.n) for each in Plan(shapes).in_order()]
-    assert order[:4] == [(1, 96), (1, 64), (2048, 96), (2048, 64)]
+    assert order[:6] == [(m, n) for m in (1, 16, 2048) for n in (96, 64)]
+    assert order[6:] == [(8, 96), (8, 64), (4, 96), (4, 64)]

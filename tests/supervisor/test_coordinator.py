@@ -226,14 +226,15 @@ def test_shapes_that_failed_on_a_bad_gpus_word_are_tuned_after_its_retirement(ca
 
 @pytest.mark.parametrize("ending", [Death(Cause.ECC), Postponed("full")])
 def test_retiring_a_gpu_clears_no_convicted_kernel(ending):
-    script = Scripted(SHAPES, gpus=2)
+    shapes = [shape(16, n) for n in range(64, 704, 64)]
+    script = Scripted(shapes, gpus=2)
     for index, cause in enumerate((Cause.MACHINE_DOWN, Cause.MEMORY_FAULT)):
         entry = quarantined(script.solutions[index], script.devices[1])
         script.journal.append(replace(entry, cause=cause, stage=Stage.CONVICTED))
 
     script.run(lambda device, job, _: device.number and job and ending)
 
-    assert script.state.retired and winners(script) == dict.fromkeys(SHAPES, 2)
+    assert script.state.retired and winners(script) == dict.fromkeys(shapes, 2)
 
 
 def test_gpu_short_of_memory_keeps_the_shapes_that_fit_and_fails_none():
@@ -263,16 +264,17 @@ def tuned_while_the_largest_anchor_lags(lag_rounds):
     script, rounds = Scripted(shapes, gpus=2), count()
 
     def who_answers(due):
-        is_lagging = 0 < next(rounds) <= lag_rounds and len(due) > 1
+        has_largest = any(job.shape == shapes[-1] for job in script.jobs)
+        is_lagging = has_largest and next(rounds) < lag_rounds and len(due) > 1
         return [device for device in due if not device.number or not is_lagging]
 
     assert len(winners(script.run(lambda *_: None, who_answers))) == len(shapes)
-    assert len(script.jobs) == len(shapes) and script.jobs[1].shape == shapes[-1]
+    assert len(script.jobs) == len(shapes) and script.jobs[5].shape == shapes[-1]
     return [job for job in script.jobs if job.shape not in Plan(shapes).anchors]
 
 
 def test_shapes_stand_aside_for_their_anchor_and_then_go_first():
-    jobs = tuned_while_the_largest_anchor_lags(lag_rounds=12)
+    jobs = tuned_while_the_largest_anchor_lags(lag_rounds=8)
     assert all(job.hints.bracketed for job in jobs)
     sizes = [job.shape.m for job in jobs]
     assert 0 < sizes.index(max(sizes)) < 12

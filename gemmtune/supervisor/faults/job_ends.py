@@ -25,6 +25,7 @@ from gemmtune.supervisor.faults.situation import (
     Gpu,
     MoveShape,
     Proven,
+    Say,
     Situation,
     Unqueue,
 )
@@ -91,6 +92,8 @@ def on_refusal(situation: Situation, gpu: Gpu, job: Job, reason: str) -> Iterato
     yield MoveShape(gpu.device, first=fits_elsewhere)
     if not fits_elsewhere:
         yield from retry(situation, job, f"out of memory: {reason}")
+    elif not gpu.shapes_refused:  # it may now stand idle for the whole run
+        yield Say(f"No memory on {gpu.device} for {job.shape} ({reason}). Other GPUs take over.")
     is_full = not gpu.has_passed and gpu.shapes_refused + 1 >= _REFUSALS_TO_RETIRE
     if is_full and fits_elsewhere and any(other.has_passed for other in situation.others(gpu)):
         yield Retired(gpu.device, f"it has no memory for any shape ({reason})", Retirement.MEMORY)

@@ -1,5 +1,6 @@
 """What a run is to achieve, and in which order."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +10,6 @@ from gemmtune.gemm import Shape
 from gemmtune.ipc.messages import RowToVerify
 from gemmtune.journal.records import Effort, Model, Span
 from gemmtune.search.neighbours import anchors
-
-_LARGE_M = 8192
 
 
 @dataclass(frozen=True)
@@ -30,29 +29,21 @@ class Plan:
     checks_defaults: bool = False  # in the order given, and tunes nothing
 
     @cached_property
-    def anchors(self) -> set[Shape]:
-        """Empty where calls were counted, since those decide the order."""
+    def anchors(self) -> dict[Shape, int]:
+        """With each one's place in its layer. Empty where calls were counted, and set the order."""
         by_layer = defaultdict(list)
         for shape in () if self.calls or self.checks_defaults else self.shapes:
             by_layer[shape.layer].append(shape)
-        return {anchor for shapes in by_layer.values() for anchor in anchors(shapes)}
+        return {a: place for each in by_layer.values() for place, a in enumerate(anchors(each))}
 
     def in_order(self) -> list[Shape]:
         """Anchors first, since the rest start from them. Then the largest, so that none is last.
 
-        A layer's smallest anchor leads: it is cheap, and rules out most solutions for the others.
-        One of about 2,000 tokens then does the same for the largest, where a poor solution is dear.
-        Where calls were counted, the most work in all goes first instead.
+        A layer's anchors ascend: each rules out most solutions for the next, where a poor one is
+        dearer. Where calls were counted, the most work in all goes first instead.
         """
         if self.checks_defaults:
             return list(self.shapes)
         if self.calls:
             return sorted(self.shapes, key=lambda shape: -shape.flops * self.calls.get(shape, 1))
-        by_layer = defaultdict(list)
-        for anchor in sorted(self.anchors, key=lambda shape: shape.m):
-            by_layer[anchor.layer].append(anchor)
-        ranks = dict.fromkeys(self.anchors, 2)
-        for ascending in by_layer.values():
-            between = [each for each in ascending if _LARGE_M <= 4 * each.m <= ascending[-1].m]
-            ranks |= dict.fromkeys(between[:1], 1) | {ascending[0]: 0}
-        return sorted(self.shapes, key=lambda shape: (ranks.get(shape, 3), -shape.flops))
+        return sorted(self.shapes, key=lambda s: (self.anchors.get(s, math.inf), -s.flops))
