@@ -9,6 +9,7 @@ from gemmtune.formats.aiter import lookup_log
 from gemmtune.formats.hipblaslt import log as hipblaslt_log
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.shape_collector import ShapeCollector
+from gemmtune.plural import counted
 
 MAX_CHARACTERS_BEFORE_A_CALL = 2**30
 
@@ -67,7 +68,7 @@ def _with_whole_commands(blocks: Iterable[str]) -> Iterator[str]:
 
 
 def _report_rocblas(path: Path, count: int, has_ours: bool, collector: ShapeCollector) -> None:
-    calls = f"{count} rocBLAS call{'s' * (count != 1)}, which gemmtune does not tune"
+    calls = f"{counted(count, 'rocBLAS call')}, which gemmtune does not tune"
     if has_ours:
         collector.notice(path, f"skipped {calls}")
     else:

@@ -10,6 +10,7 @@ from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.text.errors import InputErrors
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Model
+from gemmtune.plural import counted
 
 MAX_DISTINCT = 500_000
 
@@ -26,7 +27,7 @@ class LeftOut:
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
-        calls = f" ({self.calls} call{'s' * (self.calls != 1)})" if self.calls else ""
+        calls = f" ({counted(self.calls, 'call')})" if self.calls else ""
         return f"{place}: {self.description}{calls}: {self.reason}"
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from gemmtune.formats.aiter.shape_columns import call_of
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.shape_collector import LeftOut, ShapeCollector
+from gemmtune.plural import counted
 
 _LOOKUP = re.compile(r"shape is (?:B:[0-9]+, )?M:(?:(?!shape is )[^\r\n]){0,2000}")
 _SIZES = re.compile(r"shape is (?:B:(?P<B>\w+), )?M:(?P<M>\w+), N:(?P<N>\w+), K:(?P<K>\w+)[, ]")
@@ -46,7 +47,7 @@ class AiterLookups:
 
     def finish(self) -> None:
         if self._damaged:
-            lines = f"{self._damaged} damaged line{'s' * (self._damaged != 1)} of aiter's"
+            lines = f"{counted(self._damaged, 'damaged line')} of aiter's"
             self._collector.notice(self._path, f"skipped {lines}, first at {self._first_damage}")
 
     def _add(self, text: str) -> None:

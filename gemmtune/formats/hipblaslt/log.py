@@ -13,6 +13,7 @@ from gemmtune.formats.call import Call
 from gemmtune.formats.hipblaslt.fp8 import AmbiguousFp8Call, has_ambiguous_fp8
 from gemmtune.formats.hipblaslt.log_line import parse_command, parse_yaml
 from gemmtune.formats.shape_collector import ShapeCollector
+from gemmtune.plural import counted
 
 COUNTS_NOTICE = (
     "hipBLASLt does not log the replays of a graph, so a log's call counts underweigh decoding"
@@ -127,7 +128,7 @@ class HipblasltCalls:
             self._findings.count(number, max(commands[number], summaries[number]))
         if self._last is not None:
             self._findings.last_calls.append(self._findings.found[self._last])
-        damage = f"{self._damaged} damaged call{'s' * (self._damaged != 1)}"
+        damage = counted(self._damaged, "damaged call")
         if self._damaged and not (commands or summaries or has_other_calls):
             self._findings.errors.add(
                 f"{self._first_damage}; the log has {damage} and no whole one"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gemmtune.errors import InputError
 from gemmtune.formats.text.errors import quoted
+from gemmtune.plural import counted
 
 _DELIMITERS = ",;\t|"
 _HEADER_NAMES = frozenset("mnk")
@@ -47,7 +48,7 @@ class Section:
         names = self.header.cells
         if any(names[len(row.cells) :]) or any(row.cells[len(names) :]):
             raise ValueError(
-                f"{quoted(row.text)} has {len(row.cells)} cell{'s' * (len(row.cells) != 1)}; "
+                f"{quoted(row.text)} has {counted(len(row.cells), 'cell')}; "
                 f"expected {len(names)}, as in the header on line {self.header.line}"
             )
         return row.cells
