@@ -1,5 +1,6 @@
 """Runs gemmtune's worker code and its peers on the GPU of this process."""
 
+import gc
 import math
 import random
 import time
@@ -71,6 +72,7 @@ class Gpu:
         self.link = RecordingLink()
         in_flight = InFlight(bytearray(SIZE_BYTES))
         self._worker = WorkerContext(self.backend, devices[0], self.link, in_flight, Settings())
+        gc.freeze()  # as a worker does
         self.description = f"{devices[0].model}, {name} {self.backend.library_version}"
 
     def launcher(self, shape: Shape) -> closing[Launcher]:

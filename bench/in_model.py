@@ -4,8 +4,9 @@
 
 It tunes the model, then runs 20 of its blocks in one graph at 40 token counts, drawn log-uniformly
 from 16 to 16,384. Each layer gets what aiter's look-up finds in the exported file. Beside that run
-the default and the default again (the noise); with --against also that checkout's file, and rows
-tuned at those very sizes. Last, the rows for M=2048 and 8192 meet their finalists under load.
+the default, the default again (the noise), rows tuned at those very sizes, and with --against that
+checkout's file. The worst of 40 noisy figures is too low, so the worst sizes are timed afresh.
+Last, the rows for M=2048 and 8192 meet their finalists under load.
 Every figure goes to FOLDER/results.jsonl; `--results FILE` prints the tables from one.
 """
 
@@ -15,11 +16,12 @@ import json
 import math
 import random
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean, mean
 
 from bench.commands import seconds_to_tune
-from bench.tabulate import table
+from bench.tabulate import ratios, table
 from gemmtune.formats.aiter.padding import serving_row
 from gemmtune.formats.aiter.shape_list import untuned_lines
 from gemmtune.gemm import DType, Shape
@@ -34,6 +36,8 @@ MODELS = {
 }
 SIZES, SMALLEST, LARGEST = 40, 16, 16384
 THROTTLES_FROM_M = 200
+WORST_SIZES, WORST_ROUNDS = 3, 4
+BANDS = ((16, 128), (129, 512), (513, LARGEST))
 BUSY_SIZES, FINALISTS = (2048, 8192), 4
 
 
@@ -60,11 +64,10 @@ def tune(folder: Path, model: str, other: Path | None, note) -> dict[str, Path]:
         seconds=seconds_to_tune(source, folder / "ours.csv", "--tp", tp),
     )
     files = {"gemmtune": folder / "ours.csv.exports" / "aiter.csv"}
-    if other is None:
-        return files
-    files["the other checkout"] = output = folder / "other.csv"
-    seconds = seconds_to_tune(source, output, "--tp", tp, checkout=other)
-    note(kind="command", name="the other checkout", seconds=seconds)
+    if other:
+        files["the other checkout"] = output = folder / "other.csv"
+        seconds = seconds_to_tune(source, output, "--tp", tp, checkout=other)
+        note(kind="command", name="the other checkout", seconds=seconds)
     shapes = [
         Shape(m, *layer, DType.BF16, DType.BF16)
         for layer in layers_of(model)
@@ -102,13 +105,20 @@ def times_us(graphs: dict, throttles: bool, rounds: int) -> dict[str, float]:
 def measure_steps(decoder, model: str, files: dict[str, Path], rounds: int, note) -> None:
     tables = {"default": defaultdict(dict), "default again": defaultdict(dict)}
     tables |= {name: rows_in(path) for name, path in files.items()}
-    for m in token_counts():
+
+    def measure(kind: str, m: int, names: Iterable[str], rounds: int) -> float:
         graphs, served = {}, {}
-        for name, rows in tables.items():
+        for name in names:
+            rows = tables[name]
             found = [rows[n, k].get(serving_row(m, n, rows[n, k])) for n, k in layers_of(model)]
             graphs[name], served[name] = decoder.step(m, found), 4 - found.count(None)
         times = times_us(graphs, m >= THROTTLES_FROM_M, rounds)
-        note(kind="step", m=m, times_us=times, layers_served=served)
+        note(kind=kind, m=m, times_us=times, layers_served=served)
+        return times["default"] / times["gemmtune"]
+
+    speeds = sorted((measure("step", m, tables, rounds), m) for m in token_counts())
+    for _, m in speeds[:WORST_SIZES]:
+        measure("worst step", m, ("default", "gemmtune"), WORST_ROUNDS)
 
 
 def measure_finalists(decoder, model: str, output: Path, rounds: int, note) -> None:
@@ -130,18 +140,22 @@ def print_tables(results: Path) -> None:
     for record in map(json.loads, results.read_text().splitlines()):
         by_kind[record["kind"]].append(record)
     seconds = {each["name"]: f"{each['seconds']:.0f} s" for each in by_kind["command"]}
-    steps, rows = [each["times_us"] for each in by_kind["step"]], []
-    for name in list(steps[0])[1:]:
-        speeds = [step["default"] / step[name] for step in steps]
-        figures = geometric_mean(speeds), min(speeds), max(speeds)
-        served = sum(each["layers_served"][name] for each in by_kind["step"])
+    steps, rows = by_kind["step"], []
+
+    def speeds(name: str, some: list[dict], first: int = SMALLEST, last: int = LARGEST) -> list:
+        return ratios([each for each in some if first <= each["m"] <= last], "default", name)
+
+    for name in list(steps[0]["times_us"])[1:]:
+        bands = (geometric_mean(speeds(name, steps, *band)) for band in (*BANDS, ()))
+        figures = *bands, min(speeds(name, steps)), max(speeds(name, steps))
+        served = sum(each["layers_served"][name] for each in steps)
         rows.append([name, seconds.get(name, ""), served, *(f"{each:.3f}x" for each in figures)])
-    header = ["File", "Command to exit", f"Of {4 * len(steps)} GEMMs served", "Geometric mean"]
-    table(
-        f"Speed against the default: {by_kind['machine'][0]['description']}",
-        [*header, "Worst", "Best"],
-        rows,
-    )
+    header = ["File", "Command to exit", f"Of {4 * len(steps)} GEMMs served"]
+    header += [f"{first} to {last:,}" for first, last in BANDS]
+    title = f"Speed against the default: {by_kind['machine'][0]['description']}"
+    table(title, [*header, "All", "Worst", "Best"], rows)
+    rows = [[each["m"], f"{speeds('gemmtune', [each])[0]:.3f}x"] for each in by_kind["worst step"]]
+    table("gemmtune's worst sizes, timed afresh", ["M", "Speed"], rows)
     rows = [
         [
             each["shape"],

@@ -4,6 +4,8 @@ import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from gemmtune.formats.read_options import ReadOptions
 from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Scale, Shape
@@ -53,5 +55,7 @@ def subset(space: Mapping[int, object], keep: Sequence[int], seed: int) -> dict[
     The draw depends on the index alone, so neighbouring shapes get much the same solutions.
     """
     multiplier = random.Random(seed).getrandbits(64) | 1
-    drawn = sorted(space, key=lambda index: (index ^ index >> 29) * multiplier % (1 << 64))
-    return {index: (index,) for index in sorted({*keep, *drawn[: SUBSET_SIZE - len(keep)]})}
+    indices = np.fromiter(space, np.uint64)
+    order = np.argsort((indices ^ indices >> np.uint64(29)) * np.uint64(multiplier))
+    drawn = indices[order[: SUBSET_SIZE - len(keep)]].tolist()
+    return {index: (index,) for index in sorted({*keep, *drawn})}
