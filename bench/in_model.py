@@ -78,7 +78,7 @@ def tune(folder: Path, model: str, other: Path | None, note) -> dict[str, Path]:
     note(
         kind="command",
         name="tuned at those sizes",
-        seconds=seconds_to_tune(source, output, "--up-to", 0),
+        seconds=seconds_to_tune(source, output, "--up-to", 0, "--no-audit"),
     )
     return files
 
