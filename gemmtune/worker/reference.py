@@ -1,6 +1,8 @@
 """The fp64 answer that outputs are checked against, and how far from it they may lie."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -93,8 +95,20 @@ class Reference:
     def _agrees_with_host(self) -> bool:
         shape = self.operands.shape
         rows, columns = (_spread(size) for size in (shape.m, shape.n))
-        on_host = _multiply(self.operands, "cpu", rows, columns)
-        return torch.allclose(self._expected[:, rows, columns].cpu(), on_host, 1e-9, 1e-9)
+        with _one_thread():
+            on_host = _multiply(self.operands, "cpu", rows, columns)
+            return torch.allclose(self._expected[:, rows, columns].cpu(), on_host, 1e-9, 1e-9)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """For small work: torch's other threads would spin on afterwards, beside the one that times."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _spread(size: int) -> slice:
