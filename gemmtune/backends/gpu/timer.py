@@ -11,7 +11,8 @@ from gemmtune.backends.gpu.runtime import Stream
 from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
 
 _MIN_LEAD_IN_BYTES, _MAX_LEAD_IN_BYTES = 1 << 20, 16 << 20  # about 20 to 600 us over PCIe
-_GROWTH, _DECAY = 1.25, 0.98  # the host is then late for about one sample in twelve
+# The host is then late for one glance in twelve, and for fewer batches, whose graphs are dear.
+_GROWTH, _GLANCE_DECAY, _BATCH_DECAY = 1.25, 0.98, 0.995
 # Where being late is dear: for a sample that is taken again, and beside a long interval.
 _SAFE_FACTOR, _LONG_INTERVAL_US = 4, 200
 _LOADING_US = 200  # a launch that keeps the host longer than this is loading code
@@ -149,7 +150,8 @@ class Timer:
         self._is_void = is_late and not self._is_void
         if not is_late:
             if factor == 1:
-                self._lead_in_bytes[kind] = max(_MIN_LEAD_IN_BYTES, size_bytes * _DECAY)
+                decay = _GLANCE_DECAY if kind == "glance" else _BATCH_DECAY
+                self._lead_in_bytes[kind] = max(_MIN_LEAD_IN_BYTES, size_bytes * decay)
             return 0.0
         if kind != "glance" or host_us < _LOADING_US:
             self._lead_in_bytes[kind] = min(_MAX_LEAD_IN_BYTES, size_bytes * _GROWTH)

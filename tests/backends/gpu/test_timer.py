@@ -29,7 +29,10 @@ def test_a_host_that_is_late_now_and_then_does_not_make_every_sample_wait():
         stream.copy.call_args.args[2] < (10 << 20 if next(count) % 25 == 0 else 1 << 20)
     )
     timer = Timer(stream)
-    times_us = [sample(timer) for _ in range(1000)]
+    times_us = []
+    for _ in range(1000):
+        timer.start_glance(lambda: None)
+        times_us.append(timer.finish())
 
     assert times_us.count(0.0) == 40
     assert median(call.args[2] for call in stream.copy.call_args_list) < 1.3 * (1 << 20)
