@@ -43,14 +43,12 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
     if effort is Effort.QUICK:
         return
     families = [family for index, family in space.items() if index == family[0]]
-    # Shuffled, so that workers do not all run into one bad kernel at the same moment.
-    rng.shuffle(families)
     if effort is Effort.EXHAUSTIVE:
-        for family in families:
+        for family in _drawn(families, rng):
             for index in family:
                 screen.look(index)
         return
-    for family in _worth_a_look(families, screen, hints):
+    for family in _worth_a_look(families, screen, hints, rng):
         _look_at_one(screen, family)
     _deepen(screen, space, _BRACKETED_DEEPENING if hints.bracketed else _DEEPENING)
 
@@ -72,10 +70,12 @@ def front(screen: Screen) -> list[int]:
 
 def survey(screen: Screen, hints: Hints) -> Survey:
     """For the neighbours. What was passed over here keeps its floor."""
-    return Survey.of(floors_us(hints.surveys) | screen.times_us)
+    return Survey.of({**floors_us(hints.surveys), **screen.times_us})
 
 
-def _worth_a_look(families: list[Family], screen: Screen, hints: Hints) -> list[Family]:
+def _worth_a_look(
+    families: list[Family], screen: Screen, hints: Hints, rng: random.Random
+) -> list[Family]:
     floors = floors_us(hints.surveys)
     front_us = max((screen.times_us[index] for index in front(screen)), default=math.inf)
 
@@ -84,14 +84,20 @@ def _worth_a_look(families: list[Family], screen: Screen, hints: Hints) -> list[
 
     possible = below(front_us * _FLOOR_SLACK, families)
     if not hints.bracketed:
-        return possible
+        return _drawn(possible, rng)
     # A resumed run may have its neighbours' leaders, and not their surveys.
     if len(hints.surveys) < 2:
-        return possible[:_DRAWN]
+        return _drawn(possible, rng, _DRAWN)
     lags = least_lags(hints.surveys)
     unknown = [family for family in possible if family[0] not in floors]
     known = [f for f in below(front_us, possible) if f[0] in floors and f[0] not in screen.times_us]
-    return [*unknown, *sorted(known, key=lambda f: lags[f[0]])[:_PROMISING], *known[:_DRAWN]]
+    promising = sorted(known, key=lambda family: lags[family[0]])[:_PROMISING]
+    return [*_drawn(unknown, rng), *promising, *_drawn(known, rng, _DRAWN)]
+
+
+def _drawn(families: list[Family], rng: random.Random, count: int | None = None) -> list[Family]:
+    """In random order, so that workers do not all run into one bad kernel at the same moment."""
+    return rng.sample(families, min(len(families), count or len(families)))
 
 
 def _look_at_one(screen: Screen, family: Family) -> None:

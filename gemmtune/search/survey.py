@@ -2,8 +2,9 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from operator import gt, lt
 
 from gemmtune.gemm import Shape
@@ -41,11 +42,14 @@ class Survey:
         return dict(zip(array("q", self.indices), times, strict=True))
 
 
-def floors_us(surveys: Iterable[Survey]) -> dict[int, float]:
+# Consecutive shapes mostly get the same surveys.
+@lru_cache(maxsize=2)
+def floors_us(surveys: tuple[Survey, ...]) -> Mapping[int, float]:
     return _merged((survey.scaled(survey.share) for survey in surveys), gt)
 
 
-def least_lags(surveys: Iterable[Survey]) -> dict[int, float]:
+@lru_cache(maxsize=2)
+def least_lags(surveys: tuple[Survey, ...]) -> Mapping[int, float]:
     """Each solution's time as a multiple of the best, where that is least."""
 
     def lags(survey: Survey) -> dict[int, float]:

@@ -53,7 +53,7 @@ def test_the_hopeless_are_passed_over_and_keep_their_floors_for_the_next_shape()
     hints = Hints(LEADS, surveys=(Survey.of(TIMES_US),))
     screen = explored(hints)
     assert set(range(80)) < screen.times_us.keys() < set(range(110))
-    assert floors_us([survey(screen, hints)])[999] == TIMES_US[999]
+    assert floors_us((survey(screen, hints),))[999] == TIMES_US[999]
 
 
 @pytest.mark.parametrize("bracketed", [False, True])
