@@ -22,7 +22,7 @@ from gemmtune.ipc.messages import ExitReport, Settings, WorkerExitError
 from gemmtune.journal.records import Cause, LaunchFinished, Launching, Phase, Rejected
 from gemmtune.worker.reference import Reference
 
-_GLANCE_TRIES, _TIMING_TRIES = 2, 3
+_TRIES = 3  # a glance can be cold, and then late
 _REPEATS_S = 1.0  # they last a fifth of it, and a deadline for each would hide a hang for long
 Result = TypeVar("Result")
 
@@ -134,12 +134,12 @@ class Launcher:
         )
 
     def glance(self, index: int) -> float | None:
-        time_us = self._sample(index, partial(self.gemm.start_glance, index), 1, _GLANCE_TRIES)
+        time_us = self._sample(index, partial(self.gemm.start_glance, index), 1)
         return None if time_us is None else max(0.0, time_us)
 
     def time(self, index: int, launches: int) -> float | None:
         start = partial(self.gemm.start_timing, index, launches)
-        time_us = self._sample(index, start, launches, _TIMING_TRIES)
+        time_us = self._sample(index, start, launches)
         return time_us if time_us is not None and time_us > 0 else None
 
     def time_busy(self, index: int, launches: int, repeats: int) -> float | None:
@@ -175,12 +175,10 @@ class Launcher:
         self._in_flight.enter(self._running_phase(), LOAD_DEADLINE_S, self.solution(index))
         return WorkerExitError(exit_report)
 
-    def _sample(
-        self, index: int, start: Callable[[], None], launches: int, tries: int
-    ) -> float | None:
+    def _sample(self, index: int, start: Callable[[], None], launches: int) -> float | None:
         """Not positive if every try was void."""
         began = monotonic()
-        for _ in range(tries):
+        for _ in range(_TRIES):
             time_us = self._launch(
                 index, Placement.ROTATING, launches, start, self.gemm.finish_timing
             )

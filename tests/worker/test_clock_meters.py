@@ -37,7 +37,7 @@ class ThrottlingGpu:
         return time_us
 
     def time(self, name, launches):
-        return self._sample(name, None, launches, 1)
+        return self._sample(name, None, launches)
 
     def time_busy(self, name, launches, repeats):
         return TIMES_US[name][2 * (TIMES_US[name][0] * launches * repeats > 100_000)]

@@ -7,14 +7,11 @@ from ctypes import c_void_p
 from functools import partial
 from statistics import median
 
+from gemmtune.backends.gpu import lead_in
 from gemmtune.backends.gpu.runtime import Stream
 from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
 
-_MIN_LEAD_IN_BYTES, _MAX_LEAD_IN_BYTES = 1 << 20, 16 << 20  # about 20 to 600 us over PCIe
-# The host is then late for one glance in twelve, and for fewer batches, whose graphs are dear.
-_GROWTH, _GLANCE_DECAY, _BATCH_DECAY = 1.25, 0.98, 0.995
-# Where being late is dear: for a sample that is taken again, and beside a long interval.
-_SAFE_FACTOR, _LONG_INTERVAL_US = 4, 200
+_LONG_INTERVAL_US = 2000  # from here on, taking samples again costs more than a long lead-in
 _LOADING_US = 200  # a launch that keeps the host longer than this is loading code
 _FEW_FILLS, _MANY_FILLS, _CALIBRATION_SAMPLES = 2, 10, 7
 _MAX_GAP_US = 4.0  # a fill that waits longer than this says nothing about kernels
@@ -28,20 +25,22 @@ class Timer:
 
     Events stay outside the graph, as HIP demands. Before the first one comes a lead-in, a copy
     to the host, which keeps the stream waiting while the work is submitted and disturbs no cache.
-    Every sample waits for its lead-in, so that follows the host's usual pace and not its worst.
     """
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._start, self._stop = stream.create_event(), stream.create_event()
-        self._source, self._scratch = stream.allocate(_MAX_LEAD_IN_BYTES), stream.allocate(256)
-        self._pinned = stream.allocate_pinned(_MAX_LEAD_IN_BYTES)
-        self._lead_in_bytes: dict[object, float] = defaultdict(lambda: 2 * _MIN_LEAD_IN_BYTES)
+        self._source, self._scratch = stream.allocate(lead_in.MAX_BYTES), stream.allocate(256)
+        self._pinned = stream.allocate_pinned(lead_in.MAX_BYTES)
+        self._lead_ins: dict[object, lead_in.LeadIn] = defaultdict(
+            partial(lead_in.LeadIn, lead_in.BATCH_DECAY)
+        )
+        self._lead_ins["glance"] = lead_in.LeadIn(lead_in.GLANCE_DECAY)
         self._graph: c_void_p | None = None
         self._launches = 1
         self._delay_us = self._fixed_us = 0.0
         self._graph_launch_us = self._gap_us = 0.0
-        self._is_void = self._was_long = False
+        self._is_void = self._is_cold = self._was_long = False
         self._graphs_work: bool | None = None
 
     @property
@@ -66,9 +65,8 @@ class Timer:
     def start_glance(self, launch: Work, is_cold: bool = False, kernels: int = 1) -> None:
         """A cold launch is void, unless it is too long for that to matter."""
         # Where the host is late twice, taking off all its time leaves a lower bound.
-        self._launches, self._delay_us = 1, self._submit(launch, kind="glance")
+        self._launches, self._delay_us = 1, self._submit(launch, "glance", is_cold)
         self._fixed_us = (kernels - 1) * self._gap_us
-        self._is_void |= is_cold
 
     def start_batch(self, launch: Work, launches: int) -> None:
         work = self._batch(launch, launches)
@@ -83,7 +81,7 @@ class Timer:
                 work()
             self._stream.record(event)
         self._launches, self._fixed_us = launches * timed, self._fixed_us * timed
-        self._is_void = False
+        self._is_void = self._is_cold = False
 
     def _batch(self, launch: Work, launches: int) -> Work:
         def launch_all() -> None:
@@ -104,7 +102,7 @@ class Timer:
             self._stream.destroy_graph(self._graph)
             self._graph = None
         # A gap of some microseconds does not matter to a long interval.
-        if self._is_void and elapsed_us < 20 * _LOADING_US:
+        if (self._is_void or self._is_cold) and elapsed_us < 20 * _LOADING_US:
             return 0.0
         return max(elapsed_us - self._fixed_us, elapsed_us * _MIN_SHARE_LEFT) / self._launches
 
@@ -133,12 +131,11 @@ class Timer:
         in_time_us = [time_us for was_late, time_us in samples_us if not was_late]
         return median(in_time_us) if in_time_us else min(time_us for _, time_us in samples_us)
 
-    def _submit(self, work: Work, kind: object) -> float:
+    def _submit(self, work: Work, kind: object, is_cold: bool = False) -> float:
         """Returns 0 if the lead-in lasted, and else the microseconds that the host took."""
-        stream, size_bytes = self._stream, self._lead_in_bytes[kind]
-        factor = _SAFE_FACTOR if self._is_void or self._was_long else 1
-        used_bytes = min(_MAX_LEAD_IN_BYTES, int(size_bytes * factor))
-        stream.copy(self._pinned, self._source, used_bytes >> 12 << 12)
+        stream, lead = self._stream, self._lead_ins[kind]
+        must_last = self._is_void or self._was_long
+        stream.copy(self._pinned, self._source, lead.size_bytes(must_last))
         stream.fill(self._scratch, 0, 4)  # back from the copy engine before the clock starts
         began = time.perf_counter()
         stream.record(self._start)
@@ -147,15 +144,12 @@ class Timer:
         host_us = (time.perf_counter() - began) * 1e6
         is_late = stream.has_reached(self._start)
         # Never two in a row, or a host that is always late would get no time at all.
-        self._is_void = is_late and not self._is_void
-        if not is_late:
-            if factor == 1:
-                decay = _GLANCE_DECAY if kind == "glance" else _BATCH_DECAY
-                self._lead_in_bytes[kind] = max(_MIN_LEAD_IN_BYTES, size_bytes * decay)
-            return 0.0
-        if kind != "glance" or host_us < _LOADING_US:
-            self._lead_in_bytes[kind] = min(_MAX_LEAD_IN_BYTES, size_bytes * _GROWTH)
-        return host_us
+        self._is_void, self._is_cold = is_late and not (self._is_void or is_cold), is_cold
+        if not (is_late or must_last):
+            lead.shorten()
+        elif is_late and not is_cold and (kind != "glance" or host_us < _LOADING_US):
+            lead.lengthen()
+        return host_us if is_late else 0.0
 
     def _capture(self, work: Work) -> c_void_p | None:
         """The first capture tests the method: if it fails, this process times plain batches."""

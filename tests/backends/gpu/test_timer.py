@@ -67,3 +67,15 @@ def test_a_cold_glance_is_void_unless_it_is_long():
         times_us.append(timer.finish())
 
     assert times_us == [0.0, 20.0, 9000.0]
+
+
+def test_a_cold_glance_that_is_late_lengthens_no_lead_in_and_leaves_a_late_host_its_second_try():
+    stream = Mock(**{"elapsed_us.return_value": 1000.0})
+    stream.has_reached.side_effect = [True, True, False]
+    timer, times_us = Timer(stream), []
+    for is_cold in (True, False, False):
+        timer.start_glance(lambda: None, is_cold)
+        times_us.append(timer.finish())
+
+    cold, warm, again = (call.args[2] for call in stream.copy.call_args_list)
+    assert times_us == [0.0, 0.0, 1000.0] and cold == warm and again >= 4 * warm
