@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from gemmtune.journal.records import Started
+from gemmtune.sizes import Sizes
 from tests.fleet.ray.nodes import Nodes
 from tests.support import shape, wait_until
 
@@ -47,7 +48,7 @@ def test_a_run_moves_to_a_cluster_outlives_its_nodes_and_comes_back(project, gpu
     doomed = nodes.add("doomed", stuck_in_a_launch, gpus=2, HIP_VISIBLE_DEVICES="2,1")
     project.write_shapes(*SHAPES[:3])
     options = "--backend", "hipblaslt", "--timeout", "1h", "--ray", nodes.address
-    run = project.start(*options, env=nodes.env)
+    run = project.start(*options, "--up-to", 40, env=nodes.env)
     run.wait_until(lambda: len(doomed.events("fault")) == 2)
     run.wait_until(lambda: "Leaving out node other/" in run.stderr)
     assert "differs from this run (cu num: " in run.stderr
@@ -66,6 +67,10 @@ def test_a_run_moves_to_a_cluster_outlives_its_nodes_and_comes_back(project, gpu
     assert late.events("fault") and run.stderr.count("Lost GPU") == 2, "a fault ended an actor"
     assert len(project.rows()) == 3 and faulty not in project.kernels_in_rows()
     assert {row.device.node.partition("/")[0] for row in state.rows()} == {"late"}
+    ranges = list(state.ranges(SHAPES[0].layer, Sizes()))
+    assert sorted(m for _, sizes in ranges for m in sizes) == [*range(1, 8), *range(11, 41)]
+    assert {record.device.node.partition("/")[0] for record, _ in ranges} == {"late"}
+    assert faulty not in {record.solution.kernel for record, _ in ranges}
     assert project.journal(Started)[-1].boot_id == ""
     late.stop()
 
