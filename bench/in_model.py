@@ -131,7 +131,7 @@ def measure_finalists(decoder, model: str, output: Path, rounds: int, note) -> N
             [winner, row.default.solution.index, *row.search.leaders[:FINALISTS]]
         )
         graphs = {i: decoder.layer_alone(shape.m, (shape.n, shape.k), i) for i in indices}
-        busy_us = [time_us / BLOCKS for time_us in times_us(graphs, True, rounds).values()]
+        busy_us = [time_us / BLOCKS for time_us in times_us(graphs, True, rounds + 1).values()]
         note(kind="finalists", shape=str(shape), written_us=row.time_us, busy_us=busy_us)
 
 
