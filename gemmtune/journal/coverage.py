@@ -1,6 +1,6 @@
 """Which range serves each token count of a layer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
@@ -21,10 +21,16 @@ def covered_layer(shape: Shape) -> Shape | None:
 class Coverage:
     by_layer: dict[Shape, list[tuple[Covered, Sizes]]] = field(default_factory=dict)
     outdated: dict[Shape, int] = field(default_factory=dict)  # how many of a layer's first ranges
+    # By layer and kernel id: the sizes whose latest range dates from that kernel's quarantine.
+    chosen_without: dict[Shape, dict[str, Sizes]] = field(default_factory=dict)
 
-    def add(self, record: Covered) -> None:
-        ranges = self.by_layer.setdefault(replace(record.shape, m=1), [])
-        ranges.append((record, Sizes.of_runs(record.sizes)))
+    def add(self, record: Covered, quarantined: Collection[str]) -> None:
+        layer, sizes = replace(record.shape, m=1), Sizes.of_runs(record.sizes)
+        self.by_layer.setdefault(layer, []).append((record, sizes))
+        lacking = self.chosen_without.get(layer, {})
+        lacking = {kernel: left for kernel, each in lacking.items() if (left := each - sizes)}
+        lacking |= {kernel: lacking.get(kernel, Sizes()) | sizes for kernel in quarantined}
+        self.chosen_without[layer] = lacking
 
     def outdate(self, layer: Shape) -> None:
         self.outdated[layer] = len(self.by_layer.get(layer, ()))

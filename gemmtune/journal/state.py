@@ -76,7 +76,7 @@ class State:
             case Tuned():
                 self._add_result(record)
             case Covered():
-                self.coverage.add(record)
+                self.coverage.add(record, self.quarantine)
             case records.DefaultChecked():
                 self.checked_defaults.append(record)
             case records.Outdated():

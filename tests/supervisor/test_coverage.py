@@ -99,6 +99,11 @@ def test_a_list_covers_what_its_rows_capture_and_follows_the_quarantine(project,
     for name in ("aiter.csv", "hipblaslt_override.txt"):
         assert f",{faulty}," not in exported(project, name).read_text()
 
+    # It is mended, and gets its sizes back.
+    project.gemmtune("quarantine", project.output, "--release", "all")
+    project.tune("--up-to", 600, on=on)
+    assert our_solutions(project, BF16)[511].kernel == faulty
+
 
 def test_an_unsafe_default_is_replaced_at_every_size_and_a_kill_loses_no_range(project, gpus):
     project.write_shapes(replace(BF16, m=1000))

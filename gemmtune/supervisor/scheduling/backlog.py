@@ -22,7 +22,6 @@ from gemmtune.journal.records import (
 from gemmtune.journal.store import Journal
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.survey import Survey
-from gemmtune.sizes import Sizes
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.scheduling.plan import Plan
 from gemmtune.supervisor.scheduling.shared_keys import SharedKeys
@@ -153,6 +152,7 @@ class Backlog:
             self._teach(self._neighbours, outcome)
             self._close(outcome)
             self.reopen([shape])
+            self.spans.follow_row(outcome)
         elif is_stale or not all(kernel in state.quarantine for kernel in outcome.skipped):
             self.put_back(shape, first=True)
         else:
@@ -206,10 +206,8 @@ class Backlog:
             may_load_gpu=len(state.gpus.on_working_gpus()) < _FAULTS_THAT_END_LOADING,
         )
         if shape in self.spans:
-            # With nothing missing, its worker died after its last report. That size is done again.
-            sizes = self.spans.missing(shape) or Sizes.of([shape.m])
+            sizes, kernels = self.spans.next_job(shape)
             leads = self._neighbours.leads_around(shape, sizes.first)
-            kernels = self._plan.span_kernels.get(shape, ())
             return replace(job, sizes=sizes, row_leads=leads, kernel_leads=kernels)
         is_hurried = self._plan.budget_s is not None and state.row(shape) is None
         row = self._plan.rows_to_verify.get(shape)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gemmtune.formats.aiter.padding import CAPPED_M, captured_sizes, serves_all_larger
-from gemmtune.gemm import Shape
+from gemmtune.gemm import Shape, kernel_id
 from gemmtune.journal.coverage import MAX_COVERED_M, covered_layer
-from gemmtune.journal.records import Covered, Span
+from gemmtune.journal.records import Covered, Span, Tuned
 from gemmtune.journal.state import State
 from gemmtune.sizes import Sizes
 from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.scheduling.released_kernels import sizes_to_try_again
 
 _FIRST_SPAN, _LONGEST_SPAN = 256, 4096  # between them, each is as long as all before it
 
@@ -56,13 +57,32 @@ class SpanBacklog:
         self._sizes = {span.shape: Sizes.of_runs(span.sizes) for span in ordered}
         self._queue: deque[Shape] = deque()
         self.open: set[Shape] = set()  # queued, or in some GPU's hands
+        # Once in a run, or faults that are laid to ever new kernels could keep it from ending.
+        self._tried_again: dict[Shape, Sizes] = defaultdict(Sizes)
         self.total_sizes = sum(map(len, self._sizes.values()))
         self.open_sizes = 0
 
     def __contains__(self, shape: Shape | None) -> bool:
         return shape in self._sizes
 
-    def missing(self, shape: Shape) -> Sizes:
+    def next_job(self, shape: Shape) -> tuple[Sizes, tuple[str, ...]]:
+        """Its sizes, and the kernels to try first."""
+        sizes, released = self._missing(shape), self._to_try_again(shape)
+        for each in released.values():
+            sizes |= each
+            self._tried_again[shape] |= each
+        # With none, its worker died after its last report. That size is done again.
+        return sizes or Sizes.of([shape.m]), (*self._plan.span_kernels.get(shape, ()), *released)
+
+    def _has_work(self, shape: Shape) -> bool:
+        return bool(self._missing(shape) or self._to_try_again(shape))
+
+    def _to_try_again(self, shape: Shape) -> dict[str, Sizes]:
+        untried = self._sizes[shape] - self._tried_again[shape]
+        by_kernel = sizes_to_try_again(self._state, replace(shape, m=1))
+        return {kernel: left for kernel, sizes in by_kernel.items() if (left := sizes & untried)}
+
+    def _missing(self, shape: Shape) -> Sizes:
         state = self._state
 
         def is_settled(record: Covered) -> bool:
@@ -82,15 +102,21 @@ class SpanBacklog:
 
     def reopen(self, shapes: Iterable[Shape] | None = None) -> None:
         for shape in self._sizes if shapes is None else shapes:
-            if shape not in self.open and shape not in self._state.failures and self.missing(shape):
+            if not (shape in self.open or shape in self._state.failures) and self._has_work(shape):
                 self.open.add(shape)
                 self.open_sizes += len(self._sizes[shape])
                 self._queue.append(shape)
 
+    def follow_row(self, row: Tuned) -> None:
+        """A released kernel that wins a row may win the sizes around it too."""
+        layer = replace(row.shape, m=1)
+        if kernel_id(row.solution.kernel) in self._state.coverage.chosen_without.get(layer, ()):
+            self.reopen(shape for shape in self._sizes if replace(shape, m=1) == layer)
+
     def take(self, should_wait: Callable[[Shape], bool]) -> Shape | None:
         while shape := next((each for each in self._queue if not should_wait(each)), None):
             self._queue.remove(shape)
-            if shape in self.open and self.missing(shape):
+            if shape in self.open and self._has_work(shape):
                 return shape
             self.close(shape)  # what had withdrawn its ranges has been cleared meanwhile
         return None

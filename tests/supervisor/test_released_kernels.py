@@ -1,0 +1,93 @@
+"""Which ranges are chosen again when a kernel leaves the quarantine."""
+
+import pytest
+
+from gemmtune.gemm import kernel_id
+from gemmtune.ipc.messages import Survived
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.records import Covered, Pick, Released, SearchSummary, Span, Timing, Tuned
+from gemmtune.journal.store import open_journal
+from gemmtune.sizes import Sizes
+from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.scheduling.backlog import Backlog
+from gemmtune.supervisor.scheduling.plan import Plan
+from tests.journal.records import ACCUSED, GOOD, GPU, IDENTITY, quarantined
+from tests.support import shape
+
+ROWS = [shape(m) for m in (16, 64, 128)]
+WANTED = Sizes.between(1, 200) - Sizes.of(row.m for row in ROWS)
+SPAN = Span(shape(200), WANTED.runs)
+RELEASE = Released(kernel_id(ACCUSED.kernel), "it passed")
+
+
+def covered(solution, sizes):
+    return Covered(SPAN.shape, GPU, solution, sizes.runs, (Timing(sizes.last, 1.0),))
+
+
+def tuned(row, solution, *skipped):
+    return Tuned(row, GPU, Pick(solution, 1.0), search=SearchSummary(quarantined=skipped))
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with open_journal(RunFiles.of(tmp_path / "tuned.csv")) as journal:
+        journal.adopt(IDENTITY)
+        yield journal
+
+
+def begin_run(journal, *records):
+    for record in records:
+        journal.append(record)
+    backlog = Backlog(journal, Plan(ROWS, audit=False, spans=(SPAN,)), Listener())
+    backlog.reopen()
+    return backlog
+
+
+def next_job(backlog):
+    taken = backlog.take(lambda _: False, lambda: True)
+    return taken and backlog.job(taken)
+
+
+def test_sizes_that_it_served_are_offered_to_it_again_once_in_a_run(journal):
+    its_own = Sizes.between(20, 30)
+    backlog = begin_run(
+        journal,
+        *(tuned(row, GOOD) for row in ROWS),
+        covered(ACCUSED, its_own),
+        quarantined(ACCUSED),
+        covered(GOOD, WANTED),
+    )
+    assert next_job(backlog) is None
+
+    journal.append(RELEASE)
+    backlog.follow_journal()
+    job = next_job(backlog)
+    assert (job.sizes, job.kernel_leads) == (its_own, (ACCUSED.kernel,))
+
+    for record in quarantined(ACCUSED), covered(GOOD, its_own), RELEASE:
+        journal.append(record)
+    backlog.finish(job, Survived(1))
+    backlog.follow_journal()
+    assert next_job(backlog) is None
+
+    assert next_job(begin_run(journal)).sizes == its_own
+    assert next_job(begin_run(journal, covered(GOOD, its_own))) is None
+
+
+@pytest.mark.parametrize("wins", [True, False])
+def test_sizes_around_a_row_are_chosen_again_only_if_it_wins_that_row(journal, wins):
+    backlog = begin_run(
+        journal,
+        covered(GOOD, Sizes.between(17, 32)),
+        quarantined(ACCUSED),
+        tuned(ROWS[0], GOOD),
+        tuned(ROWS[1], GOOD, RELEASE.id),
+        tuned(ROWS[2], GOOD),
+        covered(GOOD, WANTED - Sizes.between(17, 32)),
+        RELEASE,
+    )
+
+    backlog.finish(next_job(backlog), tuned(ROWS[1], ACCUSED if wins else GOOD))
+
+    job = next_job(backlog)
+    assert job.sizes == WANTED & Sizes.between(33, 127) if wins else job is None
