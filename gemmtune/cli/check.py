@@ -12,6 +12,7 @@ import msgspec
 
 from gemmtune.cli.options import add_gpu_count, add_worker_options, worker_settings
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
+from gemmtune.formats.models.source import LARGEST_STEP
 from gemmtune.gemm import kernel_id
 from gemmtune.report.coverage import layer_text
 from gemmtune.report.details import audit_left_out
@@ -58,7 +59,7 @@ def execute(arguments: argparse.Namespace) -> int:
     except InterruptedRunError as stop:
         notices.notice("Interrupted, so there is no verdict.")
         return 128 + int(stop.args[0])
-    remedy = _tuning_command(arguments) if report.unsafe else None
+    remedy = _tuning_command(arguments, report) if report.unsafe else None
     print(_as_json(report, remedy) if arguments.json else "\n".join(_as_text(report, remedy)))
     return 1 if report.unsafe else 0 if report.sizes else 2
 
@@ -68,11 +69,13 @@ class _Notices(Listener):
         print(text, file=sys.stderr)
 
 
-def _tuning_command(arguments: argparse.Namespace) -> str:
+def _tuning_command(arguments: argparse.Namespace, report: DefaultsReport) -> str:
     """Tuning takes every option of this command."""
     options = [word for word in arguments.words if word != "--json"]
     for source in arguments.sources:
         options.pop(next(i for i, word in enumerate(options) if Path(word) == source))
+    if report.may_be_unsafe_elsewhere and arguments.up_to is None:
+        options += "--up-to", str(LARGEST_STEP)  # a server meets sizes that the source lacks
     return shlex.join(["gemmtune", "-i", *map(str, arguments.sources), *options])
 
 

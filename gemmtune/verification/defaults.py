@@ -39,6 +39,7 @@ class DefaultsReport:
     unsafe: list[UnsafeDefault]
     unchecked: dict[Shape, str]
     audit_left_out: list[str]
+    may_be_unsafe_elsewhere: bool  # in a layer of which only single token counts were checked
 
 
 def check_defaults(
@@ -103,6 +104,7 @@ def _report(state: State) -> DefaultsReport:
         by_layer[solution.kernel, covered_layer(shape) or shape] += checked.sizes
     for (kernel, layer), runs in by_layer.items():
         unsafe[kernel].sizes.append((layer, _joined(runs)))
+    swept = {covered_layer(span.shape) for span in state.started.spans} if state.started else set()
     judged = {each.shape for each in latest if each.sizes == ((each.shape.m,) * 2,)}
     return DefaultsReport(
         state.identity,
@@ -111,6 +113,7 @@ def _report(state: State) -> DefaultsReport:
         list(unsafe.values()),
         {shape: each.reason for shape, each in state.failures.items() if shape not in judged},
         list(dict.fromkeys(filter(None, (each.audit_left_out for each in latest)))),
+        any(covered_layer(layer) and layer not in swept for _, layer in by_layer),
     )
 
 

@@ -7,20 +7,25 @@ import sys
 from gemmtune.gemm import kernel_id
 
 SERVER = """
+import sys
 from tests.standin.hipblaslt_client import Problem
 
-for tokens, outputs, inputs in (640, 256, 128), (640, 256, 128), (24, 48, 1024):
+later = [(int(tokens), 48, 1024) for tokens in sys.argv[1:]]
+for tokens, outputs, inputs in (640, 256, 128), (640, 256, 128), (24, 48, 1024), *later:
     problem = Problem(m=outputs, n=tokens, k=inputs)
     assert problem.is_right(problem.default())
 print("served")
 """
+UNRECORDED = (3, 9, 15, 33, 47, 70, 100, 200, 1000)  # and aiter pads none of them to a recorded one
 
 
 def test_a_server_that_crashed_in_a_default_kernel_runs_after_tuning(project, gpus):
     (project.folder / "server.py").write_text(SERVER)
     server = sys.executable, "server.py"
-    healthy = project.spawn(*server, on=gpus(1, "--trace")).finish(0)
-    kernel = next(each["kernel"] for each in healthy.events("launch") if each["n"] == 24)
+    healthy = project.spawn(*server, *UNRECORDED, on=gpus(1, "--trace")).finish(0)
+    defaults = {each["n"]: each["kernel"] for each in healthy.events("launch")}
+    kernel = defaults[24]
+    assert kernel in {defaults[m] for m in UNRECORDED}, "the test needs other token counts"
     machine = {"on": gpus(1, abort=kernel), "env": {"XDG_STATE_HOME": str(project.folder)}}
 
     crashed = project.gemmtune(
@@ -36,5 +41,5 @@ def test_a_server_that_crashed_in_a_default_kernel_runs_after_tuning(project, gp
     project.gemmtune(*remedy, **machine)
 
     script = 'eval "$(python -m gemmtune env tuned/gemms_tuned.csv --for vllm)"; exec "$@"'
-    mended = project.spawn("sh", "-c", script, "sh", *server, **machine).finish(0)
+    mended = project.spawn("sh", "-c", script, "sh", *server, *UNRECORDED, **machine).finish(0)
     assert mended.stdout == "served\n" and not mended.events("fault")

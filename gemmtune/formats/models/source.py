@@ -18,7 +18,8 @@ from gemmtune.journal.records import Layer, Model
 # vLLM pads a batch up to the next size for which it has captured a graph.
 GRAPH_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
 # Beyond those, only a full chunk of prefill recurs. Its default size depends on the GPU's memory.
-CHUNK_SIZES = (2048, 8192, 16384)
+LARGEST_STEP = 16384  # tokens, in a server with the usual settings
+CHUNK_SIZES = (2048, 8192, LARGEST_STEP)
 MICRO_BATCH_SIZES = (2048, 4096, 8192, 16384)
 _MAX_REQUESTS = 1024  # in one of vLLM's steps, by default
 
@@ -152,4 +153,4 @@ def layer_shape(shape: Shape) -> Shape:
 def _up_to(product: Product, role: Role, options: ReadOptions) -> int:
     if options.token_counts or product.sums_over_tokens:
         return 0
-    return _MAX_REQUESTS if role is Role.LOGITS and not options.train else CHUNK_SIZES[-1]
+    return _MAX_REQUESTS if role is Role.LOGITS and not options.train else LARGEST_STEP
