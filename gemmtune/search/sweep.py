@@ -13,14 +13,20 @@ _FINALISTS, _FINALIST_MARGIN, _GLANCE_SCATTER_US = 4, 0.04, 1.0
 _ROUNDS = (Round(_FINALISTS, _FINALIST_MARGIN, 50), Round(2, 0.015, 100))
 _GLANCE_SUFFICES_US = 150
 _KEPT = 3
+_FORMER_WINNER_MARGIN, _FORMER_WINNER_LOOKS = 0.02, 4
 
 
 class Sweep:
     """More tokens seldom take less time. So a solution that lost needs no further look until the
-    best time has grown to its own, and one that is far behind gets very few."""
+    best time has grown to its own, and one that is far behind gets very few.
 
-    def __init__(self, pool: Iterable[int]) -> None:
+    Former winners take turns whatever their last time: stream-K can be slow at one size, and the
+    fastest again at a larger one.
+    """
+
+    def __init__(self, pool: Iterable[int], former_winners: Iterable[int] = ()) -> None:
         self._unseen = dict.fromkeys(pool)
+        self._former_winners = dict.fromkeys(former_winners)  # the longest without a look first
         self._floors_us: dict[int, float] = {}
         self._leaders: list[int] = []
         self._rng = random.Random(0)
@@ -48,6 +54,11 @@ class Sweep:
             look(self._worth_a_look(times_us, admits))
         ranked = sorted(times_us, key=times_us.__getitem__)
         self._leaders = ranked[:_KEPT] or self._leaders
+        for index in ranked:
+            has_won = times_us[index] <= times_us[ranked[0]] * (1 + _FORMER_WINNER_MARGIN)
+            if has_won or index in self._former_winners:
+                self._former_winners.pop(index, None)
+                self._former_winners[index] = None
         return {index: times_us[index] for index in ranked}
 
     def winner(self, meter: Meter, looks_us: dict[int, float]) -> int:
@@ -64,7 +75,16 @@ class Sweep:
         fewest, most = _POOL_LOOKS
         count = max(fewest, min(most, math.ceil(_POOL_TIME_US / (best_us + _LOOK_COST_US))))
         overtaken = (i for i in floors_us if floors_us[i] < best_us and i not in seen_us)
-        in_turn = zip_longest(
-            self._unseen, filter(admits, sorted(overtaken, key=floors_us.__getitem__))
+        former_winners = (i for i in self._former_winners if i not in seen_us and admits(i))
+        queues = (
+            islice(former_winners, _FORMER_WINNER_LOOKS),
+            self._unseen,
+            filter(admits, sorted(overtaken, key=floors_us.__getitem__)),
         )
-        return list(islice((i for i in chain.from_iterable(in_turn) if i is not None), count))
+        chosen: dict[int, None] = {}
+        for index in chain.from_iterable(zip_longest(*queues)):
+            if len(chosen) == count:
+                break
+            if index is not None:
+                chosen[index] = None
+        return list(chosen)

@@ -24,6 +24,8 @@ from gemmtune.worker.routed_support import RoutedSupport
 
 _SUGGESTIONS, _ROW_LEADS, _FAMILY_MEMBERS = 3, 4, 12
 _SEARCHED_GROUP, _HALVED_GROUP, _HALVED_BELOW_US = 4, 16, 300
+_FORMER_WINNERS_A_ROW = 2
+_JUMP = 1.1  # in a winner's time, from one end of its group to the other
 _BRIEF_US, _GLANCE_SCATTER_US = 30, 0.5
 _NEAR_ROW, _REACH_OF_A_ROW = 1.3, 2.2  # ratios of sizes, each with a tile of 16 added
 
@@ -45,12 +47,14 @@ class RangeChooser:
 
     A solution takes a group from its default only by beating it at both ends. At the upper one it
     may need another wave of tiles, and at the lower one its last tile overhangs most, which can
-    make it slower than it is with more tokens.
+    make it slower than it is with more tokens. Where its time jumps in between, it may still beat
+    a poor default, so the sizes from there on get a search of their own.
     """
 
     def __init__(self, job: Tune, launcher: Launcher, workspace_limit_bytes: int) -> None:
         self._job, self._launcher, self._limit_bytes = job, launcher, workspace_limit_bytes
-        self._sweep, self._rows = Sweep(job.hints.leads), sorted(job.row_leads)
+        winners = (i for leads in job.row_leads.values() for i in leads[:_FORMER_WINNERS_A_ROW])
+        self._sweep, self._rows = Sweep(job.hints.leads, winners), sorted(job.row_leads)
         self._has_explored = False
         self._winner: int | None = None  # of the last search, if it beat its default
         self._typical_us = 0.0
@@ -131,10 +135,23 @@ class RangeChooser:
                 for half in (sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]) * may_halve:
                     self._search_group(default, half, uses_pool=False)
                 return
+            if len(sizes) >= _SEARCHED_GROUP and upper.time_us > lower.time_us * _JUMP:
+                cut = self._place_of_jump(winner, sizes, lower, upper)
+                self._contest_upper_end(winner, default, sizes[:cut], lower)
+                self._search_group(default, sizes[cut:], uses_pool=True)
+                return
             timings.append(upper)
         is_unsafe = default is not None and self._is_unsafe(default)
         unsafe = self._launcher.solution(default) if default is not None and is_unsafe else None
         self._assign(Serving(winner, unsafe), sizes, *timings)
+
+    def _place_of_jump(self, index: int, sizes: list[int], lower: Timing, upper: Timing) -> int:
+        def has_jumped(m: int) -> bool:
+            with closing(self._launcher.open_at(m)) as at:
+                time_us = self._time_us(rested_meter(at)[0], index)
+            return time_us > (lower.time_us + upper.time_us) / 2
+
+        return bisect_left(sizes, True, sizes.index(lower.m) + 1, len(sizes) - 1, key=has_jumped)
 
     def _contest(
         self, at: Launcher, winner: int, default: int | None, sizes: list[int]

@@ -1,6 +1,8 @@
 import math
 from collections import Counter
 
+import pytest
+
 from gemmtune.search.sweep import Sweep
 
 TILES = range(64, 257, 4)
@@ -34,3 +36,20 @@ def test_it_follows_the_tile_that_fits_and_looks_at_a_hopeless_one_once():
         assert winner != 200
     assert max(regrets[3:]) == 1 and meter.glances[0] == 1
     assert meter.glances.total() < len(TILES) * len(SIZES) / 3
+
+
+class SlowForAWhile(Waves):
+    """Tile 64 is the fastest, but for sizes at which it takes ten times as long."""
+
+    def true_us(self, index):
+        share = 1 + index / 1000 if index != 64 else 10 if 600 < self.m < 1000 else 0.8
+        return self.m * share
+
+
+@pytest.mark.parametrize(("first_m", "former_winners"), [(520, []), (640, [64])])
+def test_a_former_winner_comes_back_although_it_was_far_behind(first_m, former_winners):
+    meter, sweep, winners = SlowForAWhile(), Sweep(TILES, former_winners), {}
+    for meter.m in range(first_m, 1400, 40):
+        looks_us = sweep.looks_us(meter, [128], lambda index: True, uses_pool=True)
+        winners[meter.m] = sweep.winner(meter, looks_us)
+    assert winners[800] != 64 and {winners[m] for m in winners if m >= 1200} == {64}

@@ -128,3 +128,18 @@ def test_an_unsafe_default_is_replaced_at_every_size_and_a_kill_loses_no_range(p
     expected = [m for m, index in before.items() if index == default.index and m != 1000]
     assert expected and list(Sizes.of_runs(unsafe[default.index])) == expected
     assert "DEFAULT" in run.stdout
+
+
+def test_sizes_past_a_winners_last_whole_tile_get_a_solution_of_their_own(project, gpus):
+    layer, sample = shape(1, 8192, 256), (547, 559, 561, 575)  # five tiles of 112 end at 560
+    project.write_shapes(*(replace(layer, m=m) for m in (512, 576)))
+    project.tune("--no-audit", on=gpus(1, arch="gfx942"))
+    ours = our_solutions(project, layer)
+
+    project.write_shapes(*(replace(layer, m=m) for m in sample))
+    options = "--up-to", 0, "--exhaustive", "--no-audit"
+    true_us = project.tune(*options, on=gpus(1, "--trace", arch="gfx942")).model_times_us()
+
+    by_size = {m: true_us[m, layer.n, layer.k] for m in sample}
+    regrets = {m: us[ours[m].kernel] / min(us.values()) for m, us in by_size.items()}
+    assert ours[559] != ours[561] and max(regrets.values()) < 1.02, regrets
