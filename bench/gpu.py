@@ -14,7 +14,7 @@ from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.gemm import Placement, Shape
 from gemmtune.ipc.in_flight import SIZE_BYTES, InFlight
 from gemmtune.ipc.messages import Quarantine, Settings, Surveyed, Tune
-from gemmtune.journal.records import Screened, Tuned
+from gemmtune.journal.records import Covered, Screened, Tuned
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.worker.launcher import JobState, Launcher, WorkerContext
 from gemmtune.worker.tuning import tune_shape
@@ -30,11 +30,14 @@ class RecordingLink:
         self.looks_us: dict[int, float] = {}
         self.glances_us: dict[int, float] = {}
         self.neighbours = Neighbours()
+        self.ranges: list[Covered] = []
         self.quarantine = Quarantine()
 
     def send(self, report: object) -> None:
         if isinstance(report, Screened):
             self.looks_us |= report.times_us
+        elif isinstance(report, Covered):
+            self.ranges.append(report)
         elif isinstance(report, Surveyed):
             self.neighbours.add_survey(report.shape, report.survey)
 
@@ -71,12 +74,12 @@ class Gpu:
         self._plain_timer = _PlainTimer(self.backend.stream)
         self.link = RecordingLink()
         in_flight = InFlight(bytearray(SIZE_BYTES))
-        self._worker = WorkerContext(self.backend, devices[0], self.link, in_flight, Settings())
+        self.worker = WorkerContext(self.backend, devices[0], self.link, in_flight, Settings())
         gc.freeze()  # as a worker does
         self.description = f"{devices[0].model}, {name} {self.backend.library_version}"
 
     def launcher(self, shape: Shape) -> closing[Launcher]:
-        launcher = _RecordingLauncher(self._worker, JobState(shape))
+        launcher = _RecordingLauncher(self.worker, JobState(shape))
         launcher.load()
         return closing(launcher)
 

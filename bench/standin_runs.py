@@ -4,7 +4,8 @@
 
 Every outcome is held against the faults that were laid, and against a clean run's rows. Faults of
 a GPU or the machine meet all 107 shapes. Those of a kernel meet every twelfth, and their clean run
-is exhaustive, so that it knows the best of the sound kernels.
+is exhaustive, so that it knows the best of the sound kernels. "Ranges" is how much slower the
+covered sizes are than the clean run's, which had every kernel to choose from.
 
 random-N    one launch in 1,000 faults on any kernel, five in six on GPU 0, with seed N
 alike       the same faults on all 8 GPUs alike; `alike-few` has every twelfth shape only
@@ -29,6 +30,7 @@ from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
 
+from gemmtune.formats.range_entries import RangeEntry
 from tests.support import REPOSITORY, Gpus, Project, Run
 
 SHAPES = REPOSITORY / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
@@ -43,8 +45,8 @@ FLAWS = {
 SEEDS = {f"random-{seed}": seed for seed in range(1, 7)}
 SCENARIOS = (*SEEDS, "alike", "alike-few", "single", *FLAWS, "sixty")
 SCENARIOS += (*KINDS, *(f"{kind}+" for kind in KINDS))
-COLUMNS = ("Scenario", "Rows", "Against clean", "Faults", "Convicted", "Suspects", "Retired")
-COLUMNS += ("Worker starts", "Wall time", "Outcome")
+COLUMNS = ("Scenario", "Rows", "Against clean", "Ranges", "Faults", "Convicted", "Suspects")
+COLUMNS += ("Retired", "Worker starts", "Wall time", "Outcome")
 FEW = 12  # the stride among faulty kernels
 _RANDOM = ("--background-share", 1e-3)
 
@@ -72,6 +74,7 @@ class Clean:
     rows_us: dict[tuple[int, int, int], float]
     kernels_us: dict[tuple[int, int, int], dict[str, float]]
     winners: list[str]  # those that won most often come first
+    covered_us: dict[int, float]
 
 
 def scenario_of(name: str) -> tuple[Scenario, Clean]:
@@ -125,7 +128,18 @@ def clean_run(stride: int) -> Clean:
         project, run = tune(Path(folder), scenario)
         run.finish(0)
         wins = Counter(row["kernelName"] for row in project.rows()).most_common()
-        return Clean(true_times_us(project, run), run.model_times_us(), [name for name, _ in wins])
+        winners, model_us = [name for name, _ in wins], run.model_times_us()
+        return Clean(true_times_us(project, run), model_us, winners, covered_times_us(project))
+
+
+def ranges_in(project: Project) -> list[RangeEntry]:
+    by_layer = project.state().ranges_by_layer()
+    return [RangeEntry(layer, *each) for layer, ranges in by_layer.items() for each in ranges]
+
+
+def covered_times_us(project: Project) -> dict[int, float]:
+    """By M, as the run measured them. The list has one layer."""
+    return {m: time_us for entry in ranges_in(project) for m, time_us in entry.times_us()}
 
 
 def true_times_us(project: Project, run: Run) -> dict[tuple[int, int, int], float]:
@@ -157,6 +171,10 @@ def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple
         "a shape has no row": len(project.rows()) != len(state.started.shapes),
         "the rows are over 1 % slower": slowdown > 1.01,
         "a row names a faulty kernel": project.kernels_in_rows() & faulty,
+        "a size is not covered": scenario.stride in (1, FEW)
+        and covered_times_us(project).keys() != clean.covered_us.keys(),
+        "a range names a faulty kernel": faulty
+        & {entry.covered.solution.kernel for entry in ranges_in(project)},
         "an innocent kernel is kept out": innocent and not scenario.is_machine,
         "an innocent kernel is convicted": {e.solution.kernel for e in remembered} - faulty,
         "something is remembered": not faulty and (run.records / "state" / "gemmtune").exists(),
@@ -203,8 +221,11 @@ def run_scenario(name: str, other_checkout: Path | None) -> bool:
         starts = f"{starts} (the other: {theirs})"
     convicted = sum(entry.is_convicted for entry in state.quarantine.values())
     retired = [each.device.number for each in state.retired]
+    covered_us = covered_times_us(project)
+    ratios = [covered_us[m] / us for m, us in clean.covered_us.items() if m in covered_us]
+    slowdowns = (f"{each - 1:+.2%}" for each in (slowdown, geometric_mean(ratios or [1.0])))
     print_row(
-        *(name, len(state.rows()), f"{slowdown - 1:+.2%}", len(run.events("fault")), convicted),
+        *(name, len(state.rows()), *slowdowns, len(run.events("fault")), convicted),
         *(len(state.quarantine) - convicted, retired or "", starts, f"{wall_s:.0f} s"),
         f"{'; '.join(missed)}: see {folder}" if missed else "passed",
     )
