@@ -1,16 +1,28 @@
 """Runs a solution as a server would meet it, rather than as a benchmark does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gemmtune.backends.protocol import OutOfMemoryError
 from gemmtune.formats.aiter.padding import routed_samples
 from gemmtune.gemm import Placement
 from gemmtune.search.race import confirm
+from gemmtune.sizes import smallest_odd
 from gemmtune.worker.launcher import Launcher
 
 REPEATS = 3
 _MAPPED = (Placement.PAGE_END, Placement.PAGE_START, Placement.ACROSS_LINE, Placement.ABOVE_LINE)
 _NOTABLE = 0.05
+
+
+def sizes_to_check(workspaces_bytes: Mapping[int, int]) -> list[int]:
+    """Of the token counts that one solution is to serve. The largest comes first.
+
+    Many kernels go wrong only where M is no multiple of their vectors. Stream-K can run
+    data-parallel at both edges, and use its workspace only between them.
+    """
+    sizes = [max(workspaces_bytes), min(workspaces_bytes), smallest_odd(workspaces_bytes)]
+    sizes.append(max([*sizes, *workspaces_bytes], key=workspaces_bytes.__getitem__))
+    return list(dict.fromkeys(sizes))
 
 
 class Audit:

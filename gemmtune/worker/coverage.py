@@ -6,10 +6,10 @@ from itertools import groupby
 
 from gemmtune.formats.aiter.padding import CAPPED_M, padded_size, serves_all_larger
 from gemmtune.formats.entries import torch_workspace_bytes
-from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.ipc.messages import Survived, Tune
-from gemmtune.journal.records import Covered, Failed, Phase
+from gemmtune.journal.records import Covered, Failed
 from gemmtune.sizes import Sizes
+from gemmtune.worker.audit import sizes_to_check
 from gemmtune.worker.checker import Checker
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.range_choice import Choice, RangeChooser, Serving
@@ -55,9 +55,7 @@ class _Coverer:
         index, launcher = serving.index, self._launcher
         needs_bytes = self._workspaces_bytes(index, choice.sizes)
         sizes = Sizes.of(needs_bytes)
-        if not sizes or not all(
-            self._is_safe_at(index, m) for m in (sizes.last, sizes.first)[: len(sizes)]
-        ):
+        if not sizes or not all(self._is_safe_at(index, m) for m in sizes_to_check(needs_bytes)):
             return Sizes()
         self._worker.link.send(
             Covered(
@@ -72,12 +70,8 @@ class _Coverer:
 
     def _workspaces_bytes(self, index: int, sizes: Sizes) -> dict[int, int]:
         """At the sizes where the solution is supported within the limit."""
-        self._worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
-        found = {}
-        for m in sizes:
-            needs_bytes = self._launcher.gemm.supported_at(m, [index]).get(index)
-            if needs_bytes is not None and needs_bytes < self._limit_bytes:
-                found[m] = needs_bytes
+        supported = self._launcher.workspaces_bytes(index, sizes)
+        found = {m: each for m, each in supported.items() if each < self._limit_bytes}
         if CAPPED_M in found and serves_all_larger(self._job.shape, CAPPED_M):
             with closing(self._launcher.open_at(CAPPED_M)) as at:
                 if not RoutedSupport(at).serves(index):
@@ -85,7 +79,7 @@ class _Coverer:
         return found
 
     def _is_safe_at(self, index: int, m: int) -> bool:
-        """The first edge of a solution gets the whole audit, and the others its core."""
+        """A solution's first size gets the whole audit, and the others its core."""
         with closing(self._launcher.open_at(m)) as at:
             checker = Checker(at, self._job.audit)
             if index in self._audited:

@@ -4,7 +4,8 @@ from contextlib import closing
 
 from gemmtune.ipc.messages import Survived, Tune
 from gemmtune.journal.records import AuditSummary, DefaultChecked, Failed, Pick, Tuned
-from gemmtune.sizes import Runs, Sizes, smallest_odd
+from gemmtune.sizes import Runs, Sizes
+from gemmtune.worker.audit import sizes_to_check
 from gemmtune.worker.checker import Checker
 from gemmtune.worker.launcher import Launcher
 
@@ -24,16 +25,17 @@ def check_default(job: Tune, launcher: Launcher) -> Tuned | Failed:
 
 
 def check_defaults(job: Tune, launcher: Launcher) -> Survived | Failed:
-    """Each distinct one gets the whole audit at its largest size, and the core at its smallest."""
+    """Each distinct one gets the whole audit at its largest size, and the core at a few more."""
     by_default = launcher.sizes_by_default(job.sizes)
     unchecked = Sizes.of(by_default.pop(None, ()))
     for default, sizes in by_default.items():
         assert default is not None
-        with closing(launcher.open_at(sizes[-1])) as at:
+        needs_bytes = dict.fromkeys(sizes, 0) | launcher.workspaces_bytes(default, sizes)
+        largest, *others = sizes_to_check(needs_bytes)
+        with closing(launcher.open_at(largest)) as at:
             checker = Checker(at, job.audit)
             is_safe = checker.is_safe(default, at.gemm.suggested)
-        # Many kernels go wrong only where M is no multiple of their vectors.
-        for m in {sizes[0], smallest_odd(sizes)} - {sizes[-1]}:
+        for m in others:
             with closing(launcher.open_at(m)) as at:
                 is_safe = is_safe and Checker(at, job.audit).is_safe_at_edge(default)
         if not _report(launcher, default, Sizes.of(sizes).runs, is_safe, checker):

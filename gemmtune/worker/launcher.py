@@ -103,6 +103,12 @@ class Launcher:
             groups.setdefault(self.gemm.default_at(m), []).append(m)
         return groups
 
+    def workspaces_bytes(self, index: int, sizes: Iterable[int]) -> dict[int, int]:
+        """By token count of this layer, for those at which the solution is supported."""
+        self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
+        needs = ((m, self.gemm.supported_at(m, [index]).get(index)) for m in sizes)
+        return {m: needs_bytes for m, needs_bytes in needs if needs_bytes is not None}
+
     def solution(self, index: int) -> Solution:
         solution = self.gemm.solution(index)
         assert solution is not None

@@ -143,3 +143,27 @@ def test_sizes_past_a_winners_last_whole_tile_get_a_solution_of_their_own(projec
     by_size = {m: true_us[m, layer.n, layer.k] for m in sample}
     regrets = {m: us[ours[m].kernel] / min(us.values()) for m, us in by_size.items()}
     assert ours[559] != ours[561] and max(regrets.values()) < 1.02, regrets
+
+
+def test_a_range_with_even_edges_is_checked_at_an_odd_size_too(project, gpus):
+    project.write_shapes(BF16)
+    project.tune("--up-to", 0, on=gpus(1, arch="gfx942"))
+    (winner,) = project.kernels_in_rows()
+
+    project.tune("--up-to", 8, on=gpus(1, arch="gfx942", odd=winner))
+
+    ours = our_solutions(project, BF16)
+    assert {each.solution.kernel for each in project.state().rejections()} == {winner}
+    assert sorted(ours) == list(range(1, 9)) and winner not in {ours[m].kernel for m in (3, 5, 7)}
+
+
+def test_a_workspace_that_only_the_middle_of_a_range_uses_is_checked_too(project, gpus):
+    """Stream-K runs data-parallel where the tiles fill the compute units."""
+    layer = shape(1, 512, 1024)
+    project.write_shapes(replace(layer, m=16))
+
+    project.tune("--up-to", 128, on=gpus(1, "--cus", 16, "--fault", "dirty=_SK3_", arch="gfx950"))
+
+    stream_k = [each for each in project.journal(Covered) if "_SK3_" in each.solution.kernel]
+    assert stream_k and {each.workspace_bytes for each in stream_k} == {0}
+    assert sorted(our_solutions(project, layer)) == list(range(1, 129))

@@ -7,6 +7,7 @@ import sys
 from gemmtune.fault_address import explain
 from gemmtune.gemm import Placement
 from gemmtune.journal.records import Cause
+from gemmtune.worker.audit import sizes_to_check
 
 PAST_THE_END = r"\d+ bytes past the end of "
 MEMORY_FAULTS = {  # kind: where it shows, and how its address is explained
@@ -59,3 +60,9 @@ def test_audit_catches_what_a_benchmark_cannot(project, gpus):
     assert "wrong" in found["dirty"]["rejection"]
 
     assert found["spoiler"]["cause"] is Cause.SPOILS and found["spoiler"]["is_blamed"]
+
+
+def test_a_range_is_checked_at_its_edges_at_an_odd_size_and_where_it_needs_most_workspace():
+    assert sizes_to_check({3: 0, 4: 8, 5: 8}) == [5, 3]
+    assert sizes_to_check({2: 0, 3: 0, 4: 8, 5: 4, 6: 0}) == [6, 2, 3, 4]
+    assert sizes_to_check({8: 0}) == [8]
