@@ -45,7 +45,7 @@ def remedy(state: State) -> list[str]:
         return ["Remedy: only another build of this library, since no server takes our picks."]
     return [
         "Remedy: serve with the exports, which replace it at the sizes that they hold.",
-        "Other sizes still get the default; tune with --up-to M to cover all up to M.",
+        "Other sizes still get the default, so --up-to must reach the most tokens in a step.",
     ]
 
 
