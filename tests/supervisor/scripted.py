@@ -43,7 +43,7 @@ class Scripted:
         self.state = self.journal.state
         self.devices = [Device(n, f"bus {n}", "model", "gfx942", 304) for n in range(gpus)]
         self.solutions = [Solution(n, f"solution{n}", f"kernel{n}") for n in range(solutions)]
-        self.starts, self.jobs = Counter(), []
+        self.starts, self.jobs, self.listener = Counter(), [], Mock()
         self._quarantines, self._due = {}, {}
 
     def start(self, device, delay_s=0):
@@ -67,7 +67,7 @@ class Scripted:
         for device in self.devices:
             self.start(device)
         coordinator = Coordinator(
-            self, self.devices, self.journal, Plan(self.shapes, audit=False), Mock()
+            self, self.devices, self.journal, Plan(self.shapes, audit=False), self.listener
         )
         coordinator.begin()
         for _ in range(max_rounds):

@@ -246,6 +246,8 @@ def test_gpu_short_of_memory_keeps_the_shapes_that_fit_and_fails_none():
     )
     assert len(winners(script)) == 107 and not script.state.retired
     assert 0 < max(row.shape.m for row in script.state.rows() if row.device.number == 0) <= 20
+    (notice,) = (call.args[0] for call in script.listener.notice.call_args_list)
+    assert notice.startswith("No memory on GPU 0")
 
 
 def test_shape_whose_small_workspace_pick_is_quarantined_is_tuned_again():

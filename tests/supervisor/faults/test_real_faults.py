@@ -185,9 +185,8 @@ def test_gpu_that_is_bad_from_the_start_costs_nothing(project, gpus, clean, flaw
     shapes = list(clean.results)[:2]
     project.write_shapes(*shapes)
 
-    run = project.tune("--exhaustive", on=gpus(2, *flaw))
+    project.tune("--exhaustive", on=gpus(2, *flaw))
 
-    assert run.stderr.count("No memory on GPU 0") == ("--free-mib" in flaw)
     state = project.state()
     assert [state.row(each).solution for each in shapes] == [
         clean.results[s].solution for s in shapes
