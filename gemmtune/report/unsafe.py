@@ -45,7 +45,7 @@ def remedy(state: State) -> list[str]:
         return ["Remedy: only another build of this library, since no server takes our picks."]
     return [
         "Remedy: serve with the exports, which replace it at the sizes that they hold.",
-        "Other sizes still get the default, so --up-to must reach the most tokens in a step.",
+        "Other sizes still get the default: --up-to must cover the server's largest batch.",
     ]
 
 
