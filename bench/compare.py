@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from bench import peers, recorded
-from bench.commands import seconds_to_tune
+from bench.commands import cost_to_tune
 from bench.workloads import ROUTER_LIST, WORKLOADS, sample, subset
 from gemmtune.formats.aiter.shape_list import untuned_lines
 from gemmtune.ipc.messages import Tune
@@ -73,8 +73,9 @@ def run_gemmtune(folder: Path, workload: str, other: Path | None) -> None:
     if workload != "router":
         source = folder / f"{workload}_untuned.csv"
         source.write_text("\n".join(untuned_lines(WORKLOADS[workload])) + "\n")
-    seconds = seconds_to_tune(source, output)
-    others_s = other and seconds_to_tune(source, folder / f"{workload}_other.csv", checkout=other)
+    seconds = cost_to_tune(source, output).seconds
+    others_output = folder / f"{workload}_other.csv"
+    others_s = other and cost_to_tune(source, others_output, checkout=other).seconds
     state = read_state(RunFiles.of(output))
     note(
         folder,

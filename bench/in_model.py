@@ -20,7 +20,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean, mean
 
-from bench.commands import seconds_to_tune
+from bench.commands import cost_to_tune
 from bench.tabulate import ratios, table
 from gemmtune.formats.aiter.padding import serving_row
 from gemmtune.formats.aiter.shape_list import untuned_lines
@@ -32,7 +32,8 @@ _KEYS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_val
 # Those keys' values, the vocabulary, and the tensor-parallel size. Heads have 128 elements.
 MODELS = {
     "llama-70b": ((8192, 28672, 64, 8), 128256, 8),
-    "mistral-small-24b": ((5120, 32768, 32, 8), 131072, 8),  # the search was not developed on it
+    "mistral-small-24b": ((5120, 32768, 32, 8), 131072, 8),
+    "qwen3-14b": ((5120, 17408, 40, 8), 151936, 4),  # the search was not developed on this one
 }
 SIZES, SMALLEST, LARGEST = 40, 16, 16384
 THROTTLES_FROM_M = 200
@@ -58,16 +59,13 @@ def tune(folder: Path, model: str, other: Path | None, note) -> dict[str, Path]:
     config = dict(zip(_KEYS, sizes, strict=True), vocab_size=vocabulary, head_dim=128)
     config |= {"model_type": "llama", "num_hidden_layers": 20, "dtype": "bfloat16"}
     (source := folder / "config.json").write_text(json.dumps(config))
-    note(
-        kind="command",
-        name="gemmtune",
-        seconds=seconds_to_tune(source, folder / "ours.csv", "--tp", tp),
-    )
+    cost = cost_to_tune(source, folder / "ours.csv", "--tp", tp)
+    note(kind="command", name="gemmtune", **cost._asdict())
     files = {"gemmtune": folder / "ours.csv.exports" / "aiter.csv"}
     if other:
         files["the other checkout"] = output = folder / "other.csv"
-        seconds = seconds_to_tune(source, output, "--tp", tp, checkout=other)
-        note(kind="command", name="the other checkout", seconds=seconds)
+        cost = cost_to_tune(source, output, "--tp", tp, checkout=other)
+        note(kind="command", name="the other checkout", **cost._asdict())
     shapes = [
         Shape(m, *layer, DType.BF16, DType.BF16)
         for layer in layers_of(model)
@@ -75,11 +73,8 @@ def tune(folder: Path, model: str, other: Path | None, note) -> dict[str, Path]:
     ]
     (source := folder / "very_sizes_untuned.csv").write_text("\n".join(untuned_lines(shapes)))
     files["tuned at those sizes"] = output = folder / "very_sizes.csv"
-    note(
-        kind="command",
-        name="tuned at those sizes",
-        seconds=seconds_to_tune(source, output, "--up-to", 0, "--no-audit"),
-    )
+    cost = cost_to_tune(source, output, "--up-to", 0, "--no-audit")
+    note(kind="command", name="tuned at those sizes", **cost._asdict())
     return files
 
 
@@ -131,15 +126,20 @@ def measure_finalists(decoder, model: str, output: Path, rounds: int, note) -> N
             [winner, row.default.solution.index, *row.search.leaders[:FINALISTS]]
         )
         graphs = {i: decoder.layer_alone(shape.m, (shape.n, shape.k), i) for i in indices}
-        busy_us = [time_us / BLOCKS for time_us in times_us(graphs, True, rounds + 1).values()]
-        note(kind="finalists", shape=str(shape), written_us=row.time_us, busy_us=busy_us)
+        timed = times_us(graphs | {"again": graphs[winner]}, True, rounds + 2)
+        *busy_us, again_us = (time_us / BLOCKS for time_us in timed.values())
+        times = {"written_us": row.time_us, "busy_us": busy_us, "again_us": again_us}
+        note(kind="finalists", shape=str(shape), **times)
 
 
 def print_tables(results: Path) -> None:
     by_kind = defaultdict(list)
     for record in map(json.loads, results.read_text().splitlines()):
         by_kind[record["kind"]].append(record)
-    seconds = {each["name"]: f"{each['seconds']:.0f} s" for each in by_kind["command"]}
+    costs = {
+        each["name"]: f"{each['seconds']:.0f} s, {each['supervisor_mb']:.0f} MB"
+        for each in by_kind["command"]
+    }
     steps, rows = by_kind["step"], []
 
     def speeds(name: str, some: list[dict], first: int = SMALLEST, last: int = LARGEST) -> list:
@@ -149,8 +149,8 @@ def print_tables(results: Path) -> None:
         bands = (geometric_mean(speeds(name, steps, *band)) for band in (*BANDS, ()))
         figures = *bands, min(speeds(name, steps)), max(speeds(name, steps))
         served = sum(each["layers_served"][name] for each in steps)
-        rows.append([name, seconds.get(name, ""), served, *(f"{each:.3f}x" for each in figures)])
-    header = ["File", "Command to exit", f"Of {4 * len(steps)} GEMMs served"]
+        rows.append([name, costs.get(name, ""), served, *(f"{each:.3f}x" for each in figures)])
+    header = ["File", "Command to exit, supervisor's memory", f"Of {4 * len(steps)} GEMMs served"]
     header += [f"{first} to {last:,}" for first, last in BANDS]
     title = f"Speed against the default: {by_kind['machine'][0]['description']}"
     table(title, [*header, "All", "Worst", "Best"], rows)
@@ -161,11 +161,13 @@ def print_tables(results: Path) -> None:
             each["shape"],
             f"{each['written_us'] / own_us - 1:+.1%}",
             f"{own_us / min(each['busy_us']) - 1:.1%}",
+            f"{each['again_us'] / own_us - 1:+.1%}",
         ]
         for each in by_kind["finalists"]
         for own_us in each["busy_us"][:1]
     ]
-    table("Compute-bound rows under load", ["Shape", "`us`", "Behind the best finalist"], rows)
+    header = ["Shape", "`us`", "Behind the best finalist", "The pick against itself"]
+    table("Compute-bound rows under load", header, rows)
 
 
 def main() -> None:
