@@ -20,7 +20,6 @@ _HARMLESS_LOAD_S = 0.025
 # Load that lasts for most of a second sets off swings of 15 % in the clock. Rests keep them away.
 _REST_S, _SETTLING_S = 0.1, 0.11
 _BATCH_US, _MAX_LAUNCHES = 2000, 32
-_BUSY_TIE = 0.01
 
 
 def is_compute_bound(launcher: Launcher, time_us: float) -> bool:
@@ -78,6 +77,4 @@ class BusyMeter:
         default_us = (
             time_us if default == winner else None if default is None else self.time_us(default)
         )
-        return Confirmation(
-            time_us, default_us, time_us < (default_us or math.inf) * (1 - _BUSY_TIE)
-        )
+        return Confirmation(time_us, default_us, time_us < (default_us or math.inf) * (1 - TIE))

@@ -65,6 +65,7 @@ def _exit_report(error: Exception) -> ExitReport:
 
 
 def list_devices(link: Link, in_flight: InFlight, settings: Settings) -> None:
+    gc.disable()  # it may import torch, and all workers wait for it
     name, devices = find_devices(settings.backend, settings.library)
     link.send(Devices(name, tuple(devices)))
 
