@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 
 import torch
 
@@ -54,31 +55,45 @@ def tolerance(shape: Shape, roundings: int = 1) -> tuple[float, float]:
     return last_place + summing, summing * product_deviation(shape) + output.tiny * last_place
 
 
+class _Accepted:
+    """An output that passed. Others tend to repeat it bit for bit, at other token counts too."""
+
+    def __init__(self) -> None:
+        self.bits: torch.Tensor | None = None
+
+    def rows_repeated_by(self, bits: torch.Tensor) -> int:
+        """All those that both have, or none."""
+        if self.bits is None:
+            return 0
+        rows = min(bits.shape[1], self.bits.shape[1])
+        return rows if torch.equal(bits[:, :rows], self.bits[:, :rows]) else 0
+
+
 class Reference:
-    def __init__(self, operands: Operands, expected: torch.Tensor | None = None) -> None:
+    def __init__(self, operands: Operands) -> None:
         self.operands = operands
-        self._expected = (
-            _multiply(operands, str(operands.a.device)) if expected is None else expected
-        )
+        self._expected = _multiply(operands, str(operands.a.device))
         # Torch's GPU product may run on the very library that is being tested.
-        if expected is None and self._expected.is_cuda and not self._agrees_with_host():
+        if self._expected.is_cuda and not self._agrees_with_host():
             self._expected = _multiply(operands, "cpu")
-        self._accepted: torch.Tensor | None = None
+        self._accepted = _Accepted()
 
     def first_rows(self, m: int) -> "Reference":
-        return Reference(self.operands.first_rows(m), self._expected[:, :m])
+        fewer = copy(self)
+        fewer.operands, fewer._expected = self.operands.first_rows(m), self._expected[:, :m]
+        return fewer
 
     def mismatch(self, values: torch.Tensor, roundings: int = 1) -> str | None:
         """What is wrong with an output, if any one element is."""
         bits = values.contiguous().view(torch.uint8)
-        if self._accepted is not None and torch.equal(bits, self._accepted):
-            return None  # the audit sees the same output many times
-        shape = self.operands.shape
+        shape, known = self.operands.shape, self._accepted.rows_repeated_by(bits)
+        if known == shape.m:
+            return None
         relative, absolute = tolerance(shape, roundings)
         rows = max(1, _BLOCK_ELEMENTS // (shape.n * shape.batch))
         not_finite = bad = 0
         for block, expected in zip(
-            values.split(rows, 1), self._expected.split(rows, 1), strict=True
+            values[:, known:].split(rows, 1), self._expected[:, known:].split(rows, 1), strict=True
         ):
             got = block.to(expected.device).double()
             is_close = (got - expected).abs_() <= expected.abs().mul_(relative).add_(absolute)
@@ -89,7 +104,7 @@ class Reference:
             return f"{not_finite} of {values.numel()} elements are NaN, infinite or unwritten"
         if bad:
             return f"{bad} of {values.numel()} elements are wrong"
-        self._accepted = bits.clone() if roundings == 1 else None
+        self._accepted.bits = bits.clone() if roundings == 1 else None
         return None
 
     def _agrees_with_host(self) -> bool:

@@ -49,3 +49,15 @@ def test_one_bad_element_fails(problem, value):
     output = product_in_fp32(operands)
     output[-1, -1, -1] = value
     assert Reference(operands).mismatch(output).startswith(f"1 of {output.numel()} elements")
+
+
+@pytest.mark.parametrize("row", [0, -1])
+def test_an_output_that_passed_at_another_token_count_hides_no_bad_element(problem, row):
+    operands = make_operands(problem.with_m(12), "cpu")
+    reference, output = Reference(operands), product_in_fp32(operands)
+    for m in (8, 12, 4, 8):
+        spoiled = output[:, :m].clone()
+        spoiled[0, row, 0] = 100
+        for _ in range(2):
+            assert reference.first_rows(m).mismatch(spoiled).startswith(f"1 of {spoiled.numel()} ")
+            assert reference.first_rows(m).mismatch(output[:, :m]) is None
