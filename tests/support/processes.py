@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 REPOSITORY = Path(__file__).parents[2]
+_LEAN_TORCH = Path(__file__).with_name("lean_torch")
 PATIENCE_S = 900  # only ends a test that is stuck
 
 
@@ -51,8 +52,10 @@ class Run:
         self.records = records
         environment = dict(os.environ, XDG_STATE_HOME=str(records / "state"))
         inherited = filter(None, [environment.get("PYTHONPATH")])
-        environment["PYTHONPATH"] = os.pathsep.join([str(REPOSITORY), *inherited])
-        environment["OMP_WAIT_POLICY"] = "passive"  # spinning would starve the other tests
+        own = [REPOSITORY, _LEAN_TORCH] if on else [REPOSITORY]
+        environment["PYTHONPATH"] = os.pathsep.join([*map(str, own), *inherited])
+        # Threads that spin would starve the other tests.
+        environment |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
         if on:
             environment = {k: v for k, v in environment.items() if "_VISIBLE_DEVICES" not in k}
             launcher = [sys.executable, "-m", "tests.standin", "--state", records, *on.options]

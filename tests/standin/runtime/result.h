@@ -1,6 +1,6 @@
 // The bytes that a GEMM leaves in D, with any injected defect.
 #pragma once
-#include "matmul.h"
+#include "remembered_product.h"
 
 namespace standin {
 
@@ -54,7 +54,7 @@ inline void compute_result(const Gemm& launched, Defects defects, char* image) {
   std::vector<float> bias(gemm.m), c(gemm.m);
   size_t element = 0;
   for (size_t batch = 0; batch < gemm.batches; batch++) {
-    const Product product = multiply(gemm, b_type, batch, k);
+    const Product& product = remembered_product(gemm, b_type, batch, k);
     if (gemm.bias.address)
       widen(gemm.bias_type, gemm.bias.at(gemm.bias_type, 0, 0, batch), 1, gemm.m, bias.data());
     for (size_t j = 0; j < gemm.n; j++) {
