@@ -49,5 +49,6 @@ def cost_to_tune(source: Path, output: Path, *options: object, checkout: Path = 
 
 def _peak_mb(pid: int) -> float:
     """Of that process alone: `getrusage` would give its largest worker's."""
-    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    status = Path(f"/proc/{pid}/status").read_text()
+    found = re.search(r"Vm(?:HWM|RSS):\s*(\d+)", status)  # gVisor keeps no peak
     return int(found[1]) * 1024 / 1e6 if found else 0.0
