@@ -6,7 +6,7 @@ It tunes the model, then runs 20 of its blocks in one graph at 40 token counts, 
 from 16 to 16,384. Each layer gets what aiter's look-up finds in the exported file. Beside that run
 the default, the default again (the noise), rows tuned at those very sizes, and with --against that
 checkout's file. The worst of 40 noisy figures is too low, so the worst sizes are timed afresh.
-Last, the rows for M=2048 and 8192 meet their finalists under load.
+Last, the rows for M=2048 and 8192 meet their finalists under load, and the best of those afresh.
 Every figure goes to FOLDER/results.jsonl; `--results FILE` prints the tables from one.
 """
 
@@ -129,17 +129,17 @@ def measure_finalists(decoder, model: str, output: Path, rounds: int, note) -> N
         timed = times_us(graphs | {"again": graphs[winner]}, True, rounds + 2)
         *busy_us, again_us = (time_us / BLOCKS for time_us in timed.values())
         times = {"written_us": row.time_us, "busy_us": busy_us, "again_us": again_us}
-        note(kind="finalists", shape=str(shape), **times)
+        if (best := min(indices, key=timed.get)) != winner:
+            pair = {"pick": graphs[winner], "best": graphs[best]}
+            times["afresh_us"] = times_us(pair, True, WORST_ROUNDS)
+        note(kind="finalists", shape=str(shape), indices=list(indices), **times)
 
 
 def print_tables(results: Path) -> None:
     by_kind = defaultdict(list)
     for record in map(json.loads, results.read_text().splitlines()):
         by_kind[record["kind"]].append(record)
-    costs = {
-        each["name"]: f"{each['seconds']:.0f} s, {each['supervisor_mb']:.0f} MB"
-        for each in by_kind["command"]
-    }
+    costs = {each["name"]: cost_in_words(each) for each in by_kind["command"]}
     steps, rows = by_kind["step"], []
 
     def speeds(name: str, some: list[dict], first: int = SMALLEST, last: int = LARGEST) -> list:
@@ -156,18 +156,25 @@ def print_tables(results: Path) -> None:
     table(title, [*header, "All", "Worst", "Best"], rows)
     rows = [[each["m"], f"{speeds('gemmtune', [each])[0]:.3f}x"] for each in by_kind["worst step"]]
     table("gemmtune's worst sizes, timed afresh", ["M", "Speed"], rows)
-    rows = [
-        [
-            each["shape"],
-            f"{each['written_us'] / own_us - 1:+.1%}",
-            f"{own_us / min(each['busy_us']) - 1:.1%}",
-            f"{each['again_us'] / own_us - 1:+.1%}",
-        ]
-        for each in by_kind["finalists"]
-        for own_us in each["busy_us"][:1]
+    header = ["Shape", "`us`", "Behind the best finalist", "Afresh", "The pick against itself"]
+    table("Compute-bound rows under load", header, list(map(finalists_row, by_kind["finalists"])))
+
+
+def cost_in_words(record: dict) -> str:
+    memory_mb = record.get("supervisor_mb")
+    return f"{record['seconds']:.0f} s" + (f", {memory_mb:.0f} MB" if memory_mb else "")
+
+
+def finalists_row(record: dict) -> list[str]:
+    """What the record does not hold stays blank."""
+    own_us, afresh_us = record["busy_us"][0], record.get("afresh_us", {})
+    pairs = [
+        (record["written_us"], own_us),
+        (own_us, min(record["busy_us"])),
+        (afresh_us.get("pick"), afresh_us.get("best")),
+        (record.get("again_us"), own_us),
     ]
-    header = ["Shape", "`us`", "Behind the best finalist", "The pick against itself"]
-    table("Compute-bound rows under load", header, rows)
+    return [record["shape"], *(f"{over / under - 1:+.1%}" if over else "" for over, under in pairs)]
 
 
 def main() -> None:
