@@ -1,5 +1,6 @@
 import signal
 from contextlib import closing
+from functools import partial
 
 import pytest
 from hypothesis import settings
@@ -28,9 +29,9 @@ def project(tmp_path):
 
 @pytest.fixture(scope="session")
 def gpus():
-    """`Gpus`, where the stand-in can be built."""
+    """`Gpus` whose workers start sooner, where the stand-in can be built."""
     needs.standin()
-    return Gpus
+    return partial(Gpus, lean_torch=True)
 
 
 @pytest.fixture(scope="session")

@@ -28,8 +28,14 @@ class Gpus:
     """Stand-in GPUs. A keyword puts that kind of fault on one kernel or several, by full name."""
 
     def __init__(
-        self, count: int = 1, *options, arch: str = "gfx1100", **faults: str | Iterable[str]
+        self,
+        count: int = 1,
+        *options,
+        arch: str = "gfx1100",
+        lean_torch: bool = False,
+        **faults: str | Iterable[str],
     ) -> None:
+        self.lean_torch = lean_torch
         self.options = ["--arch", arch, "--gpus", count, *options]
         for kind, kernels in faults.items():
             for kernel in [kernels] if isinstance(kernels, str) else kernels:
@@ -52,7 +58,7 @@ class Run:
         self.records = records
         environment = dict(os.environ, XDG_STATE_HOME=str(records / "state"))
         inherited = filter(None, [environment.get("PYTHONPATH")])
-        own = [REPOSITORY, _LEAN_TORCH] if on else [REPOSITORY]
+        own = [REPOSITORY, _LEAN_TORCH] if on and on.lean_torch else [REPOSITORY]
         environment["PYTHONPATH"] = os.pathsep.join([*map(str, own), *inherited])
         # Threads that spin would starve the other tests.
         environment |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}

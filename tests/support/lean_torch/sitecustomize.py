@@ -1,7 +1,8 @@
 """Leaves torch's compiler, and other parts that compute nothing, out of workers on the stand-in.
 
 The tests start hundreds of those, and these parts are a third of each import. A worker that used
-one would fail. The docs' examples, and runs with aiter, on the CPU or on a GPU, have all of torch.
+one would fail. Only the `gpus` fixture asks for this, so the docs' examples and the benchmarks
+have all of torch.
 """
 
 import sys
