@@ -156,8 +156,13 @@ def print_tables(results: Path) -> None:
     table(title, [*header, "All", "Worst", "Best"], rows)
     rows = [[each["m"], f"{speeds('gemmtune', [each])[0]:.3f}x"] for each in by_kind["worst step"]]
     table("gemmtune's worst sizes, timed afresh", ["M", "Speed"], rows)
-    header = ["Shape", "`us`", "Behind the best finalist", "The same, timed afresh"]
-    header += ["The pick against itself"]
+    header = [
+        "Shape",
+        "`us`",
+        "Behind the best finalist",
+        "The same, timed afresh",
+        "The pick against itself",
+    ]
     table("Compute-bound rows under load", header, list(map(finalists_row, by_kind["finalists"])))
 
 
