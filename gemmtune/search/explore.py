@@ -16,7 +16,7 @@ Space = Mapping[int, Family]  # by each solution's index
 LEADERS = 128
 _QUICK_LEADS = 8
 # Between two close neighbours: how many leads, how many that did best there, and how many by lot.
-_BRACKETED_LEADS, _PROMISING, _DRAWN = 40, 80, 16
+_BRACKETED_LEADS, _PROMISING, _DRAWN = 32, 48, 16
 _REPRESENTATIVE_TRIES = 4
 # Floors are rough: a tile that overhangs the matrix can be slower than it is at a larger M.
 _FLOOR_SLACK = 1.6
@@ -39,7 +39,7 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
     leads = [index for index in hints.leads if index in space]
     count = _BRACKETED_LEADS if hints.bracketed else None
     for index in leads[: _QUICK_LEADS if effort is Effort.QUICK else count]:
-        screen.look(index)
+        screen.look(index, is_likely=hints.bracketed)
     if effort is Effort.QUICK:
         return
     families = [family for index, family in space.items() if index == family[0]]

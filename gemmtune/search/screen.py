@@ -9,6 +9,7 @@ _HOPELESS_FACTOR = 1.1
 _INTERVAL_US = 30
 _CALIBRATED_BELOW_US = 500
 _GLANCE_SUFFICES_US, _GLANCES_AGREE = 100, 0.02
+_ONE_GLANCE_SUFFICES_US = 500
 _MIN_GLANCE_EXCESS_US = 2.0
 
 
@@ -55,9 +56,11 @@ class Screen:
         """Of those that have a time, the fastest first."""
         return filter(self._admits, ranked(self.times_us))
 
-    def look(self, index: int) -> float | None:
+    def look(self, index: int, is_likely: bool = False) -> float | None:
+        """One that `is_likely` to need a batch gets it without a glance first."""
         if index not in self.times_us and index not in self._skipped and self._admits(index):
-            self._record(index, self._measure(index))
+            is_batch_due = is_likely and self.best_us < _GLANCE_SUFFICES_US
+            self._record(index, self._measure(index, self.best_us if is_batch_due else None))
         return self.times_us.get(index)
 
     def _record(self, index: int, time_us: float | None) -> None:
@@ -84,13 +87,15 @@ class Screen:
         if estimate_us is None and (estimate_us := self._glance(index)) is None:
             return None
         if self._is_hopeless(estimate_us):
-            is_near_miss = not self._is_hopeless(estimate_us - self._glance_excess_us)
+            is_near_miss = estimate_us - self._glance_excess_us < self.best_us
             if is_near_miss and index not in self.times_us:
-                # Its code may have been out of the caches.
+                # It is the best after all if its code was out of the caches.
                 estimate_us = min(estimate_us, self._glance(index) or estimate_us)
             if self._is_hopeless(estimate_us):
                 self._dismissed.add(index)
                 return estimate_us
+        if estimate_us > max(self.best_us, _ONE_GLANCE_SUFFICES_US):
+            return estimate_us  # a new best is taken again, since one too low would hide others
         # A batch would be this one launch again, at the price of a graph.
         again_us = self._glance(index) if estimate_us > _GLANCE_SUFFICES_US else None
         if again_us and math.isclose(again_us, estimate_us, rel_tol=_GLANCES_AGREE):

@@ -70,3 +70,26 @@ def test_long_launches_are_screened_without_a_batch():
     screen = Screen(meter, {})
     assert {index: screen.look(index) for index in times_us} == times_us
     assert meter.batches.keys() == {0}
+
+
+def test_a_very_long_launch_gets_a_second_glance_only_as_a_new_best():
+    meter = Meter({0: 1000.0, 1: 1020.0, 2: 990.0})
+    screen = Screen(meter, {})
+    assert [screen.look(index) for index in range(3)] == [1000.0, 1022.0, 992.0]
+    assert (meter.glances[1], meter.glances[2]) == (1, 2)
+
+
+def test_no_second_glance_goes_to_one_that_could_not_be_the_best_anyway():
+    meter = Meter({0: 4.0, 1: 6.5})
+    screen = Screen(meter, {})
+    assert [screen.look(index) for index in range(2)] == [4.0, 6.5]
+    assert (meter.glances[1], meter.batches[1]) == (1, 0)
+
+
+@pytest.mark.parametrize("bracketed", [False, True])
+def test_the_leaders_of_close_neighbours_get_their_batch_at_once(bracketed):
+    meter = Meter(times_us := dict.fromkeys(range(20), 5.0))
+    space, hints = {index: (index,) for index in times_us}, Hints(tuple(times_us), bracketed)
+    explore(Screen(meter, {}), space, hints, Effort.FULL, random.Random(0))
+    assert meter.batches.keys() == times_us.keys()
+    assert meter.glances.keys() == ({0} if bracketed else times_us.keys())
