@@ -6,10 +6,11 @@ kernel is timed either on a rested GPU, or at the clock that it settles on alone
 """
 
 import math
+from collections.abc import Sequence
 from time import monotonic, sleep
 
 from gemmtune.gemm import Shape
-from gemmtune.search.race import TIE, Confirmation, Meter
+from gemmtune.search.race import TIE, Confirmation, Meter, Round, confirm
 from gemmtune.worker.launcher import Launcher
 
 # Flops for each element of A, B and D. The figures in this file are Hopper's.
@@ -20,6 +21,8 @@ _HARMLESS_LOAD_S = 0.025
 # Load that lasts for most of a second sets off swings of 15 % in the clock. Rests keep them away.
 _REST_S, _SETTLING_S = 0.1, 0.11
 _BATCH_US, _MAX_LAUNCHES = 2000, 32
+_SCATTER = 1.03  # two samples of one kernel under load are often this far apart
+_FINALISTS = 4
 
 
 def is_compute_bound(launcher: Launcher, time_us: float) -> bool:
@@ -35,6 +38,11 @@ def rested_meter(launcher: Launcher) -> tuple[Meter, float]:
     return launcher, TIE
 
 
+def lengthened(rounds: Sequence[Round]) -> list[Round]:
+    """For a race before `BusyMeter`, which relies on its order: launches back to back, as there."""
+    return [each._replace(interval_us=_BATCH_US) for each in rounds]
+
+
 def _intensity(shape: Shape) -> float:
     return 2 * shape.m * shape.n * shape.k / (shape.m * shape.n + (shape.m + shape.n) * shape.k)
 
@@ -46,35 +54,65 @@ class _RestedMeter:
         self._launcher, self._state = launcher, launcher.job_state
 
     def glance(self, index: int) -> float | None:
-        self._rest()
+        self.rest()
         return self._launcher.glance(index)
 
     def time(self, index: int, launches: int) -> float | None:
-        self._rest()
+        self.rest()
         return self._launcher.time(index, launches)
 
-    def _rest(self) -> None:
+    def rest(self) -> None:
         if (owed_s := min(_REST_S, self._state.rested_at - monotonic())) > _HARMLESS_LOAD_S:
             sleep(owed_s)
             self._state.rested_at = monotonic()
 
 
 class BusyMeter:
-    """Each sample is a third of a second: a rest, load until the clock settles, and the time."""
+    """Corrects what was found on a rested GPU, as far as a time under load can.
 
-    def __init__(self, launcher: Launcher, typical_us: float) -> None:
-        self._launcher = launcher
-        self._launches = min(_MAX_LAUNCHES, math.ceil(_BATCH_US / typical_us))
-        self._repeats = math.ceil(_SETTLING_S * 1e6 / (self._launches * typical_us))
+    A sample takes a quarter of a second, and still scatters by 1.5 %, since the clock moves in
+    steps at moments of its own. Rested times scatter far less, and decide what it cannot tell.
+    """
 
-    def time_us(self, index: int) -> float | None:
-        sleep(_REST_S)
-        return self._launcher.time_busy(index, self._launches, self._repeats)
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self._rested = launcher, _RestedMeter(launcher)
+        self._times_us: dict[int, float] = {}
 
-    def confirm(self, winner: int, default: int | None) -> Confirmation | None:
-        if (time_us := self.time_us(winner)) is None:
+    def rerank(self, ranking: list[int], typical_us: float) -> list[int]:
+        """The first two run under load, and the next one whenever that has changed the leader."""
+        leader = ranking[0]
+        for challenger in ranking[1:_FINALISTS]:
+            leader_us, own_us = (
+                self._time_us(index, typical_us) or math.inf for index in (leader, challenger)
+            )
+            if own_us * _SCATTER >= leader_us:
+                break
+            leader = challenger
+        if leader != ranking[0]:
+            del self._times_us[leader]  # the sample that made it win is biased in its favour
+        return [leader, *(index for index in ranking if index != leader)]
+
+    def confirm(self, winner: int, default: int | None, typical_us: float) -> Confirmation | None:
+        rested = confirm(self._rested, winner, default, typical_us)
+        if rested is None or (time_us := self._time_us(winner, typical_us)) is None:
             return None
-        default_us = (
-            time_us if default == winner else None if default is None else self.time_us(default)
-        )
-        return Confirmation(time_us, default_us, time_us < (default_us or math.inf) * (1 - TIE))
+        default_us = None if default is None else self._time_us(default, typical_us)
+        if default_us is None or rested.default_time_us is None:
+            return Confirmation(time_us, None, beats_default=True)
+        busy_speed, rested_speed = default_us / time_us, rested.default_time_us / rested.time_us
+        speed = min(max(rested_speed, busy_speed / _SCATTER), busy_speed * _SCATTER)
+        wins = speed * (1 - TIE) > 1 and (rested.beats_default or speed > rested_speed)
+        # Where scatter hid the gain, the default's time is stated through the ratio.
+        is_hidden = wins and default_us <= time_us
+        return Confirmation(time_us, time_us * speed if is_hidden else default_us, wins)
+
+    def _time_us(self, index: int, typical_us: float) -> float | None:
+        if index not in self._times_us:
+            launches = min(_MAX_LAUNCHES, math.ceil(_BATCH_US / typical_us))
+            repeats = math.ceil(_SETTLING_S * 1e6 / (launches * typical_us))
+            self._rested.rest()
+            if (time_us := self._launcher.time_busy(index, launches, repeats)) is None:
+                return None
+            sleep(_REST_S)  # or the next looks, of any shape, would be a tenth too slow
+            self._times_us[index] = time_us
+        return self._times_us[index]

@@ -1,5 +1,6 @@
 """Runs solutions of one shape, always saying beforehand which one is in flight."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -24,6 +25,7 @@ from gemmtune.worker.reference import Reference
 
 _TRIES = 3  # a glance can be cold, and then late
 _REPEATS_S = 1.0  # they last a fifth of it, and a deadline for each would hide a hang for long
+_FULL_POWER_WITHIN = 1.25  # of the fastest time; a slower kernel draws less
 Result = TypeVar("Result")
 
 
@@ -68,6 +70,7 @@ class Launcher:
         self._refused: set[int] = set()  # by the library
         self._deadline_s = cache(partial(launch_deadline_s, self.shape))
         self._resized: dict[int, Launcher] = {}
+        self._fastest_us = math.inf  # of the batches since the last rejection
 
     def close(self) -> None:
         for launcher in self._resized.values():
@@ -134,7 +137,7 @@ class Launcher:
             self.job_state.skipped.add(kernel_id(self.solution(index).kernel))
 
     def reject(self, index: int, reason: str) -> None:
-        self.rejected[index] = reason
+        self.rejected[index], self._fastest_us = reason, math.inf
         self.worker.link.send(
             Rejected(self.job_state.shape, self.worker.device, self.solution(index), reason)
         )
@@ -145,8 +148,10 @@ class Launcher:
 
     def time(self, index: int, launches: int) -> float | None:
         start = partial(self.gemm.start_timing, index, launches)
-        time_us = self._sample(index, start, launches)
-        return time_us if time_us is not None and time_us > 0 else None
+        if (time_us := self._sample(index, start, launches)) is None or time_us <= 0:
+            return None
+        self._fastest_us = min(self._fastest_us, time_us)
+        return time_us
 
     def time_busy(self, index: int, launches: int, repeats: int) -> float | None:
         start = partial(self.gemm.start_busy_timing, index, launches, repeats)
@@ -190,8 +195,8 @@ class Launcher:
             )
             if time_us is None or time_us > 0:
                 break
-        state = self.job_state
-        state.rested_at = max(state.rested_at, began) + 2 * launches * (time_us or 0) / 1e6
+        state, load_us = self.job_state, min(time_us or 0, self._fastest_us * _FULL_POWER_WITHIN)
+        state.rested_at = max(state.rested_at, began) + 2 * launches * load_us / 1e6
         return time_us
 
     def _where(self, placement: Placement) -> str:

@@ -205,7 +205,7 @@ class RangeChooser:
 
     def _explore(self, at: Launcher, admits: Callable[[int], bool]) -> None:
         """No row is near enough to say what is worth trying."""
-        screen = Screen(at, {})
+        screen = Screen(rested_meter(at)[0], {})
         screen.admit_only(admits)
         for index in at.gemm.suggested:
             screen.look(index)

@@ -1,6 +1,5 @@
 """The way of one shape through a worker: screen, race, check, audit, confirm."""
 
-import math
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -24,13 +23,12 @@ from gemmtune.search.race import THOROUGH, TIE, USUAL, Confirmation, confirm, ra
 from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.aiter_timing import AITER, NotTimedError
 from gemmtune.worker.checker import Checker
-from gemmtune.worker.clock_meters import BusyMeter, is_compute_bound, rested_meter
+from gemmtune.worker.clock_meters import BusyMeter, is_compute_bound, lengthened, rested_meter
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.routed_support import RoutedSupport
 from gemmtune.worker.torch_build import own_workspace_bytes, torch_build
 
 _REPORT_INTERVAL_S = 0.1
-_BUSY_FINALISTS = 3
 _MIN_SURVIVING_LEADERS = 8
 
 Admits = Callable[[int], bool]
@@ -48,8 +46,10 @@ class ShapeTuner:
         self._began = self._reported = time.monotonic()
         self._rng = random.Random(str(job.shape))
         self._unreported: dict[int, float] = {}
+        self._meter, self._tie = rested_meter(launcher)
+        self._busy_meter = BusyMeter(launcher)
         self._screen = Screen(
-            launcher, job.screened.get(launcher.worker.device, {}), self._note_look
+            self._meter, job.screened.get(launcher.worker.device, {}), self._note_look
         )
         self._rounds = THOROUGH if job.effort is Effort.EXHAUSTIVE else USUAL
         self._finalists: list[int] = []
@@ -73,7 +73,7 @@ class ShapeTuner:
         """A few given solutions, the fastest first, without those that cannot run."""
         times_us = {i: time_us for i in indices if (time_us := self._screen.look(i)) is not None}
         return (
-            race(self._launcher, ranked(times_us), min(times_us.values()), self._rng)
+            race(self._meter, ranked(times_us), min(times_us.values()), self._rng)
             if times_us
             else []
         )
@@ -198,24 +198,18 @@ class ShapeTuner:
         return self._confirm(default, may_win) if default is not None and may_win(default) else None
 
     def _race(self, field: list[int]) -> list[int]:
-        launcher, typical_us = self._launcher, self._screen.times_us[field[0]]
-        ranking = race(rested_meter(launcher)[0], field, typical_us, self._rng, self._rounds)
-        if len(ranking) < 2 or not is_compute_bound(launcher, typical_us):
-            return ranking
-        meter, finalists = BusyMeter(launcher, typical_us), ranking[:_BUSY_FINALISTS]
-        return (
-            sorted(finalists, key=lambda i: meter.time_us(i) or math.inf)
-            + ranking[len(finalists) :]
-        )
+        typical_us = self._screen.times_us[field[0]]
+        if not is_compute_bound(self._launcher, typical_us):
+            return race(self._meter, field, typical_us, self._rng, self._rounds)
+        ranking = race(self._meter, field, typical_us, self._rng, lengthened(self._rounds))
+        return ranking and self._busy_meter.rerank(ranking, typical_us)
 
     def _times(self, winner: int, default: int | None) -> Confirmation | None:
-        launcher = self._launcher
         typical_us = self._screen.times_us.get(winner, self._screen.best_us)
-        self._is_timed_busy = is_compute_bound(launcher, typical_us)
+        self._is_timed_busy = is_compute_bound(self._launcher, typical_us)
         if self._is_timed_busy:
-            return BusyMeter(launcher, typical_us).confirm(winner, default)
-        meter, tie = rested_meter(launcher)
-        return confirm(meter, winner, default, typical_us, tie=tie)
+            return self._busy_meter.confirm(winner, default, typical_us)
+        return confirm(self._meter, winner, default, typical_us, tie=self._tie)
 
     def _contenders(self, admits: Admits) -> list[int]:
         """Whatever was passed over because of a solution that is now out gets its look first."""

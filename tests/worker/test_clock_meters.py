@@ -1,8 +1,10 @@
+import math
 from functools import partial
 
 import pytest
 
 from gemmtune.search.race import confirm
+from gemmtune.search.screen import Screen, contenders
 from gemmtune.worker import clock_meters
 from gemmtune.worker.launcher import JobState, Launcher
 from tests.support import shape
@@ -14,33 +16,40 @@ TIMES_US = {"default": (1000, 1150, 1150), "hungry": (1000, 1090, 1190), "lean":
 class ThrottlingGpu:
     """It throttles after 60 ms of load, and recovers as fast as it heats up."""
 
-    _sample = Launcher._sample
+    _sample, glance, time = Launcher._sample, Launcher.glance, Launcher.time
+    start_glance = start_timing = finish_timing = object  # only passed to `_launch`
 
-    def __init__(self, monkeypatch, m, may_load_gpu=True):
-        self.shape = shape(m, 4096, 4096)
+    def __init__(self, monkeypatch, m, may_load_gpu=True, times_us=TIMES_US):
+        self.shape, self.times_us = shape(m, 4096, 4096), times_us
         self.job_state = JobState(self.shape, may_load_gpu=may_load_gpu)
-        self.now_s, self.heat_s, self.gemm = 100.0, 0.0, self
+        self.now_s, self.heat_s, self.idle_s, self.gemm = 100.0, 0.0, 0.0, self
+        self.ran_busy, self._fastest_us = [], math.inf
         for module in ("launcher", "clock_meters"):
             monkeypatch.setattr(f"gemmtune.worker.{module}.monotonic", lambda: self.now_s)
         monkeypatch.setattr(clock_meters, "sleep", self.sleep)
 
     def sleep(self, seconds):
         self.now_s, self.heat_s = self.now_s + seconds, max(0, self.heat_s - seconds)
+        self.idle_s += seconds
 
-    def finish_timing(self):
-        raise NotImplementedError
+    def _work(self, seconds):
+        self.now_s, self.heat_s = self.now_s + seconds, min(0.1, self.heat_s + seconds)
 
     def _launch(self, name, placement, launches, start, finish):
-        time_us = TIMES_US[name][self.heat_s > 0.06]
-        self.now_s += time_us * launches / 1e6
-        self.heat_s = min(0.1, self.heat_s + time_us * launches / 1e6)
+        time_us = self.times_us[name][self.heat_s > 0.06]
+        self._work(time_us * launches / 1e6)
         return time_us
 
-    def time(self, name, launches):
-        return self._sample(name, None, launches)
-
     def time_busy(self, name, launches, repeats):
-        return TIMES_US[name][2 * (TIMES_US[name][0] * launches * repeats > 100_000)]
+        self.ran_busy.append(name)
+        self._work(load_s := self.times_us[name][0] * launches * repeats / 1e6)
+        return self.times_us[name][2 * (load_s > 0.1)]
+
+
+def busy_meter(monkeypatch, **rested_and_busy_us):
+    times_us = {name: (rested, busy, busy) for name, (rested, busy) in rested_and_busy_us.items()}
+    gpu = ThrottlingGpu(monkeypatch, 4096, times_us=times_us)
+    return clock_meters.BusyMeter(gpu), gpu
 
 
 def test_short_samples_are_taken_on_a_rested_gpu(monkeypatch):
@@ -57,10 +66,67 @@ def test_short_samples_are_taken_on_a_rested_gpu(monkeypatch):
 
 @pytest.mark.parametrize(("name", "wins"), [("hungry", False), ("lean", True)])
 def test_a_busy_sample_is_at_the_kernels_own_clock(monkeypatch, name, wins):
-    meter = clock_meters.BusyMeter(ThrottlingGpu(monkeypatch, 4096), 1000)
-    times = meter.confirm(name, "default")
+    meter = clock_meters.BusyMeter(ThrottlingGpu(monkeypatch, 4096))
+    times = meter.confirm(name, "default", 1000)
     assert (times.time_us, times.default_time_us) == (TIMES_US[name][2], 1150)
     assert times.beats_default is wins
+
+
+def test_a_busy_sample_leaves_the_gpu_rested_for_the_next_shape(monkeypatch):
+    gpu = ThrottlingGpu(monkeypatch, 4096)
+    clock_meters.BusyMeter(gpu).confirm("lean", "default", 1000)
+    assert gpu.glance("default") == 1000
+
+
+def test_the_best_solution_is_a_contender_although_its_look_came_late(monkeypatch):
+    times_us = dict.fromkeys(range(300), (1000, 1150)) | {300: (970, 1120)}
+    for is_rested in (False, True):
+        gpu = ThrottlingGpu(monkeypatch, 4096, times_us=times_us)
+        screen = Screen(clock_meters.rested_meter(gpu)[0] if is_rested else gpu, {})
+        for index in times_us:
+            screen.look(index)
+        assert (300 in contenders(screen.times_us, lambda _: True)) is is_rested
+
+
+def test_kernels_far_behind_the_fastest_need_no_rest(monkeypatch):
+    gpu = ThrottlingGpu(monkeypatch, 4096, times_us={"fast": (1000,) * 2, "slow": (3000,) * 2})
+    meter, _ = clock_meters.rested_meter(gpu)
+    meter.time("fast", 1)
+    for _ in range(100):
+        meter.glance("slow")
+    assert gpu.idle_s == 0
+
+
+@pytest.mark.parametrize(
+    ("busy_us", "leader", "ran"),
+    [((1150, 1130, 1000, 1000), "a", "ab"), ((1190, 1150, 1140, 1000), "b", "abc"),
+     ((1250, 1200, 1150, 1100), "d", "abcd")],
+)  # fmt: skip
+def test_load_changes_the_leader_only_beyond_its_scatter(monkeypatch, busy_us, leader, ran):
+    times_us = {name: (1000, time_us) for name, time_us in zip("abcd", busy_us, strict=True)}
+    meter, gpu = busy_meter(monkeypatch, **times_us, e=(1000, 1000))
+    ranking = meter.rerank(list("abcde"), 1000)
+    assert ranking[0] == leader and sorted(ranking) == list("abcde") and gpu.ran_busy == list(ran)
+
+    meter.confirm(leader, "a", 1000)
+    assert gpu.ran_busy[len(ran) :] == ([] if leader == "a" else [leader]), "the lucky one again"
+
+
+@pytest.mark.parametrize(
+    ("winner_us", "wins", "default_us"),
+    [
+        ((985, 1140), True, 1150),
+        ((985, 1160), True, 1160 / 0.985),  # scatter hides the gain
+        ((985, 1200), False, 1150),  # it is really slower under load
+        ((1000, 1130), False, 1150),  # scatter shows a gain
+        ((1010, 1090), True, 1150),  # it is really faster under load
+    ],
+)
+def test_rested_times_decide_what_load_cannot_tell(monkeypatch, winner_us, wins, default_us):
+    meter, _ = busy_meter(monkeypatch, default=(1000, 1150), winner=winner_us)
+    times = meter.confirm("winner", "default", 1000)
+    assert (times.beats_default, times.time_us) == (wins, winner_us[1])
+    assert times.default_time_us == pytest.approx(default_us)
 
 
 def test_only_compute_bound_shapes_on_a_sound_machine_get_busy_samples(monkeypatch):
