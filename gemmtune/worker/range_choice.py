@@ -25,7 +25,7 @@ from gemmtune.worker.routed_support import RoutedSupport
 _SUGGESTIONS, _ROW_LEADS, _FAMILY_MEMBERS = 3, 4, 12
 _SEARCHED_GROUP, _HALVED_GROUP, _HALVED_BELOW_US = 4, 16, 300
 _FORMER_WINNERS_A_ROW = 2
-_JUMP = 1.1  # in a winner's time, from one end of its group to the other
+_JUMP = 1.06  # in a winner's time, from one end of its group to the other
 _BRIEF_US, _GLANCE_SCATTER_US = 30, 0.5
 _NEAR_ROW, _REACH_OF_A_ROW = 1.3, 2.2  # ratios of sizes, each with a tile of 16 added
 
