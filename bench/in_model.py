@@ -66,16 +66,19 @@ def tune(folder: Path, model: str, other: Path | None, note) -> dict[str, Path]:
         files["the other checkout"] = output = folder / "other.csv"
         cost = cost_to_tune(source, output, "--tp", tp, checkout=other)
         note(kind="command", name="the other checkout", **cost._asdict())
+    return files
+
+
+def tune_very_sizes(folder: Path, model: str, note) -> dict[str, Path]:
     shapes = [
         Shape(m, *layer, DType.BF16, DType.BF16)
         for layer in layers_of(model)
         for m in token_counts()
     ]
     (source := folder / "very_sizes_untuned.csv").write_text("\n".join(untuned_lines(shapes)))
-    files["tuned at those sizes"] = output = folder / "very_sizes.csv"
-    cost = cost_to_tune(source, output, "--up-to", 0, "--no-audit")
+    cost = cost_to_tune(source, output := folder / "very_sizes.csv", "--up-to", 0, "--no-audit")
     note(kind="command", name="tuned at those sizes", **cost._asdict())
-    return files
+    return {"tuned at those sizes": output}
 
 
 def rows_in(path: Path) -> dict[tuple[int, int], dict[int, int]]:
@@ -193,6 +196,7 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, default="llama-70b")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--no-very-sizes", action="store_true", help="saves over two minutes")
     arguments = parser.parse_args()
     folder, model, rounds = arguments.folder, arguments.model, arguments.rounds
     results = arguments.results or folder / "results.jsonl"
@@ -204,6 +208,8 @@ def main() -> None:
     if folder:
         folder.mkdir(parents=True)  # a fresh one, or gemmtune would resume
         files = tune(folder, model, arguments.against, note)
+        if not arguments.no_very_sizes:
+            files |= tune_very_sizes(folder, model, note)
         import torch
 
         from bench.model_graph import Decoder
