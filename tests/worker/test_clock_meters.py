@@ -1,12 +1,15 @@
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from gemmtune.ipc.messages import Tune
 from gemmtune.search.race import confirm
 from gemmtune.search.screen import Screen, contenders
 from gemmtune.worker import clock_meters
 from gemmtune.worker.launcher import JobState, Launcher
+from gemmtune.worker.tuning import ShapeTuner
 from tests.support import shape
 
 # At the top clock, at one that other kernels have pulled down, and at the kernel's own.
@@ -86,6 +89,17 @@ def test_the_best_solution_is_a_contender_although_its_look_came_late(monkeypatc
         for index in times_us:
             screen.look(index)
         assert (300 in contenders(screen.times_us, lambda _: True)) is is_rested
+
+
+def test_a_tuners_looks_are_all_at_the_top_clock(monkeypatch):
+    gpu = ThrottlingGpu(monkeypatch, 4096, times_us=dict.fromkeys(range(300), (1000, 1150)))
+    reports, gpu.suggested = [], [0]
+    gpu.worker = SimpleNamespace(device=None, link=SimpleNamespace(send=reports.append))
+    monkeypatch.setattr("gemmtune.worker.tuning._REPORT_INTERVAL_S", -1)
+
+    ShapeTuner(Tune(gpu.shape, audit=False), gpu).rank(list(gpu.times_us))
+
+    assert [time_us for each in reports for time_us in each.times_us.values()] == [1000] * 300
 
 
 def test_kernels_far_behind_the_fastest_need_no_rest(monkeypatch):
