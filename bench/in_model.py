@@ -196,7 +196,9 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, default="llama-70b")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--no-very-sizes", action="store_true", help="saves over two minutes")
+    parser.add_argument(
+        "--no-very-sizes", action="store_true", help="tune no rows at the drawn sizes"
+    )
     arguments = parser.parse_args()
     folder, model, rounds = arguments.folder, arguments.model, arguments.rounds
     results = arguments.results or folder / "results.jsonl"

@@ -39,7 +39,7 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
     leads = [index for index in hints.leads if index in space]
     count = _BRACKETED_LEADS if hints.bracketed else None
     for index in leads[: _QUICK_LEADS if effort is Effort.QUICK else count]:
-        screen.look(index, is_likely=hints.bracketed)
+        screen.look(index, is_likely_contender=hints.bracketed)
     if effort is Effort.QUICK:
         return
     families = [family for index, family in space.items() if index == family[0]]

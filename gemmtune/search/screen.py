@@ -7,9 +7,8 @@ from gemmtune.search.race import USUAL, Meter, Round, launches_to_fill
 
 _HOPELESS_FACTOR = 1.1
 _INTERVAL_US = 30
-_CALIBRATED_BELOW_US = 500
+_LONG_LAUNCH_US = 500  # above it, what a glance adds to a kernel's time no longer matters
 _GLANCE_SUFFICES_US, _GLANCES_AGREE = 100, 0.02
-_ONE_GLANCE_SUFFICES_US = 500
 _MIN_GLANCE_EXCESS_US = 2.0
 
 
@@ -56,10 +55,10 @@ class Screen:
         """Of those that have a time, the fastest first."""
         return filter(self._admits, ranked(self.times_us))
 
-    def look(self, index: int, is_likely: bool = False) -> float | None:
-        """One that `is_likely` to need a batch gets it without a glance first."""
+    def look(self, index: int, is_likely_contender: bool = False) -> float | None:
+        """A likely contender would get a batch after its glance, so it skips the glance."""
         if index not in self.times_us and index not in self._skipped and self._admits(index):
-            is_batch_due = is_likely and self.best_us < _GLANCE_SUFFICES_US
+            is_batch_due = is_likely_contender and self.best_us < _GLANCE_SUFFICES_US
             self._record(index, self._measure(index, self.best_us if is_batch_due else None))
         return self.times_us.get(index)
 
@@ -94,8 +93,8 @@ class Screen:
             if self._is_hopeless(estimate_us):
                 self._dismissed.add(index)
                 return estimate_us
-        if estimate_us > max(self.best_us, _ONE_GLANCE_SUFFICES_US):
-            return estimate_us  # a new best is taken again, since one too low would hide others
+        if estimate_us > max(self.best_us, _LONG_LAUNCH_US):
+            return estimate_us  # only a new best is timed again: too low, it would hide others
         # A batch would be this one launch again, at the price of a graph.
         again_us = self._glance(index) if estimate_us > _GLANCE_SUFFICES_US else None
         if again_us and math.isclose(again_us, estimate_us, rel_tol=_GLANCES_AGREE):
@@ -112,7 +111,7 @@ class Screen:
         if time_us is None:
             return None
         self._launches = launches_to_fill(_INTERVAL_US, time_us)
-        if time_us > _CALIBRATED_BELOW_US:
+        if time_us > _LONG_LAUNCH_US:
             return time_us
         glance_us = sorted(self._meter.glance(index) or 0.0 for _ in range(5))[-2]
         time_us = self._meter.time(index, self._launches)

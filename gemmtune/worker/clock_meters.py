@@ -21,8 +21,8 @@ _HARMLESS_LOAD_S = 0.025
 # Load that lasts for most of a second sets off swings of 15 % in the clock. Rests keep them away.
 _REST_S, _SETTLING_S = 0.1, 0.11
 _BATCH_US, _MAX_LAUNCHES = 2000, 32
-_SCATTER = 1.03  # two samples of one kernel under load are often this far apart
-_FINALISTS = 4
+_SCATTER = 1.03  # two samples of one kernel under load can be this far apart
+_MAX_FINALISTS = 4
 
 
 def is_compute_bound(launcher: Launcher, time_us: float) -> bool:
@@ -38,8 +38,8 @@ def rested_meter(launcher: Launcher) -> tuple[Meter, float]:
     return launcher, TIE
 
 
-def lengthened(rounds: Sequence[Round]) -> list[Round]:
-    """For a race before `BusyMeter`, which relies on its order: launches back to back, as there."""
+def with_long_intervals(rounds: Sequence[Round]) -> list[Round]:
+    """For the race whose order `BusyMeter` relies on. Launches run back to back, as under load."""
     return [each._replace(interval_us=_BATCH_US) for each in rounds]
 
 
@@ -70,7 +70,7 @@ class _RestedMeter:
 class BusyMeter:
     """Corrects what was found on a rested GPU, as far as a time under load can.
 
-    A sample takes a quarter of a second, and still scatters by 1.5 %, since the clock moves in
+    A sample takes a quarter of a second, and still scatters by 1.6 %, since the clock moves in
     steps at moments of its own. Rested times scatter far less, and decide what it cannot tell.
     """
 
@@ -81,7 +81,7 @@ class BusyMeter:
     def rerank(self, ranking: list[int], typical_us: float) -> list[int]:
         """The first two run under load, and the next one whenever that has changed the leader."""
         leader = ranking[0]
-        for challenger in ranking[1:_FINALISTS]:
+        for challenger in ranking[1:_MAX_FINALISTS]:
             leader_us, own_us = (
                 self._time_us(index, typical_us) or math.inf for index in (leader, challenger)
             )
@@ -100,6 +100,7 @@ class BusyMeter:
         if default_us is None or rested.default_time_us is None:
             return Confirmation(time_us, None, beats_default=True)
         busy_speed, rested_speed = default_us / time_us, rested.default_time_us / rested.time_us
+        # The rested speed-up stands as far as it lies within the scatter of the busy one.
         speed = min(max(rested_speed, busy_speed / _SCATTER), busy_speed * _SCATTER)
         wins = speed * (1 - TIE) > 1 and (rested.beats_default or speed > rested_speed)
         # Where scatter hid the gain, the default's time is stated through the ratio.

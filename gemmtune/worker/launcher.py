@@ -25,7 +25,7 @@ from gemmtune.worker.reference import Reference
 
 _TRIES = 3  # a glance can be cold, and then late
 _REPEATS_S = 1.0  # they last a fifth of it, and a deadline for each would hide a hang for long
-_FULL_POWER_WITHIN = 1.25  # of the fastest time; a slower kernel draws less
+_FULL_POWER_WITHIN = 1.25  # times the fastest; a slower kernel is assumed to draw less
 Result = TypeVar("Result")
 
 

@@ -23,7 +23,12 @@ from gemmtune.search.race import THOROUGH, TIE, USUAL, Confirmation, confirm, ra
 from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.aiter_timing import AITER, NotTimedError
 from gemmtune.worker.checker import Checker
-from gemmtune.worker.clock_meters import BusyMeter, is_compute_bound, lengthened, rested_meter
+from gemmtune.worker.clock_meters import (
+    BusyMeter,
+    is_compute_bound,
+    rested_meter,
+    with_long_intervals,
+)
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.routed_support import RoutedSupport
 from gemmtune.worker.torch_build import own_workspace_bytes, torch_build
@@ -201,7 +206,7 @@ class ShapeTuner:
         typical_us = self._screen.times_us[field[0]]
         if not is_compute_bound(self._launcher, typical_us):
             return race(self._meter, field, typical_us, self._rng, self._rounds)
-        ranking = race(self._meter, field, typical_us, self._rng, lengthened(self._rounds))
+        ranking = race(self._meter, field, typical_us, self._rng, with_long_intervals(self._rounds))
         return ranking and self._busy_meter.rerank(ranking, typical_us)
 
     def _times(self, winner: int, default: int | None) -> Confirmation | None:

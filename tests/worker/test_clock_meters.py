@@ -113,9 +113,12 @@ def test_kernels_far_behind_the_fastest_need_no_rest(monkeypatch):
 
 @pytest.mark.parametrize(
     ("busy_us", "leader", "ran"),
-    [((1150, 1130, 1000, 1000), "a", "ab"), ((1190, 1150, 1140, 1000), "b", "abc"),
-     ((1250, 1200, 1150, 1100), "d", "abcd")],
-)  # fmt: skip
+    [
+        ((1150, 1130, 1000, 1000), "a", "ab"),
+        ((1190, 1150, 1140, 1000), "b", "abc"),
+        ((1250, 1200, 1150, 1100), "d", "abcd"),
+    ],
+)
 def test_load_changes_the_leader_only_beyond_its_scatter(monkeypatch, busy_us, leader, ran):
     times_us = {name: (1000, time_us) for name, time_us in zip("abcd", busy_us, strict=True)}
     meter, gpu = busy_meter(monkeypatch, **times_us, e=(1000, 1000))
