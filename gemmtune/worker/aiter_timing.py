@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from itertools import cycle
+from time import monotonic
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from gemmtune.gemm import Scale, Shape
 from gemmtune.ipc.in_flight import reference_deadline_s
 from gemmtune.journal.records import AiterTiming, Phase, Pick
 from gemmtune.search.race import confirm
+from gemmtune.worker.clock_meters import rested_meter
 from gemmtune.worker.launcher import Launcher
 
 Launch = Callable[[], None]
@@ -105,6 +107,7 @@ class _Meter:
 
     def __init__(self, launcher: Launcher, clock: DeviceClock) -> None:
         self._launcher, self._clock = launcher, clock
+        self._rested, _ = rested_meter(launcher)
         self._launch: Launch | None = None
         self.failure: str | None = None
 
@@ -115,7 +118,7 @@ class _Meter:
         if self.failure:
             return None
         if index != _AITER:
-            return self._launcher.time(index, launches)
+            return self._rested.time(index, launches)
         shape, in_flight = self._launcher.shape, self._launcher.worker.in_flight
         compiling_s = 0 if self._launch else _COMPILE_DEADLINE_S
         in_flight.enter(Phase.REFERENCE, reference_deadline_s(shape) + compiling_s)
@@ -123,12 +126,13 @@ class _Meter:
             self._launch = self._launch or _aiter_launch(shape, self._clock.device)
             # The timer may ask for a sample again, but never twice in a row.
             measure = partial(self._clock.time, self._launch, launches)
-            time_us = measure() or measure()
+            began, time_us = monotonic(), measure() or measure()
         except DeviceError:
             raise
         except (Exception, SystemExit) as error:
             self.failure = f"aiter raised {type(error).__name__}: {error}".partition("\n")[0]
             return None
+        self._launcher.job_state.add_load(began, launches * time_us)
         return time_us if time_us > 0 else None
 
 

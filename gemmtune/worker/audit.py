@@ -7,6 +7,7 @@ from gemmtune.formats.aiter.padding import routed_samples
 from gemmtune.gemm import Placement
 from gemmtune.search.race import confirm
 from gemmtune.sizes import smallest_odd
+from gemmtune.worker.clock_meters import rested_meter
 from gemmtune.worker.launcher import Launcher
 
 REPEATS = 3
@@ -62,9 +63,10 @@ class Audit:
             default = next(iter(launcher.gemm.suggested), index)
             if default == index:
                 continue
+            meter, _ = rested_meter(launcher)
             # The default is the challenger here, so that one lost pair ends the matter.
             times = confirm(
-                launcher, default, index, typical_us, briefly=True, tie=_NOTABLE, until_lost=True
+                meter, default, index, typical_us, briefly=True, tie=_NOTABLE, until_lost=True
             )
             if times and times.beats_default and (own_us := times.default_time_us):
                 ratios[launcher.shape.m] = round(own_us / times.time_us, 3)

@@ -38,6 +38,15 @@ def rested_meter(launcher: Launcher) -> tuple[Meter, float]:
     return launcher, TIE
 
 
+def is_faster_under_load(launcher: Launcher, index: int, rival: int, typical_us: float) -> bool:
+    """Tuning gives a compute-bound row to such a solution, even if it loses on a rested GPU."""
+    if not is_compute_bound(launcher, typical_us):
+        return False
+    meter = BusyMeter(launcher)
+    own_us, rival_us = (meter.time_us(each, typical_us) for each in (index, rival))
+    return own_us is not None and rival_us is not None and own_us < rival_us
+
+
 def with_long_intervals(rounds: Sequence[Round]) -> list[Round]:
     """For the race whose order `BusyMeter` relies on. Launches run back to back, as under load."""
     return [each._replace(interval_us=_BATCH_US) for each in rounds]
@@ -83,7 +92,7 @@ class BusyMeter:
         leader = ranking[0]
         for challenger in ranking[1:_MAX_FINALISTS]:
             leader_us, own_us = (
-                self._time_us(index, typical_us) or math.inf for index in (leader, challenger)
+                self.time_us(index, typical_us) or math.inf for index in (leader, challenger)
             )
             if own_us * _SCATTER >= leader_us:
                 break
@@ -94,9 +103,9 @@ class BusyMeter:
 
     def confirm(self, winner: int, default: int | None, typical_us: float) -> Confirmation | None:
         rested = confirm(self._rested, winner, default, typical_us)
-        if rested is None or (time_us := self._time_us(winner, typical_us)) is None:
+        if rested is None or (time_us := self.time_us(winner, typical_us)) is None:
             return None
-        default_us = None if default is None else self._time_us(default, typical_us)
+        default_us = None if default is None else self.time_us(default, typical_us)
         if default_us is None or rested.default_time_us is None:
             return Confirmation(time_us, None, beats_default=True)
         busy_speed, rested_speed = default_us / time_us, rested.default_time_us / rested.time_us
@@ -107,7 +116,7 @@ class BusyMeter:
         is_hidden = wins and default_us <= time_us
         return Confirmation(time_us, time_us * speed if is_hidden else default_us, wins)
 
-    def _time_us(self, index: int, typical_us: float) -> float | None:
+    def time_us(self, index: int, typical_us: float) -> float | None:
         if index not in self._times_us:
             launches = min(_MAX_LAUNCHES, math.ceil(_BATCH_US / typical_us))
             repeats = math.ceil(_SETTLING_S * 1e6 / (launches * typical_us))

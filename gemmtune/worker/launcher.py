@@ -56,6 +56,9 @@ class JobState:
     setup: LaunchSetup | None = None
     pause_s: float = 0.0  # after each launch, so that a late fault finds it still in flight
 
+    def add_load(self, began: float, load_us: float) -> None:
+        self.rested_at = max(self.rested_at, began) + 2 * load_us / 1e6
+
 
 class Launcher:
     """Times come back as None for a solution that may not or cannot run."""
@@ -195,8 +198,8 @@ class Launcher:
             )
             if time_us is None or time_us > 0:
                 break
-        state, load_us = self.job_state, min(time_us or 0, self._fastest_us * _FULL_POWER_WITHIN)
-        state.rested_at = max(state.rested_at, began) + 2 * launches * load_us / 1e6
+        load_us = min(time_us or 0, self._fastest_us * _FULL_POWER_WITHIN)
+        self.job_state.add_load(began, launches * load_us)
         return time_us
 
     def _where(self, placement: Placement) -> str:

@@ -11,6 +11,7 @@ from gemmtune.ipc.messages import Tune
 from gemmtune.journal.records import Failed, Tuned
 from gemmtune.search.explore import LEADERS
 from gemmtune.search.screen import Screen
+from gemmtune.worker.clock_meters import rested_meter
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.tuning import tune_shape
 
@@ -39,7 +40,7 @@ def _may_change(earlier: Tuned, released: list[int], launcher: Launcher) -> bool
     if earlier.default and earlier.default.solution.index in released:
         return True  # it has yet to be audited and timed
     slowest = max(earlier.picks, key=lambda pick: pick.time_us)
-    screen = Screen(launcher, {})
+    screen = Screen(rested_meter(launcher)[0], {})
     if (to_beat_us := screen.look(slowest.solution.index)) is None:
         return True
     return any((screen.look(i) or math.inf) < to_beat_us * _CONTENDER_MARGIN for i in released)

@@ -10,6 +10,7 @@ from gemmtune.ipc.messages import RowToVerify, Tune
 from gemmtune.journal.records import Failed, Phase, Tuned
 from gemmtune.search.race import Confirmation, confirm
 from gemmtune.sizes import Sizes
+from gemmtune.worker.clock_meters import is_faster_under_load, rested_meter
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.routed_support import RoutedSupport
 from gemmtune.worker.torch_build import torch_build
@@ -59,8 +60,9 @@ def _verified(index: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launche
         _check_exact_sizes(index, row, launcher)
     is_safe = checker.is_safe(index, launcher.gemm.suggested)
     is_safe = is_safe and (row.is_exact or checker.serves_routed_sizes(index))
-    typical_us = launcher.time(index, 1) if is_safe else None
-    times = typical_us and confirm(launcher, index, checker.safe_default([index]), typical_us)
+    meter, _ = rested_meter(launcher)
+    typical_us = meter.time(index, 1) if is_safe else None
+    times = typical_us and confirm(meter, index, checker.safe_default([index]), typical_us)
     if not times:
         if launcher.is_quarantined(index):
             kernel = kernel_id(solution.kernel)
@@ -97,7 +99,9 @@ def _blame_for_slowness(
     rival = next(
         (i for i in suggested if tuner.routed.serves(i) and checker.is_safe(i, suggested)), index
     )
+    if rival == index or is_faster_under_load(launcher, index, rival, time_us):
+        return
     if rival == checker.default:
         raise _BadRowError(f"slower than the default: {figures}")
-    if rival != index and (again := _figures_if_slower(confirm(launcher, index, rival, time_us))):
+    if again := _figures_if_slower(confirm(rested_meter(launcher)[0], index, rival, time_us)):
         raise _BadRowError(f"slower than the library's first pick that could serve it: {again}")

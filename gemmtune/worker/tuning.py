@@ -252,9 +252,7 @@ class ShapeTuner:
     def _safe_picks_of_others(self, own: Pick) -> Iterator[Pick]:
         for index in self._job.others_picks:
             if index != own.solution.index and self.checker.is_safe(index, self._finalists):
-                times = confirm(
-                    self._launcher, index, own.solution.index, own.time_us, briefly=True
-                )
+                times = confirm(self._meter, index, own.solution.index, own.time_us, briefly=True)
                 if times and times.default_time_us:  # as a ratio, since `own` may be a busy time
                     yield self.pick(index, own.time_us * times.time_us / times.default_time_us)
 

@@ -1,13 +1,17 @@
 import math
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
-from gemmtune.ipc.messages import Tune
+from gemmtune.gemm import Solution
+from gemmtune.ipc.messages import RowToVerify, Tune
+from gemmtune.journal.records import Failed, Pick
 from gemmtune.search.race import confirm
 from gemmtune.search.screen import Screen, contenders
-from gemmtune.worker import clock_meters
+from gemmtune.worker import aiter_timing, clock_meters, retuning, row_verification
+from gemmtune.worker.audit import Audit
 from gemmtune.worker.launcher import JobState, Launcher
 from gemmtune.worker.tuning import ShapeTuner
 from tests.support import shape
@@ -150,3 +154,65 @@ def test_only_compute_bound_shapes_on_a_sound_machine_get_busy_samples(monkeypat
     gpu = partial(ThrottlingGpu, monkeypatch)
     gpus = gpu(4096), gpu(512), gpu(4096, may_load_gpu=False)
     assert [clock_meters.is_compute_bound(each, 100) for each in gpus] == [True, False, False]
+
+
+def heated_gpu(monkeypatch, m=4096, **times_us):
+    gpu = ThrottlingGpu(monkeypatch, m, times_us=TIMES_US | times_us)
+    gpu.suggested, gpu.at, gpu.workspace_bytes = ["default"], lambda m: gpu, lambda name: 0
+    gpu.solution = lambda name: Solution(name, name, name)
+    for _ in range(300):
+        gpu.time("default", 1)
+    return gpu
+
+
+def verdict(monkeypatch, gpu, name):
+    """Of a row whose solution is safe, and supported at every size."""
+    tuner = Mock()
+    tuner.checker.default = tuner.checker.safe_default.return_value = "default"
+    monkeypatch.setattr(row_verification, "ShapeTuner", lambda *_: tuner)
+    monkeypatch.setattr(row_verification, "RoutedSupport", Mock())
+    outcome = row_verification.verify_row(Tune(gpu.shape), RowToVerify(name, name), gpu)
+    return outcome.reason if isinstance(outcome, Failed) else "good"
+
+
+@pytest.mark.parametrize(
+    ("m", "times_us", "expected"),
+    [
+        (512, (1060, 1090, 1250), "slower than the default: 1060.00 against 1000.00 us"),
+        (4096, (1060, 1090, 1250), "slower than the default: 1060.00 against 1000.00 us"),
+        (512, (990, 1200, 1140), "good"),
+        (4096, (1040, 1200, 1090), "good"),  # tuning picks it for its time under load
+    ],
+)
+def test_verify_judges_at_the_clock_that_tuning_does(monkeypatch, m, times_us, expected):
+    assert verdict(monkeypatch, heated_gpu(monkeypatch, m, own=times_us), "own") == expected
+
+
+def test_padded_sizes_are_timed_on_a_rested_gpu(monkeypatch):
+    gpu = heated_gpu(monkeypatch, own=(1100, 1090))
+    assert Audit(gpu).slower_at("own", 1000) == {4096: 1.1}
+
+
+def test_a_released_kernel_gets_its_look_on_a_rested_gpu(monkeypatch):
+    gpu = heated_gpu(monkeypatch, released=(970, 1200))
+    earlier = SimpleNamespace(default=None, picks=[Pick(gpu.solution("hungry"), 1000, 0)])
+    assert retuning._may_change(earlier, ["released"], gpu)
+
+
+def test_the_picks_of_other_shapes_are_timed_on_a_rested_gpu(monkeypatch):
+    gpu = heated_gpu(monkeypatch)
+    gpu.worker = SimpleNamespace(device=None, link=None)
+    tuner = ShapeTuner(Tune(gpu.shape, audit=False, others_picks=("lean",)), gpu)
+    tuner.checker = Mock()
+    (pick,) = tuner._safe_picks_of_others(tuner.pick("hungry", 1190))
+    assert pick.time_us == pytest.approx(1190 * 0.97)
+
+
+def test_aiter_is_timed_on_a_rested_gpu_and_its_own_load_counts(monkeypatch):
+    gpu = heated_gpu(monkeypatch, aiter=(30_000, 35_000))
+    gpu.worker = Mock()
+    monkeypatch.setattr(aiter_timing, "monotonic", lambda: gpu.now_s)
+    monkeypatch.setattr(aiter_timing, "_aiter_launch", lambda *_: "aiter")
+    clock = Mock(time=lambda name, launches: gpu._launch(name, None, launches, None, None))
+    times = confirm(aiter_timing._Meter(gpu, clock), "lean", aiter_timing._AITER, 1000)
+    assert (times.time_us, times.default_time_us) == (970, 30_000)
