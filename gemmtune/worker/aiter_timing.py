@@ -107,7 +107,7 @@ class _Meter:
 
     def __init__(self, launcher: Launcher, clock: DeviceClock) -> None:
         self._launcher, self._clock = launcher, clock
-        self._rested, _ = rested_meter(launcher)
+        self._rested = rested_meter(launcher)
         self._launch: Launch | None = None
         self.failure: str | None = None
 
@@ -126,7 +126,8 @@ class _Meter:
             self._launch = self._launch or _aiter_launch(shape, self._clock.device)
             # The timer may ask for a sample again, but never twice in a row.
             measure = partial(self._clock.time, self._launch, launches)
-            began, time_us = monotonic(), measure() or measure()
+            began = monotonic()
+            time_us = measure() or measure()
         except DeviceError:
             raise
         except (Exception, SystemExit) as error:

@@ -63,7 +63,7 @@ class Audit:
             default = next(iter(launcher.gemm.suggested), index)
             if default == index:
                 continue
-            meter, _ = rested_meter(launcher)
+            meter = rested_meter(launcher)
             # The default is the challenger here, so that one lost pair ends the matter.
             times = confirm(
                 meter, default, index, typical_us, briefly=True, tie=_NOTABLE, until_lost=True

@@ -31,11 +31,14 @@ def is_compute_bound(launcher: Launcher, time_us: float) -> bool:
     return is_intense and launcher.job_state.may_load_gpu
 
 
-def rested_meter(launcher: Launcher) -> tuple[Meter, float]:
-    """With the share of time below which a gain counts as a tie."""
-    if _intensity(launcher.shape) >= _THROTTLES_FROM:
-        return _RestedMeter(launcher), _THROTTLING_TIE
-    return launcher, TIE
+def rested_meter(launcher: Launcher) -> Meter:
+    """It rests between samples if the shape throttles the GPU."""
+    return _RestedMeter(launcher) if _throttles(launcher.shape) else launcher
+
+
+def rested_tie(shape: Shape) -> float:
+    """The share of time below which a gain on `rested_meter` counts as a tie."""
+    return _THROTTLING_TIE if _throttles(shape) else TIE
 
 
 def is_faster_under_load(launcher: Launcher, index: int, rival: int, typical_us: float) -> bool:
@@ -50,6 +53,10 @@ def is_faster_under_load(launcher: Launcher, index: int, rival: int, typical_us:
 def with_long_intervals(rounds: Sequence[Round]) -> list[Round]:
     """For the race whose order `BusyMeter` relies on. Launches run back to back, as under load."""
     return [each._replace(interval_us=_BATCH_US) for each in rounds]
+
+
+def _throttles(shape: Shape) -> bool:
+    return _intensity(shape) >= _THROTTLES_FROM
 
 
 def _intensity(shape: Shape) -> float:

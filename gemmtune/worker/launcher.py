@@ -57,6 +57,7 @@ class JobState:
     pause_s: float = 0.0  # after each launch, so that a late fault finds it still in flight
 
     def add_load(self, began: float, load_us: float) -> None:
+        """Work puts off `rested_at` by its own length, and by a rest as long."""
         self.rested_at = max(self.rested_at, began) + 2 * load_us / 1e6
 
 

@@ -18,7 +18,7 @@ from gemmtune.search.race import Meter, confirm, launches_to_fill
 from gemmtune.search.screen import Screen
 from gemmtune.search.sweep import Sweep
 from gemmtune.sizes import Sizes, smallest_odd
-from gemmtune.worker.clock_meters import rested_meter
+from gemmtune.worker.clock_meters import rested_meter, rested_tie
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.routed_support import RoutedSupport
 
@@ -96,7 +96,7 @@ class RangeChooser:
     def _search_group(self, default: int | None, sizes: list[int], uses_pool: bool) -> None:
         # Most sizes are no multiple of anything, and some kernels mind that.
         with closing(self._launcher.open_at(smallest_odd(sizes))) as at:
-            admits, (meter, tie) = self._admits(at, sizes), rested_meter(at)
+            admits, meter, tie = self._admits(at, sizes), rested_meter(at), rested_tie(at.shape)
             if not (looks_us := self._look(at, default, admits, uses_pool)):
                 self.hopeless |= Sizes.of(sizes)
                 return
@@ -148,7 +148,7 @@ class RangeChooser:
     def _place_of_jump(self, index: int, sizes: list[int], lower: Timing, upper: Timing) -> int:
         def has_jumped(m: int) -> bool:
             with closing(self._launcher.open_at(m)) as at:
-                time_us = self._time_us(rested_meter(at)[0], index)
+                time_us = self._time_us(rested_meter(at), index)
             return time_us > (lower.time_us + upper.time_us) / 2
 
         return bisect_left(sizes, True, sizes.index(lower.m) + 1, len(sizes) - 1, key=has_jumped)
@@ -157,7 +157,7 @@ class RangeChooser:
         self, at: Launcher, winner: int, default: int | None, sizes: list[int]
     ) -> Timing | None:
         """The winner's time if it holds here. If not, `sizes` go to the default, if to any."""
-        admits, (meter, tie) = self._admits(at, sizes), rested_meter(at)
+        admits, meter, tie = self._admits(at, sizes), rested_meter(at), rested_tie(at.shape)
         rival = default if default is not None and admits(default) else None
         times = None
         if winner != rival and admits(winner):
@@ -182,7 +182,7 @@ class RangeChooser:
     def _look(
         self, at: Launcher, default: int | None, admits: Callable[[int], bool], uses_pool: bool
     ) -> dict[int, float]:
-        m, (meter, _) = at.shape.m, rested_meter(at)
+        m, meter = at.shape.m, rested_meter(at)
         place = bisect_left(self._rows, m)
         near = [r for r in self._rows[max(0, place - 1) : place + 1] if _ratio(r, m) <= _NEAR_ROW]
         likely = [] if default is None else [default]
@@ -205,7 +205,7 @@ class RangeChooser:
 
     def _explore(self, at: Launcher, admits: Callable[[int], bool]) -> None:
         """No row is near enough to say what is worth trying."""
-        screen = Screen(rested_meter(at)[0], {})
+        screen = Screen(rested_meter(at), {})
         screen.admit_only(admits)
         for index in at.gemm.suggested:
             screen.look(index)

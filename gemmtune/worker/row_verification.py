@@ -60,7 +60,7 @@ def _verified(index: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launche
         _check_exact_sizes(index, row, launcher)
     is_safe = checker.is_safe(index, launcher.gemm.suggested)
     is_safe = is_safe and (row.is_exact or checker.serves_routed_sizes(index))
-    meter, _ = rested_meter(launcher)
+    meter = rested_meter(launcher)
     typical_us = meter.time(index, 1) if is_safe else None
     times = typical_us and confirm(meter, index, checker.safe_default([index]), typical_us)
     if not times:
@@ -103,5 +103,5 @@ def _blame_for_slowness(
         return
     if rival == checker.default:
         raise _BadRowError(f"slower than the default: {figures}")
-    if again := _figures_if_slower(confirm(rested_meter(launcher)[0], index, rival, time_us)):
+    if again := _figures_if_slower(confirm(rested_meter(launcher), index, rival, time_us)):
         raise _BadRowError(f"slower than the library's first pick that could serve it: {again}")

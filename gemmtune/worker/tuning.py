@@ -27,6 +27,7 @@ from gemmtune.worker.clock_meters import (
     BusyMeter,
     is_compute_bound,
     rested_meter,
+    rested_tie,
     with_long_intervals,
 )
 from gemmtune.worker.launcher import Launcher
@@ -51,7 +52,7 @@ class ShapeTuner:
         self._began = self._reported = time.monotonic()
         self._rng = random.Random(str(job.shape))
         self._unreported: dict[int, float] = {}
-        self._meter, self._tie = rested_meter(launcher)
+        self._meter = rested_meter(launcher)
         self._busy_meter = BusyMeter(launcher)
         self._screen = Screen(
             self._meter, job.screened.get(launcher.worker.device, {}), self._note_look
@@ -214,7 +215,7 @@ class ShapeTuner:
         self._is_timed_busy = is_compute_bound(self._launcher, typical_us)
         if self._is_timed_busy:
             return self._busy_meter.confirm(winner, default, typical_us)
-        return confirm(self._meter, winner, default, typical_us, tie=self._tie)
+        return confirm(self._meter, winner, default, typical_us, tie=rested_tie(self._job.shape))
 
     def _contenders(self, admits: Admits) -> list[int]:
         """Whatever was passed over because of a solution that is now out gets its look first."""

@@ -65,7 +65,7 @@ def test_short_samples_are_taken_on_a_rested_gpu(monkeypatch):
         gpu.time("default", 1)
     assert confirm(gpu, "hungry", "default", 1000).beats_default, "the trap is gone"
 
-    meter, tie = clock_meters.rested_meter(gpu)
+    meter, tie = clock_meters.rested_meter(gpu), clock_meters.rested_tie(gpu.shape)
     for _ in range(30):
         assert not confirm(meter, "hungry", "default", 1000, tie=tie).beats_default
         assert confirm(meter, "lean", "default", 1000, tie=tie).beats_default
@@ -89,7 +89,7 @@ def test_the_best_solution_is_a_contender_although_its_look_came_late(monkeypatc
     times_us = dict.fromkeys(range(300), (1000, 1150)) | {300: (970, 1120)}
     for is_rested in (False, True):
         gpu = ThrottlingGpu(monkeypatch, 4096, times_us=times_us)
-        screen = Screen(clock_meters.rested_meter(gpu)[0] if is_rested else gpu, {})
+        screen = Screen(clock_meters.rested_meter(gpu) if is_rested else gpu, {})
         for index in times_us:
             screen.look(index)
         assert (300 in contenders(screen.times_us, lambda _: True)) is is_rested
@@ -108,7 +108,7 @@ def test_a_tuners_looks_are_all_at_the_top_clock(monkeypatch):
 
 def test_kernels_far_behind_the_fastest_need_no_rest(monkeypatch):
     gpu = ThrottlingGpu(monkeypatch, 4096, times_us={"fast": (1000,) * 2, "slow": (3000,) * 2})
-    meter, _ = clock_meters.rested_meter(gpu)
+    meter = clock_meters.rested_meter(gpu)
     meter.time("fast", 1)
     for _ in range(100):
         meter.glance("slow")
