@@ -18,7 +18,7 @@ from pathlib import Path
 from bench import peers, recorded
 from bench.commands import cost_to_tune
 from bench.workloads import ROUTER_LIST, WORKLOADS, sample, subset
-from gemmtune.formats.aiter.shape_list import untuned_lines
+from gemmtune.inputs.lists.shape_list import untuned_lines
 from gemmtune.ipc.messages import Tune
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Effort, Tuned
@@ -192,16 +192,16 @@ def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
     ours, found = quick_methods(gpu, folder, workload, shape)
     space, suggested = space_of(gpu, shape, "whole")
     found |= search_in_full(gpu, shape, space)
-    looks_us, glances_us = gpu.link.looks_us, dict(gpu.link.glances_us)
+    rough_times_us, glances_us = gpu.link.rough_times_us, dict(gpu.link.glances_us)
     judge(gpu, folder, workload, "whole", ours, found | try_nvmath(gpu, shape))
     picks = [index for index, _ in found.values()]
-    leading = {index: index for index in [*suggested, *picks, *ranked(looks_us)[:REFINED]]}
+    leading = {index: index for index in [*suggested, *picks, *ranked(rough_times_us)[:REFINED]]}
     table = recorded.from_samples(
         shape,
         space,
         suggested,
         glances_us=glances_us,
-        looks_us=looks_us,
+        rough_times_us=rough_times_us,
         refined_us=gpu.judge(shape, leading, rounds=3),
     )
     recorded.save(folder / f"{workload}_m{shape.m}_n{shape.n}.npz", table)

@@ -17,8 +17,8 @@ from statistics import geometric_mean, mean
 from bench.gpu import Gpu
 from bench.in_model import BANDS, LARGEST, MODELS, SMALLEST, layers_of
 from bench.tabulate import table
-from gemmtune.formats.models.source import CHUNK_SIZES, GRAPH_SIZES
 from gemmtune.gemm import DType, Shape
+from gemmtune.inputs.models.source import CHUNK_SIZES, GRAPH_SIZES
 from gemmtune.ipc.messages import Tune
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.screen import ranked
@@ -67,10 +67,10 @@ def choose(gpu: Gpu, layer: Shape) -> tuple[dict[int, int], int]:
     samples.clear()
     for span in plan_spans(plan, plan.shapes):
         shape, sizes = span.shape, Sizes.of_runs(span.sizes)
-        hints, leads = neighbours.hints(shape), neighbours.leads_around(shape, sizes.first)
+        hints, candidates = neighbours.hints(shape), neighbours.leaders_around(shape, sizes.first)
         with launcher_for(gpu, shape) as launcher:
             cover_span(
-                Tune(shape, audit=False, hints=hints, sizes=sizes, row_leads=leads), launcher
+                Tune(shape, audit=False, hints=hints, sizes=sizes, row_leaders=candidates), launcher
             )
     for each in gpu.link.ranges:
         chosen |= dict.fromkeys(Sizes.of_runs(each.sizes), each.solution.index)
@@ -81,10 +81,12 @@ def ratios_at(gpu: Gpu, shape: Shape, ours: int) -> tuple[float, float]:
     """Our time over the best's, and over the default's."""
     with launcher_for(gpu, shape) as launcher:
         default = launcher.gemm.suggested[0]
-        looks_us = {index: launcher.glance(index) or math.inf for index in launcher.gemm.space}
+        rough_times_us = {
+            index: launcher.time_single_launch(index) or math.inf for index in launcher.gemm.space
+        }
         times_us = {
             index: mean(launcher.time(index, 4) or math.inf for _ in range(ROUNDS))
-            for index in {ours, default, *ranked(looks_us)[:FINALISTS]}
+            for index in {ours, default, *ranked(rough_times_us)[:FINALISTS]}
         }
     return times_us[ours] / min(times_us.values()), times_us[ours] / times_us[default]
 

@@ -9,11 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.exports.folder import exports_folder
 from gemmtune.exports.publisher import Publisher
-from gemmtune.formats.export import ExportOptions
-from gemmtune.formats.models.source import CHUNK_SIZES, GRAPH_SIZES
 from gemmtune.gemm import Device, DType, Identity, Shape, Solution
+from gemmtune.inputs.models.source import CHUNK_SIZES, GRAPH_SIZES
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Covered, Pick, Started, Timing, TorchBuild, Tuned
 from gemmtune.journal.store import open_journal, read_state

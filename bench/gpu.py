@@ -13,7 +13,7 @@ from gemmtune.backends.gpu.timer import Timer
 from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.gemm import Placement, Shape
 from gemmtune.ipc.in_flight import SIZE_BYTES, InFlight
-from gemmtune.ipc.messages import Quarantine, Settings, Surveyed, Tune
+from gemmtune.ipc.messages import LowerBoundsFound, Quarantine, Settings, Tune
 from gemmtune.journal.records import Covered, Screened, Tuned
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.worker.launcher import JobState, Launcher, WorkerContext
@@ -27,7 +27,7 @@ class RecordingLink:
     """Takes the place of a worker's link, and keeps what it would report."""
 
     def __init__(self) -> None:
-        self.looks_us: dict[int, float] = {}
+        self.rough_times_us: dict[int, float] = {}
         self.glances_us: dict[int, float] = {}
         self.neighbours = Neighbours()
         self.ranges: list[Covered] = []
@@ -35,19 +35,19 @@ class RecordingLink:
 
     def send(self, report: object) -> None:
         if isinstance(report, Screened):
-            self.looks_us |= report.times_us
+            self.rough_times_us |= report.times_us
         elif isinstance(report, Covered):
             self.ranges.append(report)
-        elif isinstance(report, Surveyed):
-            self.neighbours.add_survey(report.shape, report.survey)
+        elif isinstance(report, LowerBoundsFound):
+            self.neighbours.add_lower_bounds(report.shape, report.bounds)
 
     def poll(self) -> None:
         """The quarantine stays empty."""
 
 
 class _RecordingLauncher(Launcher):
-    def glance(self, index: int) -> float | None:
-        if time_us := super().glance(index):
+    def time_single_launch(self, index: int) -> float | None:
+        if time_us := super().time_single_launch(index):
             self.worker.link.glances_us[index] = time_us
         return time_us
 
@@ -94,7 +94,7 @@ class Gpu:
 
     def tune(self, job: Tune, space: Mapping[int, tuple[int, ...]] | None) -> tuple[Tuned, float]:
         """gemmtune's result and its seconds, checks and audit included."""
-        self.link.looks_us, self.link.glances_us = {}, {}
+        self.link.rough_times_us, self.link.glances_us = {}, {}
         began = time.perf_counter()
         with self.launcher(job.shape) as launcher:
             if space:
@@ -122,7 +122,11 @@ class Gpu:
         """The separate pass. A pick that is named twice is timed twice, which shows the noise."""
         rng, samples = random.Random(0), {name: [] for name in picks}
         with self.launcher(shape) as launcher:
-            runnable = [name for name, index in picks.items() if launcher.glance(index) is not None]
+            runnable = [
+                name
+                for name, index in picks.items()
+                if launcher.time_single_launch(index) is not None
+            ]
             typical_us = launcher.time(picks[runnable[0]], 4)
             launches = min(_JUDGE_MAX_LAUNCHES, math.ceil(_JUDGE_INTERVAL_US / typical_us))
             for _ in range(rounds):

@@ -22,9 +22,9 @@ from statistics import geometric_mean, mean
 
 from bench.commands import cost_to_tune
 from bench.tabulate import ratios, table
-from gemmtune.formats.aiter.padding import serving_row
-from gemmtune.formats.aiter.shape_list import untuned_lines
+from gemmtune.consumers.aiter.padding import serving_row
 from gemmtune.gemm import DType, Shape
+from gemmtune.inputs.lists.shape_list import untuned_lines
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.store import read_state
 

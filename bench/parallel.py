@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from gemmtune.formats.aiter.shape_list import untuned_lines
 from gemmtune.gemm import DType, Shape
+from gemmtune.inputs.lists.shape_list import untuned_lines
 
 SHAPES = [Shape(m, 64, 256, DType.BF16, DType.BF16) for m in range(3, 643, 4)]
 WALL_SCALE = 500

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.workload import read_workload
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import read_workload
 
 LAYERS = ((1280, 5120), (5120, 1024), (6400, 5120), (5120, 3200), (18992, 5120))
 CALL = (

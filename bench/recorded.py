@@ -31,13 +31,15 @@ def from_samples(
     suggested: list[int],
     *,
     glances_us: Mapping[int, float],
-    looks_us: Mapping[int, float],
+    rough_times_us: Mapping[int, float],
     refined_us: Mapping[int, float],
 ) -> Table:
     """A look is too high by an interval's fixed cost, which the refined times show."""
-    cost_us = median(looks_us[i] - time_us for i, time_us in refined_us.items() if i in looks_us)
+    cost_us = median(
+        rough_times_us[i] - time_us for i, time_us in refined_us.items() if i in rough_times_us
+    )
     best_us = min(refined_us.values())
-    times_us = {i: max(best_us, time_us - cost_us) for i, time_us in looks_us.items()}
+    times_us = {i: max(best_us, time_us - cost_us) for i, time_us in rough_times_us.items()}
     times_us |= refined_us
     excess_us = {
         index: glance_us - times_us[index]

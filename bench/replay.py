@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from bench import peers, recorded
 from bench.workloads import SUBSET_SIZE, subset
 from gemmtune.journal.records import Effort
-from gemmtune.search.explore import Space, explore, leaders, survey
+from gemmtune.search.explore import Space, explore, leaders, lower_bounds_of
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.race import THOROUGH, USUAL, confirm, race
 from gemmtune.search.screen import Screen, contenders
@@ -37,7 +37,7 @@ class ReplayMeter:
         self._rng = random.Random(seed)
         self.launches = 0
 
-    def glance(self, index: int) -> float | None:
+    def time_single_launch(self, index: int) -> float | None:
         return self._sample(index, 1, self._excess_us.get(index, INTERVAL_US))
 
     def time(self, index: int, launches: int) -> float | None:
@@ -67,7 +67,7 @@ def our_search(effort: Effort = Effort.FULL, learns: bool = True) -> Method:
     def search(meter: ReplayMeter, table: recorded.Table, space: Space) -> int:
         screen, rng, hints = Screen(meter, {}), random.Random(0), neighbours.hints(table.shape)
         for index in table.suggested:
-            screen.look(index)
+            screen.screen_solution(index)
         explore(screen, space, hints, effort, rng)
         rounds = THOROUGH if effort is Effort.EXHAUSTIVE else USUAL
         field = contenders(screen.times_us, lambda _: True, rounds[0])
@@ -75,7 +75,7 @@ def our_search(effort: Effort = Effort.FULL, learns: bool = True) -> Method:
         if learns:
             neighbours.add(table.shape, leaders(screen, space, ranking), is_thorough=True)
             if not hints.bracketed:
-                neighbours.add_survey(table.shape, survey(screen, hints))
+                neighbours.add_lower_bounds(table.shape, lower_bounds_of(screen, hints))
         default = table.suggested[0]
         is_better = confirm(meter, ranking[0], default, screen.best_us).beats_default
         return ranking[0] if is_better else default

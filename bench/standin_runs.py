@@ -30,7 +30,7 @@ from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
 
-from gemmtune.formats.range_entries import RangeEntry
+from gemmtune.consumers.range_entries import RangeEntry
 from tests.support import REPOSITORY, Gpus, Project, Run
 
 SHAPES = REPOSITORY / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"

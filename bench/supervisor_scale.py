@@ -34,18 +34,18 @@ from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
 
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.fleet.protocol import Event, FleetStart
 from gemmtune.fleet.ray.actor import LONGEST_DELAY_S, without_superseded_looks
-from gemmtune.formats.export import ExportOptions
 from gemmtune.gemm import Device, DType, Identity, Shape, Solution
 from gemmtune.ipc.messages import (
     Control,
     Death,
+    LowerBoundsFound,
     Order,
     Ready,
     Retrial,
     Settings,
-    Surveyed,
     Survived,
     Tune,
 )
@@ -61,7 +61,7 @@ from gemmtune.journal.records import (
     Tuned,
 )
 from gemmtune.report.progress import Progress
-from gemmtune.search.survey import Survey
+from gemmtune.search.lower_bounds import LowerBounds
 from gemmtune.supervisor.run import Request, run
 from gemmtune.supervisor.scheduling.plan import Plan
 
@@ -129,7 +129,7 @@ class SimulatedFleet:
             {FIRST_INDEX + first + n: self._random.uniform(5, 500) for n in range(LOOKS)}
             for first in range(0, SOLUTIONS, LOOKS)
         ]
-        self._survey = Survey.of(dict(ChainMap(*self._looks)))
+        self._survey = LowerBounds.of(dict(ChainMap(*self._looks)))
         self._seen: set[Shape] = set()
         self.ready_s = 0.0  # when the supervisor first had an order for a worker
         self._jobs: list[tuple[float, float]] = []  # start and end, until the last shape is taken
@@ -191,7 +191,7 @@ class SimulatedFleet:
             held.append(fault_in(solution(SOLUTIONS + len(self._seen))))
         else:
             if not job.hints.bracketed:
-                held.append(Surveyed(shape, self._survey))
+                held.append(LowerBoundsFound(shape, self._survey))
             numbers = self._random.sample(range(SOLUTIONS), LEADERS)
             leaders = tuple(FIRST_INDEX + number for number in numbers)
             picks = Pick(solution(numbers[0]), 10.0), Default(solution(0), 12.0)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Scale, Shape
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import read_workload
 
 ROUTER_LIST = Path(__file__).parents[1] / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
 SUBSET_SIZE = 1700  # about what hipBLASLt offers for one shape

@@ -11,27 +11,24 @@ from typing import Literal
 import pandas
 
 from gemmtune.backends.protocol import BACKENDS
+from gemmtune.consumers.consumer import ExportOptions, identity_of
 from gemmtune.detached_run import run_detached
 from gemmtune.errors import InputError
-from gemmtune.formats.aiter.package import is_timing_wanted
-from gemmtune.formats.aiter.rows import TORCH_NAMES
-from gemmtune.formats.export import ExportOptions, identity_of
-from gemmtune.formats.models.aiter_lists import write_aiter_lists
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.text.cells import parse_cell, parse_dtype
-from gemmtune.formats.text.errors import MAX_LISTED
-from gemmtune.formats.workload import (
+from gemmtune.gemm import TORCH_NAMES, DType, Scale, Shape
+from gemmtune.inputs.models.aiter_lists import write_aiter_lists
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import (
     SourceContents,
     contents_of_records,
     describe_workload,
     read_contents,
 )
-from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.ipc.messages import Settings
 from gemmtune.journal.coverage import MAX_COVERED_M
 from gemmtune.journal.files import RunFiles, default_output, expanded
 from gemmtune.journal.records import Effort, Layer
 from gemmtune.journal.store import read_state
+from gemmtune.machine.aiter_package import is_timing_wanted
 from gemmtune.report.dry_run import DryRun, memory_bytes
 from gemmtune.report.facts import run_facts
 from gemmtune.report.progress import Progress
@@ -47,6 +44,8 @@ from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan_on_gpu import plan_on_gpu
 from gemmtune.supervisor.run import Request
 from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.text.cells import parse_cell, parse_dtype
+from gemmtune.text.errors import MAX_LISTED
 
 AnyPath = str | os.PathLike[str]
 

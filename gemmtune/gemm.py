@@ -60,6 +60,9 @@ class DType(Enum):
         return self if self is DType.TF32 else DType.FP32
 
 
+TORCH_NAMES = {dtype: f"torch.{dtype.value}" for dtype in DType}
+
+
 class Scale(Enum):
     """How the two inputs are scaled: not at all, by one number each, or by one a row."""
 
@@ -330,6 +333,11 @@ def kernel_id(kernel: str) -> str:
     return hashlib.sha256(kernel.encode()).hexdigest()[:10]
 
 
+# What a backend calls one of its solutions: a library's index, or text such as launch settings.
+# Code above the backends only compares it, hashes it and hands it back.
+SolutionId = int | str
+
+
 @dataclass(frozen=True)
 class Solution:
     """A kernel with its launch settings. The index means something in one library build only."""
@@ -368,9 +376,6 @@ class LaunchSetup:
     m: int  # in the audit this may differ from the shape's
     placement: Placement
     buffers: tuple[Buffer, ...] = ()
-
-
-Scene = LaunchSetup  # its first name, which programs may still use
 
 
 @dataclass(frozen=True)

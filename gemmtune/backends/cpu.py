@@ -153,7 +153,7 @@ class CpuGemm:
     def load(self, operands: Operands) -> None:
         self._operands = operands
 
-    def start_glance(self, index: int) -> None:
+    def start_single_launch(self, index: int) -> None:
         self.start_timing(index, 1)
 
     def start_timing(self, index: int, launches: int) -> None:

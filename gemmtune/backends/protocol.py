@@ -60,13 +60,13 @@ class Gemm(Protocol):
     def suggested(self) -> list[int]:
         """The library's own ranking. The first is its default."""
 
-    def solution(self, index: int) -> Solution | None:
+    def solution(self, solution_id: int) -> Solution | None:
         """None if this build has no such solution for these types."""
 
-    def workspace_bytes(self, index: int) -> int | None:
+    def workspace_bytes(self, solution_id: int) -> int | None:
         """None if the solution fails the library's support check."""
 
-    def supported_at(self, m: int, indices: Iterable[int]) -> dict[int, int]:
+    def supported_at(self, m: int, solution_ids: Iterable[int]) -> dict[int, int]:
         """Those that pass the support check with another token count, with their workspaces."""
 
     def default_at(self, m: int) -> int | None:
@@ -77,21 +77,21 @@ class Gemm(Protocol):
     def why_no_mapping(self) -> str | None:
         """None if every placement can be arranged."""
 
-    def arrange(self, placement: Placement, index: int) -> tuple[Buffer, ...]:
+    def arrange(self, placement: Placement, solution_id: int) -> tuple[Buffer, ...]:
         """Place the operands for the launches that follow, and say where they lie."""
 
-    def start_glance(self, index: int) -> None:
+    def start_single_launch(self, solution_id: int) -> None:
         """Launch once. The time is rough, so it only serves to drop the hopeless."""
 
-    def start_timing(self, index: int, launches: int) -> None: ...
+    def start_timing(self, solution_id: int, launches: int) -> None: ...
 
-    def start_busy_timing(self, index: int, launches: int, repeats: int) -> None:
+    def start_busy_timing(self, solution_id: int, launches: int, repeats: int) -> None:
         """Repeats a batch untimed, to load the GPU, and with no pause half as often again."""
 
     def finish_timing(self) -> float:
         """Microseconds a launch. A result that is not positive must be discarded."""
 
-    def start_check(self, index: int, launches: int) -> None:
+    def start_check(self, solution_id: int, launches: int) -> None:
         """Launch on the loaded operands, into an output full of NaN, or of C if beta is not 0."""
 
     def finish_check(self) -> Output: ...

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gemmtune.cli.options import percentage
-from gemmtune.formats.export import MIN_IMPROVEMENT_PCT
+from gemmtune.consumers.consumer import MIN_IMPROVEMENT_PCT
 
 # By their flags: how many values they take, and why they change nothing.
 _WITHOUT_EFFECT: dict[tuple[str, ...], tuple[int | str, str]] = {

@@ -12,8 +12,8 @@ import msgspec
 
 from gemmtune.cli.options import add_gpu_count, add_worker_options, worker_settings
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
-from gemmtune.formats.models.source import LARGEST_STEP
 from gemmtune.gemm import kernel_id
+from gemmtune.inputs.models.source import LARGEST_STEP
 from gemmtune.report.coverage import layer_text
 from gemmtune.report.details import audit_left_out
 from gemmtune.report.quarantine import entry_as_json

@@ -9,10 +9,10 @@ from pathlib import Path
 from gemmtune.cli.aiter_flags import add_min_improvement
 from gemmtune.errors import InputError
 from gemmtune.exports.publisher import export_options
-from gemmtune.exports.server_variables import SERVERS, server_variables
-from gemmtune.formats.text.errors import printable
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
+from gemmtune.serving.server_variables import SERVERS, server_variables
+from gemmtune.text.errors import printable
 
 
 def parser() -> argparse.ArgumentParser:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from gemmtune.cli.aiter_flags import add_min_improvement
 from gemmtune.cli.options import positive_count
+from gemmtune.consumers.consumer import ExportOptions, NotApplicableError
 from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
 from gemmtune.exports.folder import FORMATS
 from gemmtune.exports.publisher import Publisher, export_options, write_all_exports
-from gemmtune.formats.export import ExportOptions, NotApplicableError
-from gemmtune.formats.hipblaslt.log import COUNTS_NOTICE
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.workload import read_workload
+from gemmtune.inputs.logs.hipblaslt_log import COUNTS_NOTICE
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import read_workload
 from gemmtune.journal.files import RunFiles, expanded
 from gemmtune.journal.known_faults import news_for, read_current_state
 from gemmtune.journal.state import State

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
-from gemmtune.formats.text.errors import printable, quoted
+from gemmtune.text.errors import printable, quoted
 
 
 def unknown_command(word: str, commands: Collection[str]) -> str:

@@ -11,11 +11,11 @@ from pathlib import Path
 from gemmtune.atomic_file import check_writable, is_replaceable
 from gemmtune.errors import GemmtuneError, InputError
 from gemmtune.fleet.processes.evidence import signal_name
-from gemmtune.formats.hipblaslt.call_counts import MARK
+from gemmtune.inputs.logs.call_counts import MARK
+from gemmtune.inputs.recording.collector import Recorded, collecting
+from gemmtune.inputs.recording.command import holding_signals, run_command
 from gemmtune.journal.files import resolved
 from gemmtune.plural import counted
-from gemmtune.recording.collector import Recorded, collecting
-from gemmtune.recording.command import holding_signals, run_command
 
 _LOG_VARIABLES = ("HIPBLASLT_LOG_LEVEL", "HIPBLASLT_LOG_MASK", "HIPBLASLT_LOG_FILE")
 _STOPPED_ON_PURPOSE = (0, -signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP, 130, 143)

@@ -9,8 +9,8 @@ from gemmtune.cli.options import add_worker_options, worker_settings
 from gemmtune.cli.quarantine import quarantine_by_build, whole_id
 from gemmtune.doctor.reproduction import reproduce
 from gemmtune.fault_address import explain
-from gemmtune.formats.hipblaslt.bench_command import bench_command
 from gemmtune.gemm import Identity, LaunchSetup, Placement
+from gemmtune.inputs.logs.bench_command import bench_command
 from gemmtune.ipc.messages import Death
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Cause, Quarantined

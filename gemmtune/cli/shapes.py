@@ -10,14 +10,14 @@ from typing import TypeVar
 
 from gemmtune.cli.options import add_scale
 from gemmtune.errors import InputError
-from gemmtune.formats import shapes_json
-from gemmtune.formats.aiter.shape_list import untuned_lines, why_not_held
-from gemmtune.formats.models.aiter_lists import AiterLists, write_aiter_lists
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.text.cells import parse_cell, parse_counts, parse_dimension, parse_dtype
-from gemmtune.formats.workload import SourceContents, describe_workload, read_contents
 from gemmtune.gemm import Scale, Shape
+from gemmtune.inputs.lists import shapes_json
+from gemmtune.inputs.lists.shape_list import untuned_lines, why_not_held
+from gemmtune.inputs.models.aiter_lists import AiterLists, write_aiter_lists
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import SourceContents, describe_workload, read_contents
 from gemmtune.journal.coverage import MAX_COVERED_M
+from gemmtune.text.cells import parse_cell, parse_counts, parse_dimension, parse_dtype
 
 SOURCE_HELP = (
     "an aiter CSV, a TunableOp file, a hipBLASLt log, the JSON of `gemmtune shapes`, "

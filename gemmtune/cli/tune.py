@@ -10,16 +10,16 @@ from gemmtune import __version__
 from gemmtune.cli import aiter_flags, overview
 from gemmtune.cli.options import add_gpu_count, add_worker_options, duration_s, worker_settings
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
+from gemmtune.consumers.aiter.profile import check_profile_path, write_profile
+from gemmtune.consumers.consumer import ExportOptions, identity_of
 from gemmtune.errors import InputError
-from gemmtune.formats.aiter.package import is_timing_wanted
-from gemmtune.formats.aiter.profile import check_profile_path, write_profile
-from gemmtune.formats.export import ExportOptions, identity_of
-from gemmtune.formats.models.aiter_lists import write_aiter_lists
-from gemmtune.formats.text.errors import MAX_LISTED
-from gemmtune.formats.workload import SourceContents
+from gemmtune.inputs.models.aiter_lists import write_aiter_lists
+from gemmtune.inputs.workload import SourceContents
 from gemmtune.journal.files import RunFiles, default_output
 from gemmtune.journal.records import Effort
+from gemmtune.machine.aiter_package import is_timing_wanted
 from gemmtune.report.run_status import RunStatus
+from gemmtune.text.errors import MAX_LISTED
 
 
 def parser() -> argparse.ArgumentParser:

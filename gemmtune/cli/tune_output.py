@@ -5,7 +5,7 @@ import json
 import shlex
 import sys
 
-from gemmtune.formats.workload import Workload
+from gemmtune.inputs.workload import Workload
 from gemmtune.journal.files import RunFiles
 from gemmtune.report.details import comparison, describe
 from gemmtune.report.dry_run import DryRun

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.doctor.gpu_checks import visit
 from gemmtune.doctor.probe import go_out_of_bounds, probe
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.fault_address import explain
-from gemmtune.formats.export import ExportOptions
 from gemmtune.gemm import DType, Layout, Scale, Shape
 from gemmtune.ipc.messages import Death, Devices, Probed, Settings
 from gemmtune.journal.records import Cause

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gemmtune.errors import InputError
-from gemmtune.formats.text.decoding import decode_lines, read_bytes
 from gemmtune.gemm import Identity
 from gemmtune.journal.known_faults import build_of
 from gemmtune.journal.lines import FORMAT_VERSION, NewerFormatError, decode, encode
 from gemmtune.journal.records import Header, Quarantined
+from gemmtune.text.decoding import decode_lines, read_bytes
 
 
 def export_text(by_build: Mapping[Identity, Mapping[str, Quarantined]]) -> str:

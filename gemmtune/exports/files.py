@@ -6,10 +6,10 @@ from itertools import islice
 from pathlib import Path
 
 from gemmtune.atomic_file import replace_file
+from gemmtune.consumers.consumer import Export, Format
 from gemmtune.errors import InputError
-from gemmtune.formats.export import Export, Format
-from gemmtune.formats.text.decoding import opened
 from gemmtune.journal.state import State
+from gemmtune.text.decoding import opened
 
 USUAL_DEVICES = 8  # the server's node may have more GPUs than the run used
 

@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gemmtune.consumers import vllm_legacy
+from gemmtune.consumers.aiter import writer as aiter
+from gemmtune.consumers.consumer import Export, ExportOptions, Format
+from gemmtune.consumers.override import writer as override
+from gemmtune.consumers.tunableop import writer as tunableop
 from gemmtune.errors import GemmtuneError
 from gemmtune.exports.files import deliver, holds_another_format, is_current, paths_of
-from gemmtune.formats import vllm_legacy
-from gemmtune.formats.aiter import export as aiter
-from gemmtune.formats.export import Export, ExportOptions, Format
-from gemmtune.formats.hipblaslt import override
-from gemmtune.formats.tunableop import export as tunableop
 from gemmtune.journal.state import State
 
 FORMATS: dict[str, Format] = {

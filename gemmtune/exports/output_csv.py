@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gemmtune.atomic_file import replace_file
-from gemmtune.errors import InputError
-from gemmtune.formats.aiter.rows import (
+from gemmtune.consumers.aiter.rows import (
     COLUMNS,
     HEADER,
     Key,
@@ -18,12 +17,13 @@ from gemmtune.formats.aiter.rows import (
     layer_then_m,
     split_cells,
 )
-from gemmtune.formats.aiter.tuned_csv import Columns, CsvRow, tuned_rows
-from gemmtune.formats.text.decoding import decode_lines, read_bytes
-from gemmtune.formats.text.errors import InputErrors, quoted
-from gemmtune.formats.text.table import parse_table
+from gemmtune.consumers.aiter.tuned_csv import Columns, CsvRow, tuned_rows
+from gemmtune.errors import InputError
 from gemmtune.gemm import Identity, Shape
 from gemmtune.journal.records import Pick
+from gemmtune.text.decoding import decode_lines, read_bytes
+from gemmtune.text.errors import InputErrors, quoted
+from gemmtune.text.table import parse_table
 
 Row = tuple[Shape, Pick]
 _Stamp = tuple[int, ...]  # differs after any change to a file

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gemmtune.consumers.aiter.rows import Key
+from gemmtune.consumers.consumer import Export, ExportOptions, Format
+from gemmtune.consumers.entries import usable_picks
 from gemmtune.exports.files import holds_another_format
 from gemmtune.exports.folder import exports_folder, plan_exports, write_exports
 from gemmtune.exports.output_csv import TunedCsv
-from gemmtune.formats.aiter.rows import TORCH_NAMES, Key
-from gemmtune.formats.entries import usable_picks
-from gemmtune.formats.export import Export, ExportOptions, Format
-from gemmtune.gemm import Identity, Scale, Shape, Solution, kernel_id
+from gemmtune.gemm import TORCH_NAMES, Identity, Scale, Shape, Solution, kernel_id
 from gemmtune.journal.records import Pick
 from gemmtune.journal.state import State
 from gemmtune.journal.store import gc_paused

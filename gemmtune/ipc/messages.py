@@ -20,7 +20,7 @@ from gemmtune.journal.records import (
     Tuned,
 )
 from gemmtune.search.explore import Hints
-from gemmtune.search.survey import Survey
+from gemmtune.search.lower_bounds import LowerBounds
 from gemmtune.sizes import Runs, Sizes
 
 
@@ -86,8 +86,8 @@ class Tune:
     may_load_gpu: bool = True  # to time it busy, which takes thousands of launches
     times_padded_sizes: bool = True  # needless where coverage follows
     sizes: Sizes = field(default_factory=Sizes)  # if any: cover these, up to the shape's own
-    row_leads: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of rows near them, by M
-    kernel_leads: tuple[str, ...] = ()  # that served them in another library build
+    row_leaders: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of rows near them, by M
+    kernels_to_try_first: tuple[str, ...] = ()  # that served them in another library build
     others_picks: tuple[int, ...] = ()  # of shapes that share its key, to be audited here too
     checks_default: bool = False  # and does nothing else
 
@@ -165,11 +165,11 @@ class Probed:
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class LowerBoundsFound:
     """Tells the shape's neighbours what they can pass over."""
 
     shape: Shape
-    survey: Survey
+    bounds: LowerBounds
 
 
 @dataclass(frozen=True)
@@ -215,7 +215,7 @@ _Recorded = (
     | DefaultChecked
     | Failed
 )
-Report = Devices | Ready | Probed | Surveyed | Survived | Postponed | ExitReport | _Recorded
+Report = Devices | Ready | Probed | LowerBoundsFound | Survived | Postponed | ExitReport | _Recorded
 
 
 @dataclass(frozen=True)

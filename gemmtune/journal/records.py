@@ -179,7 +179,7 @@ class Launched:
 
 
 @dataclass(frozen=True)
-class SavedSurvey:
+class SavedLowerBounds:
     """A shape's times, which rule solutions out for its neighbours."""
 
     shape: Shape
@@ -429,7 +429,9 @@ class Header:
     identity: Identity
 
 
-Bookkeeping = Taken | SpanFinished | Launching | LaunchFinished | Launched | Screened | SavedSurvey
+Bookkeeping = (
+    Taken | SpanFinished | Launching | LaunchFinished | Launched | Screened | SavedLowerBounds
+)
 _Blame = Rejected | RejectionsReleased | Quarantined | Released | Retired
 _Result = Tuned | Covered | DefaultChecked | Failed
 Record = Header | Started | Stopped | Outdated | _Result | Bookkeeping | _Blame
@@ -442,7 +444,7 @@ KINDS: dict[str, type[Record]] = {
     "launching": Launching,
     "launch_finished": LaunchFinished,
     "launched": Launched,
-    "survey": SavedSurvey,
+    "survey": SavedLowerBounds,
     "screened": Screened,
     "tuned": Tuned,
     "covered": Covered,

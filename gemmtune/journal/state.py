@@ -47,7 +47,7 @@ class State:
     released: set[str] = field(default_factory=set)  # kernel ids that have not come back since
     stale: set[Shape] = field(default_factory=set)  # tuned under rejections that are void now
     displaced: dict[Shape, Pick] = field(default_factory=dict)  # the last winner lost to quarantine
-    surveys: dict[Shape, records.SavedSurvey] = field(default_factory=dict)
+    lower_bounds: dict[Shape, records.SavedLowerBounds] = field(default_factory=dict)
     damaged_lines: list[int] = field(default_factory=list)
     crashes: MachineCrashes = field(default_factory=MachineCrashes)
     revision: int = 0  # counts the records that can change a row
@@ -67,10 +67,10 @@ class State:
             case records.Screened():
                 by_device = self.screened.setdefault(record.shape, {})
                 by_device.setdefault(record.device, {}).update(record.times_us)
-            case records.SavedSurvey():
-                self.surveys[record.shape] = record
-                if len(self.surveys) > _MAX_SURVEYS:
-                    del self.surveys[next(iter(self.surveys))]
+            case records.SavedLowerBounds():
+                self.lower_bounds[record.shape] = record
+                if len(self.lower_bounds) > _MAX_SURVEYS:
+                    del self.lower_bounds[next(iter(self.lower_bounds))]
             case records.Launched():
                 self.gpus.launches[record.device] += record.count
             case Tuned():
@@ -188,7 +188,7 @@ class State:
         self.outdated = set(record.shapes)
         self.stale |= self.outdated
         for shape in record.shapes:
-            self.surveys.pop(shape, None)
+            self.lower_bounds.pop(shape, None)
         for layer in record.layers:
             self.coverage.outdate(layer)
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from gemmtune.consumers.aiter.rows import has_key
+from gemmtune.consumers.consumer import Export, Format
 from gemmtune.exports.publisher import WrittenExport
-from gemmtune.formats.aiter.rows import has_key
-from gemmtune.formats.export import Export, Format
-from gemmtune.formats.workload import Workload
 from gemmtune.gemm import Shape
+from gemmtune.inputs.workload import Workload
 from gemmtune.journal.records import Tuned
 from gemmtune.journal.state import State
 from gemmtune.plural import counted

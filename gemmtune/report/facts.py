@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from gemmtune.formats.export import UnsafeRows
+from gemmtune.consumers.consumer import UnsafeRows
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lock import Holder
 from gemmtune.report.diagnosis import diagnosis

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import geometric_mean
 
-from gemmtune.formats.aiter.padding import serving_row
+from gemmtune.consumers.aiter.padding import serving_row
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Effort, Layer, Tuned
 from gemmtune.journal.state import State

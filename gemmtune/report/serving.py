@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gemmtune.exports.publisher import WrittenExport
-from gemmtune.exports.server_variables import SERVERS, formats_read_by
 from gemmtune.gemm import Shape
 from gemmtune.report.run_status import RunStatus
+from gemmtune.serving.server_variables import SERVERS, formats_read_by
 
 
 def why_no_server(status: RunStatus) -> str | None:

@@ -6,9 +6,9 @@ When all is well they are at most 12, of 80 columns. `details` has the rest.
 import signal
 from dataclasses import dataclass
 
+from gemmtune.consumers.aiter.rows import has_key
+from gemmtune.consumers.consumer import UnsafeRows
 from gemmtune.exports.folder import exports_folder
-from gemmtune.formats.aiter.rows import has_key
-from gemmtune.formats.export import UnsafeRows
 from gemmtune.journal.files import RunFiles
 from gemmtune.plural import counted
 from gemmtune.report.coverage import covered_text, layer_text

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from gemmtune.consumers.aiter import writer as aiter
+from gemmtune.consumers.consumer import Export, ExportOptions, UnsafeRows
 from gemmtune.errors import GemmtuneError
-from gemmtune.formats.aiter import export as aiter
-from gemmtune.formats.export import Export, ExportOptions, UnsafeRows
 from gemmtune.gemm import Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State

@@ -8,8 +8,8 @@ from itertools import islice
 
 from gemmtune.gemm import Family
 from gemmtune.journal.records import Effort
+from gemmtune.search.lower_bounds import LowerBounds, greatest_bounds_us, least_lags
 from gemmtune.search.screen import Screen
-from gemmtune.search.survey import Survey, floors_us, least_lags
 
 Space = Mapping[int, Family]  # by each solution's index
 
@@ -30,23 +30,25 @@ _MAX_PASSES = 3
 
 @dataclass(frozen=True)
 class Hints:
-    leads: tuple[int, ...] = ()  # what did well on neighbouring shapes, best first
+    candidates: tuple[int, ...] = ()  # what did well on neighbouring shapes, best first
     bracketed: bool = False  # close neighbours on both sides have been searched in full
-    surveys: tuple[Survey, ...] = ()  # the nearest on either side, as seen from this shape
+    lower_bounds: tuple[
+        LowerBounds, ...
+    ] = ()  # the nearest on either side, as seen from this shape
 
 
 def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: random.Random) -> None:
-    leads = [index for index in hints.leads if index in space]
+    candidates = [solution_id for solution_id in hints.candidates if solution_id in space]
     count = _BRACKETED_LEADS if hints.bracketed else None
-    for index in leads[: _QUICK_LEADS if effort is Effort.QUICK else count]:
-        screen.look(index, is_likely_contender=hints.bracketed)
+    for solution_id in candidates[: _QUICK_LEADS if effort is Effort.QUICK else count]:
+        screen.screen_solution(solution_id, is_likely_contender=hints.bracketed)
     if effort is Effort.QUICK:
         return
-    families = [family for index, family in space.items() if index == family[0]]
+    families = [family for solution_id, family in space.items() if solution_id == family[0]]
     if effort is Effort.EXHAUSTIVE:
         for family in _drawn(families, rng):
-            for index in family:
-                screen.look(index)
+            for solution_id in family:
+                screen.screen_solution(solution_id)
         return
     for family in _worth_a_look(families, screen, hints, rng):
         _look_at_one(screen, family)
@@ -56,8 +58,8 @@ def explore(screen: Screen, space: Space, hints: Hints, effort: Effort, rng: ran
 def leaders(screen: Screen, space: Space, finalists: Sequence[int]) -> tuple[int, ...]:
     """What neighbours should try: the first finalists, then the best of each leading family."""
     best_of_family: dict[int, int] = {}
-    for index in screen.admitted():
-        best_of_family.setdefault(space.get(index, (index,))[0], index)
+    for solution_id in screen.admitted():
+        best_of_family.setdefault(space.get(solution_id, (solution_id,))[0], solution_id)
         if len(best_of_family) == LEADERS:
             break
     return tuple(dict.fromkeys([*finalists[:_QUICK_LEADS], *best_of_family.values()]))[:LEADERS]
@@ -68,16 +70,18 @@ def front(screen: Screen) -> list[int]:
     return list(islice(screen.admitted(), _FRONT_PLACES))
 
 
-def survey(screen: Screen, hints: Hints) -> Survey:
+def lower_bounds_of(screen: Screen, hints: Hints) -> LowerBounds:
     """For the neighbours. What was passed over here keeps its floor."""
-    return Survey.of({**floors_us(hints.surveys), **screen.times_us})
+    return LowerBounds.of({**greatest_bounds_us(hints.lower_bounds), **screen.times_us})
 
 
 def _worth_a_look(
     families: list[Family], screen: Screen, hints: Hints, rng: random.Random
 ) -> list[Family]:
-    floors = floors_us(hints.surveys)
-    front_us = max((screen.times_us[index] for index in front(screen)), default=math.inf)
+    floors = greatest_bounds_us(hints.lower_bounds)
+    front_us = max(
+        (screen.times_us[solution_id] for solution_id in front(screen)), default=math.inf
+    )
 
     def below(limit_us: float, some: list[Family]) -> list[Family]:
         return [family for family in some if floors.get(family[0], 0.0) <= limit_us]
@@ -86,9 +90,9 @@ def _worth_a_look(
     if not hints.bracketed:
         return _drawn(possible, rng)
     # A resumed run may have its neighbours' leaders, and not their surveys.
-    if len(hints.surveys) < 2:
+    if len(hints.lower_bounds) < 2:
         return _drawn(possible, rng, _DRAWN)
-    lags = least_lags(hints.surveys)
+    lags = least_lags(hints.lower_bounds)
     unknown = [family for family in possible if family[0] not in floors]
     known = [f for f in below(front_us, possible) if f[0] in floors and f[0] not in screen.times_us]
     promising = sorted(known, key=lambda family: lags[family[0]])[:_PROMISING]
@@ -101,8 +105,8 @@ def _drawn(families: list[Family], rng: random.Random, count: int | None = None)
 
 
 def _look_at_one(screen: Screen, family: Family) -> None:
-    for index in family[:_REPRESENTATIVE_TRIES]:
-        if screen.look(index) is not None:
+    for solution_id in family[:_REPRESENTATIVE_TRIES]:
+        if screen.screen_solution(solution_id) is not None:
             return
 
 
@@ -112,17 +116,17 @@ def _deepen(screen: Screen, space: Space, stages: Sequence[tuple[int, float, int
         looked_at = len(screen.times_us)
         for places, margin, members in stages:
             for family in _leading_families(screen, space, places, margin):
-                for index in family[:members]:
-                    screen.look(index)
+                for solution_id in family[:members]:
+                    screen.screen_solution(solution_id)
         if len(screen.times_us) == looked_at:
             return
 
 
 def _leading_families(screen: Screen, space: Space, places: int, margin: float) -> list[Family]:
     leading: dict[int, Family] = {}
-    for index in screen.admitted():
-        if len(leading) == places or screen.times_us[index] > screen.best_us * (1 + margin):
+    for solution_id in screen.admitted():
+        if len(leading) == places or screen.times_us[solution_id] > screen.best_us * (1 + margin):
             break
-        if family := space.get(index):
+        if family := space.get(solution_id):
             leading.setdefault(family[0], family)
     return list(leading.values())

@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 
 from gemmtune.gemm import Shape
 from gemmtune.search.explore import Hints
-from gemmtune.search.survey import Survey
+from gemmtune.search.lower_bounds import LowerBounds
 
 # A solution that wins between two sizes this close is near the front at one of them.
 _MAX_BRACKET = 2.0
@@ -20,7 +20,7 @@ def _are_close(smaller_m: int, larger_m: int) -> bool:
     return larger_m + _SMALLEST_TILE <= _MAX_BRACKET * (smaller_m + _SMALLEST_TILE)
 
 
-def anchors(shapes: Iterable[Shape]) -> list[Shape]:
+def fully_searched_shapes(shapes: Iterable[Shape]) -> list[Shape]:
     """The fewest shapes of one layer that leave each of the others between two close ones."""
     ordered = sorted(shapes, key=lambda shape: shape.m)
     chosen = ordered[:1]
@@ -34,7 +34,7 @@ class Neighbours:
     def __init__(self) -> None:
         self._sizes: dict[Shape, list[int]] = defaultdict(list)
         self._leaders: dict[Shape, dict[int, tuple[Sequence[int], bool]]] = defaultdict(dict)
-        self._surveys: dict[Shape, dict[int, Survey]] = defaultdict(dict)
+        self._surveys: dict[Shape, dict[int, LowerBounds]] = defaultdict(dict)
         self._oldest_first: deque[tuple[Shape, int]] = deque()  # with each survey's bytes
         self._surveys_bytes = 0
 
@@ -44,10 +44,10 @@ class Neighbours:
             bisect.insort(self._sizes[layer], shape.m)
         self._leaders[layer][shape.m] = leaders, is_thorough
 
-    def add_survey(self, shape: Shape, survey: Survey) -> None:
-        self._surveys[shape.layer][shape.m] = survey
-        self._oldest_first.append((shape, survey.size_bytes))
-        self._surveys_bytes += survey.size_bytes
+    def add_lower_bounds(self, shape: Shape, bounds: LowerBounds) -> None:
+        self._surveys[shape.layer][shape.m] = bounds
+        self._oldest_first.append((shape, bounds.size_bytes))
+        self._surveys_bytes += bounds.size_bytes
         while self._surveys_bytes > _MAX_SURVEYS_BYTES:
             oldest, size_bytes = self._oldest_first.popleft()
             self._surveys[oldest.layer].pop(oldest.m, None)
@@ -56,11 +56,13 @@ class Neighbours:
     def hints(self, shape: Shape) -> Hints:
         leaders = self._leaders[shape.layer]
         nearest = self._nearest(shape, thorough=True) or self._nearest(shape, thorough=False)
-        leads = dict.fromkeys(chain.from_iterable(zip_longest(*(leaders[m][0] for m in nearest))))
-        leads.pop(None, None)  # where one list of leaders was the shorter
-        return Hints(tuple(leads), self.is_bracketed(shape), self._nearest_surveys(shape))
+        candidates = dict.fromkeys(
+            chain.from_iterable(zip_longest(*(leaders[m][0] for m in nearest)))
+        )
+        candidates.pop(None, None)  # where one list of leaders was the shorter
+        return Hints(tuple(candidates), self.is_bracketed(shape), self._nearest_surveys(shape))
 
-    def leads_around(self, shape: Shape, first_m: int) -> dict[int, tuple[int, ...]]:
+    def leaders_around(self, shape: Shape, first_m: int) -> dict[int, tuple[int, ...]]:
         """The first leaders of each size from `first_m` to the shape's, and of the next beyond."""
         sizes, leaders = self._sizes[shape.layer], self._leaders[shape.layer]
         start = max(0, bisect.bisect_left(sizes, first_m) - 1)
@@ -83,8 +85,8 @@ class Neighbours:
             for m in islice((sizes[at] for at in side if leaders[sizes[at]][1] or not thorough), 1)
         ]
 
-    def _nearest_surveys(self, shape: Shape) -> tuple[Survey, ...]:
-        surveys = self._surveys[shape.layer]
-        below = max((m for m in surveys if m < shape.m), default=None)
-        above = min((m for m in surveys if m > shape.m), default=None)
-        return tuple(surveys[m].carried(m, shape) for m in (below, above) if m is not None)
+    def _nearest_surveys(self, shape: Shape) -> tuple[LowerBounds, ...]:
+        lower_bounds = self._surveys[shape.layer]
+        below = max((m for m in lower_bounds if m < shape.m), default=None)
+        above = min((m for m in lower_bounds if m > shape.m), default=None)
+        return tuple(lower_bounds[m].carried(m, shape) for m in (below, above) if m is not None)

@@ -20,10 +20,10 @@ _SLOW_US = 10_000
 class Meter(Protocol):
     """Times are microseconds a launch, or None for a solution that may not or cannot run."""
 
-    def glance(self, index: int) -> float | None:
+    def time_single_launch(self, solution_id: int) -> float | None:
         """One launch. It may come out too low, or a few microseconds too high."""
 
-    def time(self, index: int, launches: int) -> float | None: ...
+    def time(self, solution_id: int, launches: int) -> float | None: ...
 
 
 class Round(NamedTuple):
@@ -51,25 +51,27 @@ def race(
     rounds: Sequence[Round] = USUAL,
 ) -> list[int]:
     """Best first. All run in the first round, and shuffling keeps the order from favouring any."""
-    samples: dict[int, list[float]] = {index: [] for index in contenders}
+    samples: dict[int, list[float]] = {solution_id: [] for solution_id in contenders}
     running, dropped = list(samples), list[int]()
     for number, (places, margin, interval_us) in enumerate(rounds):
         if number:
             limit_us = typical_us * (1 + margin)
-            staying = sum(median(samples[index]) <= limit_us for index in running[:places])
+            staying = sum(
+                median(samples[solution_id]) <= limit_us for solution_id in running[:places]
+            )
             running, dropped = running[:staying], running[staying:] + dropped
             if len(running) < 2:
                 break
         launches = launches_to_fill(interval_us, typical_us)
         timed = ((i, meter.time(i, launches)) for i in rng.sample(running, len(running)))
-        times_us = {index: time_us for index, time_us in timed if time_us is not None}
+        times_us = {solution_id: time_us for solution_id, time_us in timed if time_us is not None}
         if not times_us:
             return dropped
         # What all gained or lost since the last round is the clock's doing.
         drift = median(us / median(samples[i] or [us]) for i, us in times_us.items())
-        for index, time_us in times_us.items():
-            samples[index].append(time_us / drift)
-        running = sorted(times_us, key=lambda index: median(samples[index]))
+        for solution_id, time_us in times_us.items():
+            samples[solution_id].append(time_us / drift)
+        running = sorted(times_us, key=lambda solution_id: median(samples[solution_id]))
         typical_us = median(samples[running[0]])
     return running + dropped
 
@@ -96,9 +98,9 @@ def confirm(
     samples: dict[int, list[float]] = {i: [] for i in (winner, default) if i is not None}
     ours, theirs = samples[winner], samples[default] if default is not None else []
     for pairs in range(1, most_pairs + 1):
-        for index in list(samples)[:: -1 if pairs % 2 else 1]:
-            if (time_us := meter.time(index, launches)) is not None:
-                samples[index].append(time_us)
+        for solution_id in list(samples)[:: -1 if pairs % 2 else 1]:
+            if (time_us := meter.time(solution_id, launches)) is not None:
+                samples[solution_id].append(time_us)
         gains = [1 - own / other for own, other in zip(ours, theirs, strict=False)]
         is_plain = ours is theirs or all(gain > tie + _PLAIN_GAIN for gain in gains)
         if (pairs >= _FEW_PAIRS and is_plain) or (until_lost and min(gains, default=1) <= 0):

@@ -14,6 +14,7 @@ from gemmtune.fleet.protocol import Event, Fleet, Joined, Left
 from gemmtune.gemm import Device, Shape
 from gemmtune.ipc.messages import (
     Death,
+    LowerBoundsFound,
     Order,
     Postponed,
     Proceed,
@@ -21,7 +22,6 @@ from gemmtune.ipc.messages import (
     Quit,
     Ready,
     Report,
-    Surveyed,
     Survived,
     Tune,
 )
@@ -42,10 +42,10 @@ from gemmtune.journal.records import (
 )
 from gemmtune.journal.store import Journal, describe_difference
 from gemmtune.plural import counted
-from gemmtune.supervisor.faults import situation as told
+from gemmtune.supervisor.faults import fault_history as told
 from gemmtune.supervisor.faults.assignment import has_work
+from gemmtune.supervisor.faults.fault_history import Action, FaultHistory, Gpu, PolicyEvent
 from gemmtune.supervisor.faults.policy import decide
-from gemmtune.supervisor.faults.situation import Action, Gpu, PolicyEvent, Situation
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.scheduling.backlog import Backlog
 from gemmtune.supervisor.scheduling.plan import Plan
@@ -65,7 +65,7 @@ class Coordinator:
         self._fleet, self._journal, self._state = fleet, journal, journal.state
         self._plan, self._listener = plan, listener
         self._backlog = Backlog(journal, plan, listener)
-        self.situation = Situation(self._state, {device: Gpu(device) for device in devices})
+        self.history = FaultHistory(self._state, {device: Gpu(device) for device in devices})
         self._ready: set[Device] = set()
         self._idle: dict[Device, None] = {}  # the longest waiting first
         self._shapes: dict[Device, Shape] = {}  # kept after a fault, so that times still compare
@@ -75,11 +75,11 @@ class Coordinator:
 
     @property
     def has_all_rows(self) -> bool:
-        return self._backlog.has_all_rows and not has_work(self.situation)
+        return self._backlog.has_all_rows and not has_work(self.history)
 
     @property
     def is_done(self) -> bool:
-        return not (self._backlog or self._backlog.spans.open) and not has_work(self.situation)
+        return not (self._backlog or self._backlog.spans.open) and not has_work(self.history)
 
     def begin(self) -> None:
         self._tell(told.Resumed(timestamp()))
@@ -112,7 +112,7 @@ class Coordinator:
             self._backlog.checkpoint()
 
     def _on_event(self, device: Device, event: Report | Death | Joined | Left) -> None:
-        gpu = self.situation.gpus.get(device, Gpu(device))
+        gpu = self.history.gpus.get(device, Gpu(device))
         match event:
             case Joined():
                 self._carry_out(replace(gpu, is_present=True))
@@ -143,8 +143,8 @@ class Coordinator:
         match report:
             case Screened():
                 self._backlog.note_looks(report)
-            case Surveyed():
-                self._backlog.note_survey(report)
+            case LowerBoundsFound():
+                self._backlog.note_lower_bounds(report)
             case Launched() | Covered() | DefaultChecked():
                 self._journal.append(report)
             case Launching() | LaunchFinished():
@@ -163,7 +163,7 @@ class Coordinator:
                     self._draw_conclusions()
 
     def _tell(self, event: PolicyEvent) -> bool:
-        actions = decide(self.situation, event)
+        actions = decide(self.history, event)
         for action in actions:
             self._carry_out(action)
         return bool(actions)
@@ -181,12 +181,12 @@ class Coordinator:
         self._backlog.follow_journal()
 
     def _carry_out(self, action: Action) -> None:
-        self.situation.apply(action)
+        self.history.apply(action)
         match action:
             case told.Assign(device, job):
                 del self._idle[device]
                 self._orders.append((device, job))
-            case told.RestartWorker(device, delay_s) if self.situation.gpus[device].is_active:
+            case told.RestartWorker(device, delay_s) if self.history.gpus[device].is_active:
                 self._fleet.start(device, delay_s)
             case told.MoveShape(device, first):
                 self._move_shape(device, first)
@@ -212,7 +212,7 @@ class Coordinator:
             self._listener.notice(f"Retired {record.device}: {record.reason}.")
             self._move_shape(record.device, first=True)
             if record.device in self._ready:
-                self._forget_worker(self.situation.gpus[record.device])
+                self._forget_worker(self.history.gpus[record.device])
                 self._orders.append((record.device, Quit()))
 
     def _move_shape(self, device: Device, first: bool) -> None:
@@ -232,13 +232,11 @@ class Coordinator:
     def _hand_out_jobs(self) -> None:
         crash_suspects = self._backlog.crash_suspects if self._idle else []
         # Most suspects are cleared, and the rows that they withdrew then come back by themselves.
-        may_retune = cache(lambda: not has_work(self.situation))
+        may_retune = cache(lambda: not has_work(self.history))
         for device in list(self._idle):
             # The journal follows one announced launch at a time, so those exclude every node.
             jobs = (
-                [gpu.job for gpu in self.situation.gpus.values() if gpu.job]
-                if crash_suspects
-                else []
+                [gpu.job for gpu in self.history.gpus.values() if gpu.job] if crash_suspects else []
             )
             if any(isinstance(job, Tune) and job.announce_launches for job in jobs):
                 return
@@ -250,7 +248,7 @@ class Coordinator:
     def _next_shape(self, device: Device, may_retune: Callable[[], bool]) -> Shape | None:
         if self._shapes.get(device) not in self._backlog:
             self._shapes.pop(device, None)
-            should_leave = partial(self.situation.should_leave, device)
+            should_leave = partial(self.history.should_leave, device)
             if shape := self._backlog.take(should_leave, may_retune):
                 self._shapes[device] = shape
         return self._shapes.get(device)

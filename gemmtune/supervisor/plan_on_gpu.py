@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from gemmtune.formats.workload import SourceContents
+from gemmtune.inputs.workload import SourceContents
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.scheduling.plan import Plan
 

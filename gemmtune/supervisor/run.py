@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.errors import GemmtuneError
 from gemmtune.exports.publisher import Publisher, WrittenExport
 from gemmtune.fleet.local import LocalFleet
 from gemmtune.fleet.protocol import Fleet, FleetStart
 from gemmtune.fleet.ray.connection import connected
-from gemmtune.formats.export import ExportOptions
 from gemmtune.ipc.messages import Settings
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lock import timestamp

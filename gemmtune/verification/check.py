@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.fleet.processes.pool import visible_devices
 from gemmtune.fleet.processes.scratch import scratch_folder
-from gemmtune.formats.export import ExportOptions
-from gemmtune.formats.text.errors import quoted
 from gemmtune.gemm import Device, kernel_id
 from gemmtune.ipc.messages import Devices, Settings
 from gemmtune.journal.files import RunFiles
@@ -16,6 +15,7 @@ from gemmtune.plural import counted
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.run import Request, run
 from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.text.errors import quoted
 from gemmtune.verification.plans import plan_to_check, plan_to_repair
 from gemmtune.verification.rows import ListedRow, Listing
 from gemmtune.verification.triage import Judged, RowStatus, triage

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.fleet.processes.scratch import scratch_folder
-from gemmtune.formats.export import ExportOptions
-from gemmtune.formats.text.errors import MAX_LISTED
-from gemmtune.formats.workload import SourceContents
 from gemmtune.gemm import Identity, Shape, Solution
+from gemmtune.inputs.workload import SourceContents
 from gemmtune.ipc.messages import Settings
 from gemmtune.journal.coverage import covered_layer
 from gemmtune.journal.records import Quarantined
@@ -20,6 +19,7 @@ from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.run import Request, run
 from gemmtune.supervisor.scheduling.plan import Plan
 from gemmtune.supervisor.scheduling.spans import spans_of
+from gemmtune.text.errors import MAX_LISTED
 from gemmtune.verification.check import InterruptedRunError
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gemmtune.formats.call import Call, UntunableError
-from gemmtune.formats.hipblaslt import override_reader
-from gemmtune.formats.text.errors import InputErrors, quoted
-from gemmtune.formats.tunableop import reader as tunableop
+from gemmtune.consumers.override import reader as override_reader
 from gemmtune.gemm import Scale, Shape
+from gemmtune.inputs.call import Call, UntunableError
+from gemmtune.inputs.lists import tunableop
 from gemmtune.journal.coverage import MAX_COVERED_M, covered_layer
 from gemmtune.sizes import Sizes
+from gemmtune.text.errors import InputErrors, quoted
 from gemmtune.verification.rows import ListedRow, Listing
 
 _HIPBLASLT = re.compile(r"gemm_hipblaslt_(?:[nt]{2}_)?([0-9]{1,10})")

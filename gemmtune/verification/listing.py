@@ -3,9 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gemmtune.formats.aiter.rows import has_key
-from gemmtune.formats.hipblaslt import override_reader
-from gemmtune.formats.text.decoding import (
+from gemmtune.consumers.aiter.rows import has_key
+from gemmtune.consumers.override import reader as override_reader
+from gemmtune.gemm import Scale
+from gemmtune.inputs.lists import tunableop
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.state import State
+from gemmtune.journal.store import read_state
+from gemmtune.text.decoding import (
     BLOCK_BYTES,
     decode_lines,
     opened,
@@ -13,11 +18,6 @@ from gemmtune.formats.text.decoding import (
     read_rest,
     stream_lines,
 )
-from gemmtune.formats.tunableop import reader as tunableop
-from gemmtune.gemm import Scale
-from gemmtune.journal.files import RunFiles
-from gemmtune.journal.state import State
-from gemmtune.journal.store import read_state
 from gemmtune.verification.entries import read_override, read_tunableop
 from gemmtune.verification.rows import ListedRow, Listing, read_tuned_csv
 

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from gemmtune.atomic_file import is_replaceable, replace_file
+from gemmtune.backends.kernel_names import is_same_kernel
+from gemmtune.consumers.aiter.rows import HEADER, format_row, has_key, join_cells, key_of
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.folder import plan_exports, write_exports
-from gemmtune.formats.aiter.rows import HEADER, format_row, has_key, join_cells, key_of
-from gemmtune.formats.export import ExportOptions
-from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
 from gemmtune.journal.files import RunFiles, resolved
 from gemmtune.journal.lock import locked
 from gemmtune.journal.store import read_state

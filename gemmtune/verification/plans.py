@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gemmtune.formats.aiter.padding import routed_sizes, serving_row
+from gemmtune.consumers.aiter.padding import routed_sizes, serving_row
 from gemmtune.gemm import Shape
 from gemmtune.ipc.messages import RowToVerify
 from gemmtune.journal.coverage import MAX_COVERED_M, covered_layer

@@ -7,9 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from gemmtune.formats.aiter.rows import COLUMNS
-from gemmtune.formats.aiter.shape_columns import call_of, column_positions
-from gemmtune.formats.aiter.tuned_csv import (
+from gemmtune.consumers.aiter.rows import COLUMNS
+from gemmtune.consumers.aiter.tuned_csv import (
     EXPECTED,
     Columns,
     CsvRow,
@@ -17,14 +16,15 @@ from gemmtune.formats.aiter.tuned_csv import (
     require_columns,
     tuned_rows,
 )
-from gemmtune.formats.call import UntunableError
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.text.cells import parse_cell, parse_dimension
-from gemmtune.formats.text.errors import InputErrors, quoted
-from gemmtune.formats.text.table import Section, parse_table
 from gemmtune.gemm import Scale, Shape
+from gemmtune.inputs.call import UntunableError
+from gemmtune.inputs.lists.shape_columns import call_of, column_positions
+from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.journal.state import State
 from gemmtune.sizes import Runs
+from gemmtune.text.cells import parse_cell, parse_dimension
+from gemmtune.text.errors import InputErrors, quoted
+from gemmtune.text.table import Section, parse_table
 
 _ABSENT = {"splitK": "0", "kernelName": ""} | dict.fromkeys(
     ("us", "err_ratio", "tflops", "bw"), "0.0"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from gemmtune.formats.aiter.rows import Key, implied_gfx
+from gemmtune.consumers.aiter.rows import Key, implied_gfx
 from gemmtune.gemm import Device
 from gemmtune.journal.records import Quarantined, Tuned
 from gemmtune.verification.rows import ListedRow

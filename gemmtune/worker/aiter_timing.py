@@ -14,12 +14,12 @@ from gemmtune.backends.gpu.engine import GpuBackend
 from gemmtune.backends.gpu.placement import ROTATION_BYTES
 from gemmtune.backends.operands import make_operands, preshuffle, torch_dtype
 from gemmtune.backends.protocol import DeviceError
-from gemmtune.formats.aiter.generation import TAKES_PRESHUFFLED_FOR_PLAIN, Generation, generation_of
-from gemmtune.formats.aiter.package import TIME_AITER_VARIABLE, aiter_folder, tables_fingerprint
-from gemmtune.formats.aiter.rows import has_key
+from gemmtune.consumers.aiter.rows import has_key
 from gemmtune.gemm import Scale, Shape
 from gemmtune.ipc.in_flight import reference_deadline_s
 from gemmtune.journal.records import AiterTiming, Phase, Pick
+from gemmtune.machine.aiter_generation import TAKES_PRESHUFFLED_FOR_PLAIN, Generation, generation_of
+from gemmtune.machine.aiter_package import TIME_AITER_VARIABLE, aiter_folder, tables_fingerprint
 from gemmtune.search.race import confirm
 from gemmtune.worker.clock_meters import rested_meter
 from gemmtune.worker.launcher import Launcher
@@ -111,14 +111,14 @@ class _Meter:
         self._launch: Launch | None = None
         self.failure: str | None = None
 
-    def glance(self, index: int) -> float | None:
-        return self.time(index, 1)
+    def time_single_launch(self, solution_id: int) -> float | None:
+        return self.time(solution_id, 1)
 
-    def time(self, index: int, launches: int) -> float | None:
+    def time(self, solution_id: int, launches: int) -> float | None:
         if self.failure:
             return None
-        if index != _AITER:
-            return self._rested.time(index, launches)
+        if solution_id != _AITER:
+            return self._rested.time(solution_id, launches)
         shape, in_flight = self._launcher.shape, self._launcher.worker.in_flight
         compiling_s = 0 if self._launch else _COMPILE_DEADLINE_S
         in_flight.enter(Phase.REFERENCE, reference_deadline_s(shape) + compiling_s)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from gemmtune.backends.protocol import OutOfMemoryError
-from gemmtune.formats.aiter.padding import routed_samples
+from gemmtune.consumers.aiter.padding import routed_samples
 from gemmtune.gemm import Placement
 from gemmtune.search.race import confirm
 from gemmtune.sizes import smallest_odd
@@ -37,36 +37,36 @@ class Audit:
     def left_out(self) -> str | None:
         return "; ".join(self._left_out) or None
 
-    def placement_flaw(self, index: int) -> str | None:
+    def placement_flaw(self, solution_id: int) -> str | None:
         for placement in _MAPPED if self._can_map(self._launcher) else ():
-            if flaw := self._launcher.flaw(index, placement):
+            if flaw := self._launcher.flaw(solution_id, placement):
                 return flaw
-        return self._launcher.flaw(index, Placement.PLAIN, REPEATS)
+        return self._launcher.flaw(solution_id, Placement.PLAIN, REPEATS)
 
-    def routed_flaw(self, index: int) -> str | None:
+    def routed_flaw(self, solution_id: int) -> str | None:
         for launcher in self._routed_launchers():
-            if launcher.gemm.workspace_bytes(index) is None:
+            if launcher.gemm.workspace_bytes(solution_id) is None:
                 continue  # that is no flaw, and `RoutedSupport` keeps it from the row
-            if flaw := self.edge_flaw(index, launcher):
+            if flaw := self.edge_flaw(solution_id, launcher):
                 return flaw
         return None
 
-    def edge_flaw(self, index: int, launcher: Launcher) -> str | None:
+    def edge_flaw(self, solution_id: int, launcher: Launcher) -> str | None:
         """An edge tile that reads too far shows at an odd size, against an unmapped page."""
         placement = Placement.PAGE_END if self._can_map(launcher) else Placement.PLAIN
-        return launcher.flaw(index, placement)
+        return launcher.flaw(solution_id, placement)
 
-    def slower_at(self, index: int, typical_us: float) -> dict[int, float]:
+    def slower_at(self, solution_id: int, typical_us: float) -> dict[int, float]:
         """The routed sizes at which the library's default beats the solution, and by how much."""
         ratios = {}
         for launcher in self._routed_launchers():
-            default = next(iter(launcher.gemm.suggested), index)
-            if default == index:
+            default = next(iter(launcher.gemm.suggested), solution_id)
+            if default == solution_id:
                 continue
             meter = rested_meter(launcher)
             # The default is the challenger here, so that one lost pair ends the matter.
             times = confirm(
-                meter, default, index, typical_us, briefly=True, tie=_NOTABLE, until_lost=True
+                meter, default, solution_id, typical_us, briefly=True, tie=_NOTABLE, until_lost=True
             )
             if times and times.beats_default and (own_us := times.default_time_us):
                 ratios[launcher.shape.m] = round(own_us / times.time_us, 3)

@@ -43,15 +43,15 @@ class Checker:
             else None
         )
 
-    def is_safe(self, index: int, others: Iterable[int]) -> bool:
+    def is_safe(self, solution_id: int, others: Iterable[int]) -> bool:
         """Right in every placement. A control follows: the default, or else one of `others`."""
-        if not self._is_right(index):
+        if not self._is_right(solution_id):
             return False
-        if self._why_no_audit or ("placements", index) in self._passed:
+        if self._why_no_audit or ("placements", solution_id) in self._passed:
             return True
-        if not self._audited("placements", index, self._audit.placement_flaw):
+        if not self._audited("placements", solution_id, self._audit.placement_flaw):
             return False
-        kernel = self._launcher.solution(index).kernel
+        kernel = self._launcher.solution(solution_id).kernel
         for control in (self.default, *others):
             if (
                 control is not None
@@ -63,20 +63,24 @@ class Checker:
                 break
         return True
 
-    def is_safe_at_edge(self, index: int) -> bool:
+    def is_safe_at_edge(self, solution_id: int) -> bool:
         """For a solution that `is_safe` at another size of the layer."""
         if self._why_no_audit:
-            return self._is_right(index)
-        return self._audited("edge", index, partial(self._audit.edge_flaw, launcher=self._launcher))
+            return self._is_right(solution_id)
+        return self._audited(
+            "edge", solution_id, partial(self._audit.edge_flaw, launcher=self._launcher)
+        )
 
-    def serves_routed_sizes(self, index: int) -> bool:
-        return bool(self._why_no_audit) or self._audited("routed", index, self._audit.routed_flaw)
+    def serves_routed_sizes(self, solution_id: int) -> bool:
+        return bool(self._why_no_audit) or self._audited(
+            "routed", solution_id, self._audit.routed_flaw
+        )
 
-    def slower_at(self, index: int, typical_us: float) -> dict[int, float]:
+    def slower_at(self, solution_id: int, typical_us: float) -> dict[int, float]:
         if self._why_no_audit:
             return {}
         began = time.monotonic()
-        ratios = self._audit.slower_at(index, typical_us)
+        ratios = self._audit.slower_at(solution_id, typical_us)
         self.audit_s += time.monotonic() - began
         return ratios
 
@@ -85,37 +89,39 @@ class Checker:
         self._right = list(islice(right_solutions(self._launcher, self._right), 2))
         return len(self._right) == 2
 
-    def _is_right(self, index: int) -> bool:
-        return self._passes("plain", index, self._launcher.flaw)
+    def _is_right(self, solution_id: int) -> bool:
+        return self._passes("plain", solution_id, self._launcher.flaw)
 
-    def _audited(self, test: str, index: int, find_flaw: Callable[[int], str | None]) -> bool:
+    def _audited(self, test: str, solution_id: int, find_flaw: Callable[[int], str | None]) -> bool:
         began = time.monotonic()
-        passed = self._passes(test, index, find_flaw)
+        passed = self._passes(test, solution_id, find_flaw)
         self.audit_s += time.monotonic() - began
         return passed
 
-    def _passes(self, test: str, index: int, find_flaw: Callable[[int], str | None]) -> bool:
-        if not self._launcher.may_run(index):
+    def _passes(self, test: str, solution_id: int, find_flaw: Callable[[int], str | None]) -> bool:
+        if not self._launcher.may_run(solution_id):
             return False
-        if (test, index) in self._passed:
+        if (test, solution_id) in self._passed:
             return True
-        kernel = kernel_id(self._launcher.solution(index).kernel)
+        kernel = kernel_id(self._launcher.solution(solution_id).kernel)
         try:
-            flaw = find_flaw(index)
+            flaw = find_flaw(solution_id)
         except RefusedLaunchError as error:
-            if not self._launcher.is_quarantined(index):
-                self._launcher.reject(index, str(error))
+            if not self._launcher.is_quarantined(solution_id):
+                self._launcher.reject(solution_id, str(error))
             return False
         if flaw is None:
-            self._passed.add((test, index))
+            self._passed.add((test, solution_id))
             return True
         is_common = len(self._launcher.rejected) >= _REJECTIONS_IN_FRESH_WORKERS
         is_expected = is_common or kernel in self._link.quarantine.known_wrong
         if not (is_expected and self._is_process_sound()):
             # Perhaps an earlier launch spoiled this process. Only a fresh one can tell.
             before = tuple(
-                other for other in reversed(self._launcher.job_state.launched) if other != index
+                other
+                for other in reversed(self._launcher.job_state.launched)
+                if other != solution_id
             )
-            raise self._launcher.exit_blaming(index, ExitReport(flaw, Cause.WRONG, before))
-        self._launcher.reject(index, flaw)
+            raise self._launcher.exit_blaming(solution_id, ExitReport(flaw, Cause.WRONG, before))
+        self._launcher.reject(solution_id, flaw)
         return False

@@ -41,12 +41,14 @@ def rested_tie(shape: Shape) -> float:
     return _THROTTLING_TIE if _throttles(shape) else TIE
 
 
-def is_faster_under_load(launcher: Launcher, index: int, rival: int, typical_us: float) -> bool:
+def is_faster_under_load(
+    launcher: Launcher, solution_id: int, rival: int, typical_us: float
+) -> bool:
     """Tuning gives a compute-bound row to such a solution, even if it loses on a rested GPU."""
     if not is_compute_bound(launcher, typical_us):
         return False
     meter = BusyMeter(launcher)
-    own_us, rival_us = (meter.time_us(each, typical_us) for each in (index, rival))
+    own_us, rival_us = (meter.time_us(each, typical_us) for each in (solution_id, rival))
     return own_us is not None and rival_us is not None and own_us < rival_us
 
 
@@ -69,13 +71,13 @@ class _RestedMeter:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._state = launcher, launcher.job_state
 
-    def glance(self, index: int) -> float | None:
+    def time_single_launch(self, solution_id: int) -> float | None:
         self.rest()
-        return self._launcher.glance(index)
+        return self._launcher.time_single_launch(solution_id)
 
-    def time(self, index: int, launches: int) -> float | None:
+    def time(self, solution_id: int, launches: int) -> float | None:
         self.rest()
-        return self._launcher.time(index, launches)
+        return self._launcher.time(solution_id, launches)
 
     def rest(self) -> None:
         if (owed_s := min(_REST_S, self._state.rested_at - monotonic())) > _HARMLESS_LOAD_S:
@@ -99,14 +101,15 @@ class BusyMeter:
         leader = ranking[0]
         for challenger in ranking[1:_MAX_FINALISTS]:
             leader_us, own_us = (
-                self.time_us(index, typical_us) or math.inf for index in (leader, challenger)
+                self.time_us(solution_id, typical_us) or math.inf
+                for solution_id in (leader, challenger)
             )
             if own_us * _SCATTER >= leader_us:
                 break
             leader = challenger
         if leader != ranking[0]:
             del self._times_us[leader]  # the sample that made it win is biased in its favour
-        return [leader, *(index for index in ranking if index != leader)]
+        return [leader, *(solution_id for solution_id in ranking if solution_id != leader)]
 
     def confirm(self, winner: int, default: int | None, typical_us: float) -> Confirmation | None:
         rested = confirm(self._rested, winner, default, typical_us)
@@ -123,13 +126,13 @@ class BusyMeter:
         is_hidden = wins and default_us <= time_us
         return Confirmation(time_us, time_us * speed if is_hidden else default_us, wins)
 
-    def time_us(self, index: int, typical_us: float) -> float | None:
-        if index not in self._times_us:
+    def time_us(self, solution_id: int, typical_us: float) -> float | None:
+        if solution_id not in self._times_us:
             launches = min(_MAX_LAUNCHES, math.ceil(_BATCH_US / typical_us))
             repeats = math.ceil(_SETTLING_S * 1e6 / (launches * typical_us))
             self._rested.rest()
-            if (time_us := self._launcher.time_busy(index, launches, repeats)) is None:
+            if (time_us := self._launcher.time_busy(solution_id, launches, repeats)) is None:
                 return None
             sleep(_REST_S)  # or the next looks, of any shape, would be a tenth too slow
-            self._times_us[index] = time_us
-        return self._times_us[index]
+            self._times_us[solution_id] = time_us
+        return self._times_us[solution_id]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
 
-from gemmtune.formats.aiter.padding import CAPPED_M, padded_size, serves_all_larger
-from gemmtune.formats.entries import torch_workspace_bytes
+from gemmtune.consumers.aiter.padding import CAPPED_M, padded_size, serves_all_larger
+from gemmtune.consumers.entries import torch_workspace_bytes
 from gemmtune.ipc.messages import Survived, Tune
 from gemmtune.journal.records import Covered, Failed
 from gemmtune.sizes import Sizes
@@ -48,18 +48,20 @@ class _Coverer:
         while sizes := sizes - self.chooser.hopeless:
             for serving, choice in self.chooser.choose(sizes).items():
                 passed = self._report_what_passes(serving, choice)
-                self.chooser.ruled_out[serving.index] |= choice.sizes - passed
+                self.chooser.ruled_out[serving.solution_id] |= choice.sizes - passed
                 sizes -= passed
 
     def _report_what_passes(self, serving: Serving, choice: Choice) -> Sizes:
-        index, launcher = serving.index, self._launcher
-        needs_bytes = self._workspaces_bytes(index, choice.sizes)
+        solution_id, launcher = serving.solution_id, self._launcher
+        needs_bytes = self._workspaces_bytes(solution_id, choice.sizes)
         sizes = Sizes.of(needs_bytes)
-        if not sizes or not all(self._is_safe_at(index, m) for m in sizes_to_check(needs_bytes)):
+        if not sizes or not all(
+            self._is_safe_at(solution_id, m) for m in sizes_to_check(needs_bytes)
+        ):
             return Sizes()
         self._worker.link.send(
             Covered(
-                *(self._job.shape, self._worker.device, launcher.solution(index), sizes.runs),
+                *(self._job.shape, self._worker.device, launcher.solution(solution_id), sizes.runs),
                 tuple(sorted(set(choice.timings), key=lambda timing: timing.m)),
                 workspace_bytes=max(needs_bytes.values()),
                 is_audited=self._job.audit,
@@ -68,22 +70,22 @@ class _Coverer:
         )
         return sizes
 
-    def _workspaces_bytes(self, index: int, sizes: Sizes) -> dict[int, int]:
+    def _workspaces_bytes(self, solution_id: int, sizes: Sizes) -> dict[int, int]:
         """At the sizes where the solution is supported within the limit."""
-        supported = self._launcher.workspaces_bytes(index, sizes)
+        supported = self._launcher.workspaces_bytes(solution_id, sizes)
         found = {m: each for m, each in supported.items() if each < self._limit_bytes}
         if CAPPED_M in found and serves_all_larger(self._job.shape, CAPPED_M):
             with closing(self._launcher.open_at(CAPPED_M)) as at:
-                if not RoutedSupport(at).serves(index):
+                if not RoutedSupport(at).serves(solution_id):
                     del found[CAPPED_M]
         return found
 
-    def _is_safe_at(self, index: int, m: int) -> bool:
+    def _is_safe_at(self, solution_id: int, m: int) -> bool:
         """A solution's first size gets the whole audit, and the others its core."""
         with closing(self._launcher.open_at(m)) as at:
             checker = Checker(at, self._job.audit)
-            if index in self._audited:
-                return checker.is_safe_at_edge(index)
-            if is_safe := checker.is_safe(index, at.gemm.suggested):
-                self._audited.add(index)
+            if solution_id in self._audited:
+                return checker.is_safe_at_edge(solution_id)
+            if is_safe := checker.is_safe(solution_id, at.gemm.suggested):
+                self._audited.add(solution_id)
             return is_safe

@@ -26,15 +26,17 @@ _HUNT_GROUPS = 32
 def run_control(job: Control, launcher: Launcher) -> Solution | None:
     """The solution that passed, or None if the library has none left to try."""
     launcher.job_state.pause_s = _PAUSE_S
-    index = job.solution.index if job.solution else _find_control(launcher)
-    if index is None:
+    solution_id = job.solution.index if job.solution else _find_control(launcher)
+    if solution_id is None:
         return None
     if job.is_long:
-        _check_every_placement(launcher, index, None)
+        _check_every_placement(launcher, solution_id, None)
     else:
-        _check(launcher, index)
-    _run_batches(launcher, index, _LONG_CONTROL_LAUNCHES if job.is_long else _CONTROL_LAUNCHES)
-    return launcher.solution(index)
+        _check(launcher, solution_id)
+    _run_batches(
+        launcher, solution_id, _LONG_CONTROL_LAUNCHES if job.is_long else _CONTROL_LAUNCHES
+    )
+    return launcher.solution(solution_id)
 
 
 def run_retrial(job: Retrial, launcher: Launcher) -> None:
@@ -53,14 +55,19 @@ def run_retrial(job: Retrial, launcher: Launcher) -> None:
 
 def run_replay(job: Replay, launcher: Launcher) -> None:
     launcher.job_state.pause_s = job.pause_s
-    for place, index in enumerate(job.indices):
+    for place, solution_id in enumerate(job.indices):
         # Coverage runs solutions at sizes where the span's own may not support them.
-        sized = launcher if launcher.may_run(index) or not job.setup else launcher.at(job.setup.m)
-        if sized.glance(index) is not None and place < _REPLAYED_IN_EVERY_PLACEMENT:
+        sized = (
+            launcher if launcher.may_run(solution_id) or not job.setup else launcher.at(job.setup.m)
+        )
+        if (
+            sized.time_single_launch(solution_id) is not None
+            and place < _REPLAYED_IN_EVERY_PLACEMENT
+        ):
             # The audit runs few solutions, so only the latest can have been in it.
             for where, placement in _placements(launcher, job.setup):
                 with suppress(RefusedLaunchError):
-                    where.flaw(index, placement)
+                    where.flaw(solution_id, placement)
 
 
 def run_recheck(job: Recheck, launcher: Launcher) -> Solution | None:
@@ -73,7 +80,9 @@ def run_recheck(job: Recheck, launcher: Launcher) -> Solution | None:
     size = max(1, -(-len(job.launched_before) // _HUNT_GROUPS))
     for start in range(0, len(job.launched_before), size):
         candidates = job.launched_before[start : start + size]
-        group = tuple(index for index in candidates if launcher.time(index, 1) is not None)
+        group = tuple(
+            solution_id for solution_id in candidates if launcher.time(solution_id, 1) is not None
+        )
         if group and (flaw := find_flaw()):
             if len(group) > 1:
                 raise launcher.exit_blaming(victim, ExitReport(flaw, Cause.WRONG, group))
@@ -83,7 +92,7 @@ def run_recheck(job: Recheck, launcher: Launcher) -> Solution | None:
 
 def right_solutions(launcher: Launcher, first: Iterable[int] = ()) -> Iterator[int]:
     """One of each kernel that gives the right output now."""
-    return (index for index, flaw in _try_kernels(launcher, first) if flaw is None)
+    return (solution_id for solution_id, flaw in _try_kernels(launcher, first) if flaw is None)
 
 
 def _try_kernels(
@@ -92,11 +101,11 @@ def _try_kernels(
     # Shuffled, since neighbours in the library's order tend to share their bugs.
     space, seen = list(launcher.gemm.space), {but}
     random.Random(0).shuffle(space)
-    for index in filter(launcher.may_run, [*first, *launcher.gemm.suggested[:1], *space]):
-        if (kernel := launcher.solution(index).kernel) not in seen:
+    for solution_id in filter(launcher.may_run, [*first, *launcher.gemm.suggested[:1], *space]):
+        if (kernel := launcher.solution(solution_id).kernel) not in seen:
             seen.add(kernel)
             with suppress(RefusedLaunchError):
-                yield index, launcher.flaw(index)
+                yield solution_id, launcher.flaw(solution_id)
         if len(seen) == _MAX_SOLUTIONS_TRIED:
             return
 
@@ -104,17 +113,17 @@ def _try_kernels(
 def _find_control(launcher: Launcher, but: str = "") -> int | None:
     """One after which a second kernel is right too, since a spoiler is right itself."""
     right, last_wrong = None, None
-    for index, flaw in _try_kernels(launcher, but=but):
+    for solution_id, flaw in _try_kernels(launcher, but=but):
         if flaw:
-            last_wrong = index, flaw
+            last_wrong = solution_id, flaw
         elif right is None:
-            right, last_wrong = index, None
+            right, last_wrong = solution_id, None
         else:
             return right
     if last_wrong:
-        index, flaw = last_wrong
+        solution_id, flaw = last_wrong
         before = () if right is None else (right,)
-        raise launcher.exit_blaming(index, ExitReport(flaw, Cause.WRONG, before))
+        raise launcher.exit_blaming(solution_id, ExitReport(flaw, Cause.WRONG, before))
     return right
 
 
@@ -126,26 +135,28 @@ def _placements(launcher: Launcher, setup: LaunchSetup | None) -> list[tuple[Lau
     return [(resized, placement) for placement in ordered]
 
 
-def _check_every_placement(launcher: Launcher, index: int, setup: LaunchSetup | None) -> Launcher:
+def _check_every_placement(
+    launcher: Launcher, solution_id: int, setup: LaunchSetup | None
+) -> Launcher:
     for resized, placement in _placements(launcher, setup):
-        _check(resized, index, placement)
+        _check(resized, solution_id, placement)
     return resized
 
 
-def _check(launcher: Launcher, index: int, placement: Placement = Placement.PLAIN) -> None:
-    if flaw := launcher.flaw(index, placement):
-        raise launcher.exit_blaming(index, ExitReport(flaw, Cause.WRONG))
+def _check(launcher: Launcher, solution_id: int, placement: Placement = Placement.PLAIN) -> None:
+    if flaw := launcher.flaw(solution_id, placement):
+        raise launcher.exit_blaming(solution_id, ExitReport(flaw, Cause.WRONG))
 
 
-def _run_batches(launcher: Launcher, index: int, launches: int) -> None:
+def _run_batches(launcher: Launcher, solution_id: int, launches: int) -> None:
     """As a search does, since some GPUs and some kernels fail only under load."""
     give_up_at = time.monotonic() + _LONGEST_RETRIAL_S
     for _ in range(-(-launches // _BATCH_LAUNCHES)):
-        launcher.time(index, _BATCH_LAUNCHES)
+        launcher.time(solution_id, _BATCH_LAUNCHES)
         if time.monotonic() > give_up_at:
             break
-    _check(launcher, index)
-    launcher.pause(index, _LAST_PAUSE_S)
+    _check(launcher, solution_id)
+    launcher.pause(solution_id, _LAST_PAUSE_S)
 
 
 def _exit_blaming_spoiler(

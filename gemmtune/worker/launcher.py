@@ -110,92 +110,99 @@ class Launcher:
             groups.setdefault(self.gemm.default_at(m), []).append(m)
         return groups
 
-    def workspaces_bytes(self, index: int, sizes: Iterable[int]) -> dict[int, int]:
+    def workspaces_bytes(self, solution_id: int, sizes: Iterable[int]) -> dict[int, int]:
         """By token count of this layer, for those at which the solution is supported."""
         self._in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
-        needs = ((m, self.gemm.supported_at(m, [index]).get(index)) for m in sizes)
+        needs = ((m, self.gemm.supported_at(m, [solution_id]).get(solution_id)) for m in sizes)
         return {m: needs_bytes for m, needs_bytes in needs if needs_bytes is not None}
 
-    def solution(self, index: int) -> Solution:
-        solution = self.gemm.solution(index)
+    def solution(self, solution_id: int) -> Solution:
+        solution = self.gemm.solution(solution_id)
         assert solution is not None
         return solution
 
-    def may_run(self, index: int) -> bool:
-        if index in self.rejected or index in self._refused or self.is_quarantined(index):
+    def may_run(self, solution_id: int) -> bool:
+        if (
+            solution_id in self.rejected
+            or solution_id in self._refused
+            or self.is_quarantined(solution_id)
+        ):
             return False
-        return bool(self.gemm.solution(index)) and self.gemm.workspace_bytes(index) is not None
+        return (
+            bool(self.gemm.solution(solution_id))
+            and self.gemm.workspace_bytes(solution_id) is not None
+        )
 
-    def is_quarantined(self, index: int) -> bool:
+    def is_quarantined(self, solution_id: int) -> bool:
         kernels = self.worker.link.quarantine.kernels
-        if not kernels or index == self.job_state.exempt:
+        if not kernels or solution_id == self.job_state.exempt:
             return False
-        solution = self.gemm.solution(index)
+        solution = self.gemm.solution(solution_id)
         from_flops = kernels.get(kernel_id(solution.kernel)) if solution else None
         return from_flops is not None and self.job_state.shape.flops >= from_flops
 
     def note_quarantined(self, wanted: Iterable[int]) -> None:
         """So that the shape is tuned again if one of them is released."""
         self.worker.link.poll()
-        for index in filter(self.is_quarantined, wanted):
-            self.job_state.skipped.add(kernel_id(self.solution(index).kernel))
+        for solution_id in filter(self.is_quarantined, wanted):
+            self.job_state.skipped.add(kernel_id(self.solution(solution_id).kernel))
 
-    def reject(self, index: int, reason: str) -> None:
-        self.rejected[index], self._fastest_us = reason, math.inf
+    def reject(self, solution_id: int, reason: str) -> None:
+        self.rejected[solution_id], self._fastest_us = reason, math.inf
         self.worker.link.send(
-            Rejected(self.job_state.shape, self.worker.device, self.solution(index), reason)
+            Rejected(self.job_state.shape, self.worker.device, self.solution(solution_id), reason)
         )
 
-    def glance(self, index: int) -> float | None:
-        time_us = self._sample(index, partial(self.gemm.start_glance, index), 1)
+    def time_single_launch(self, solution_id: int) -> float | None:
+        time_us = self._sample(solution_id, partial(self.gemm.start_single_launch, solution_id), 1)
         return None if time_us is None else max(0.0, time_us)
 
-    def time(self, index: int, launches: int) -> float | None:
-        start = partial(self.gemm.start_timing, index, launches)
-        if (time_us := self._sample(index, start, launches)) is None or time_us <= 0:
+    def time(self, solution_id: int, launches: int) -> float | None:
+        start = partial(self.gemm.start_timing, solution_id, launches)
+        if (time_us := self._sample(solution_id, start, launches)) is None or time_us <= 0:
             return None
         self._fastest_us = min(self._fastest_us, time_us)
         return time_us
 
-    def time_busy(self, index: int, launches: int, repeats: int) -> float | None:
-        start = partial(self.gemm.start_busy_timing, index, launches, repeats)
+    def time_busy(self, solution_id: int, launches: int, repeats: int) -> float | None:
+        start = partial(self.gemm.start_busy_timing, solution_id, launches, repeats)
         finish = self.gemm.finish_timing
         time_us = self._launch(
-            index, Placement.ROTATING, launches, start, finish, repeats + repeats // 2 + 1
+            solution_id, Placement.ROTATING, launches, start, finish, repeats + repeats // 2 + 1
         )
         return time_us if time_us is not None and time_us > 0 else None
 
     def flaw(
-        self, index: int, placement: Placement = Placement.PLAIN, launches: int = 1
+        self, solution_id: int, placement: Placement = Placement.PLAIN, launches: int = 1
     ) -> str | None:
         """Launch into an output of NaN and check every element. Raises if it cannot be launched."""
-        start = partial(self.gemm.start_check, index, launches)
-        output = self._launch(index, placement, launches, start, self.gemm.finish_check)
+        start = partial(self.gemm.start_check, solution_id, launches)
+        output = self._launch(solution_id, placement, launches, start, self.gemm.finish_check)
         if output is None:
             raise RefusedLaunchError(f"the library does not launch it{self._where(placement)}")
         if output.stray_write:
-            raise self.exit_blaming(index, ExitReport(output.stray_write, Cause.STRAY_WRITE))
+            raise self.exit_blaming(solution_id, ExitReport(output.stray_write, Cause.STRAY_WRITE))
         self._enter_reference()
         flaw = self._reference.mismatch(output.values, output.roundings)
         return flaw and flaw + self._where(placement)
 
-    def pause(self, index: int, pause_s: float) -> None:
+    def pause(self, solution_id: int, pause_s: float) -> None:
         """Waits with the solution still in flight, since its fault may arrive after its end."""
-        self._in_flight.enter(self._running_phase(), LOAD_DEADLINE_S, self.solution(index))
+        self._in_flight.enter(self._running_phase(), LOAD_DEADLINE_S, self.solution(solution_id))
         sleep(pause_s)
         self.gemm.settle()
 
-    def exit_blaming(self, index: int, exit_report: ExitReport) -> WorkerExitError:
+    def exit_blaming(self, solution_id: int, exit_report: ExitReport) -> WorkerExitError:
         """Raising this ends the worker with the solution in flight, like any other fault."""
-        self._in_flight.enter(self._running_phase(), LOAD_DEADLINE_S, self.solution(index))
+        self._in_flight.enter(self._running_phase(), LOAD_DEADLINE_S, self.solution(solution_id))
         return WorkerExitError(exit_report)
 
-    def _sample(self, index: int, start: Callable[[], None], launches: int) -> float | None:
+    def _sample(self, solution_id: int, start: Callable[[], None], launches: int) -> float | None:
         """Not positive if every try was void."""
         began = monotonic()
         for _ in range(_TRIES):
             time_us = self._launch(
-                index, Placement.ROTATING, launches, start, self.gemm.finish_timing
+                solution_id, Placement.ROTATING, launches, start, self.gemm.finish_timing
             )
             if time_us is None or time_us > 0:
                 break
@@ -222,17 +229,17 @@ class Launcher:
 
     def _launch(
         self,
-        index: int,
+        solution_id: int,
         placement: Placement,
         launches: int,
         start: Callable[[], None],
         finish: Callable[[], Result],
         repeats: int = 1,
     ) -> Result | None:
-        self.note_quarantined([index])
-        if not self.may_run(index):
+        self.note_quarantined([solution_id])
+        if not self.may_run(solution_id):
             return None
-        solution = self.solution(index)
+        solution = self.solution(solution_id)
         self._place_operands(solution, placement)
         timeout_s = self.worker.settings.timeout_s
         deadline_s = timeout_s * launches if timeout_s else self._deadline_s(launches)
@@ -243,13 +250,13 @@ class Launcher:
             start()
         except RefusedLaunchError:
             self.gemm.settle()
-            self._refused.add(index)
+            self._refused.add(solution_id)
             result = None
         else:
             self._in_flight.enter(self._running_phase(), deadline_s, solution)
             result = finish()
             if self.job_state.pause_s:
-                self.pause(index, self.job_state.pause_s)
+                self.pause(solution_id, self.job_state.pause_s)
         self._in_flight.launch_finished(solution)
         if self.job_state.announces_launches:
             self.worker.link.announce(LaunchFinished())

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from random import Random
 
-from gemmtune.formats.aiter.padding import padded_size, serves_all_larger
-from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
+from gemmtune.backends.kernel_names import is_same_kernel
+from gemmtune.consumers.aiter.padding import padded_size, serves_all_larger
 from gemmtune.gemm import Solution
 from gemmtune.ipc.messages import Tune
 from gemmtune.journal.records import Effort, Timing
@@ -32,7 +32,7 @@ _NEAR_ROW, _REACH_OF_A_ROW = 1.3, 2.2  # ratios of sizes, each with a tile of 16
 
 @dataclass(frozen=True)
 class Serving:
-    index: int
+    solution_id: int
     unsafe_default: Solution | None = None  # that it stands in for
 
 
@@ -53,8 +53,10 @@ class RangeChooser:
 
     def __init__(self, job: Tune, launcher: Launcher, workspace_limit_bytes: int) -> None:
         self._job, self._launcher, self._limit_bytes = job, launcher, workspace_limit_bytes
-        winners = (i for leads in job.row_leads.values() for i in leads[:_FORMER_WINNERS_A_ROW])
-        self._sweep, self._rows = Sweep(job.hints.leads, winners), sorted(job.row_leads)
+        winners = (
+            i for candidates in job.row_leaders.values() for i in candidates[:_FORMER_WINNERS_A_ROW]
+        )
+        self._sweep, self._rows = Sweep(job.hints.candidates, winners), sorted(job.row_leaders)
         self._has_explored = False
         self._winner: int | None = None  # of the last search, if it beat its default
         self._typical_us = 0.0
@@ -64,10 +66,10 @@ class RangeChooser:
         if not any(_ratio(m, job.shape.m) <= _REACH_OF_A_ROW for m in self._rows):
             self._explore(launcher, launcher.may_run)
         self._sweep.add_first(
-            index
-            for kernel in job.kernel_leads
-            for index in launcher.gemm.space
-            if is_same_kernel(kernel, launcher.solution(index).kernel)
+            solution_id
+            for kernel in job.kernels_to_try_first
+            for solution_id in launcher.gemm.space
+            if is_same_kernel(kernel, launcher.solution(solution_id).kernel)
         )
 
     def choose(self, sizes: Sizes) -> dict[Serving, Choice]:
@@ -97,15 +99,17 @@ class RangeChooser:
         # Most sizes are no multiple of anything, and some kernels mind that.
         with closing(self._launcher.open_at(smallest_odd(sizes))) as at:
             admits, meter, tie = self._admits(at, sizes), rested_meter(at), rested_tie(at.shape)
-            if not (looks_us := self._look(at, default, admits, uses_pool)):
+            if not (rough_times_us := self._look(at, default, admits, uses_pool)):
                 self.hopeless |= Sizes.of(sizes)
                 return
-            self._typical_us, self._winner = min(looks_us.values()), None
-            default_us = None if default is None else looks_us.get(default)
+            self._typical_us, self._winner = min(rough_times_us.values()), None
+            default_us = None if default is None else rough_times_us.get(default)
             # A short kernel's glance is too rough to go by.
             is_tie = default_us and default_us * (1 - tie) < self._typical_us - _GLANCE_SCATTER_US
             winner = (
-                default if is_tie and default is not None else self._sweep.winner(meter, looks_us)
+                default
+                if is_tie and default is not None
+                else self._sweep.winner(meter, rough_times_us)
             )
             self._sweep.add_first(self._launcher.gemm.space.get(winner, ())[:_FAMILY_MEMBERS])
             timing = self._contest(at, winner, default, sizes)
@@ -145,10 +149,12 @@ class RangeChooser:
         unsafe = self._launcher.solution(default) if default is not None and is_unsafe else None
         self._assign(Serving(winner, unsafe), sizes, *timings)
 
-    def _place_of_jump(self, index: int, sizes: list[int], lower: Timing, upper: Timing) -> int:
+    def _place_of_jump(
+        self, solution_id: int, sizes: list[int], lower: Timing, upper: Timing
+    ) -> int:
         def has_jumped(m: int) -> bool:
             with closing(self._launcher.open_at(m)) as at:
-                time_us = self._time_us(rested_meter(at), index)
+                time_us = self._time_us(rested_meter(at), solution_id)
             return time_us > (lower.time_us + upper.time_us) / 2
 
         return bisect_left(sizes, True, sizes.index(lower.m) + 1, len(sizes) - 1, key=has_jumped)
@@ -173,10 +179,12 @@ class RangeChooser:
             self._assign(Serving(rival), sizes, Timing(at.shape.m, time_us, time_us))
         return None
 
-    def _time_us(self, meter: Meter, index: int) -> float:
+    def _time_us(self, meter: Meter, solution_id: int) -> float:
         launches = launches_to_fill(_BRIEF_US, self._typical_us)
         return (
-            meter.time(index, launches) if launches > 1 else meter.glance(index)
+            meter.time(solution_id, launches)
+            if launches > 1
+            else meter.time_single_launch(solution_id)
         ) or self._typical_us
 
     def _look(
@@ -186,14 +194,18 @@ class RangeChooser:
         place = bisect_left(self._rows, m)
         near = [r for r in self._rows[max(0, place - 1) : place + 1] if _ratio(r, m) <= _NEAR_ROW]
         likely = [] if default is None else [default]
-        likely += (index for row in near for index in self._job.row_leads[row][:_ROW_LEADS])
+        likely += (
+            solution_id for row in near for solution_id in self._job.row_leaders[row][:_ROW_LEADS]
+        )
         is_searched = any(padded_size(row) == padded_size(m) for row in near)
         likely += () if is_searched else at.gemm.suggested[:_SUGGESTIONS]
-        looks_us = self._sweep.looks_us(meter, likely, admits, uses_pool and not is_searched)
-        if not looks_us and not self._has_explored:
+        rough_times_us = self._sweep.rough_times_us(
+            meter, likely, admits, uses_pool and not is_searched
+        )
+        if not rough_times_us and not self._has_explored:
             self._explore(at, admits)
-            looks_us = self._sweep.looks_us(meter, likely, admits, uses_pool=True)
-        return looks_us
+            rough_times_us = self._sweep.rough_times_us(meter, likely, admits, uses_pool=True)
+        return rough_times_us
 
     def _assign(self, serving: Serving, sizes: list[int], *timings: Timing) -> None:
         choice = self._choices[serving]
@@ -207,8 +219,8 @@ class RangeChooser:
         """No row is near enough to say what is worth trying."""
         screen = Screen(rested_meter(at), {})
         screen.admit_only(admits)
-        for index in at.gemm.suggested:
-            screen.look(index)
+        for solution_id in at.gemm.suggested:
+            screen.screen_solution(solution_id)
         explore(screen, at.gemm.space, self._job.hints, Effort.FULL, Random(str(at.shape)))
         self._sweep.add_first(leaders(screen, at.gemm.space, ()))
         self._has_explored = at is not self._launcher
@@ -217,22 +229,22 @@ class RangeChooser:
         wanted = Sizes.of(sizes)
         routed = RoutedSupport(at) if serves_all_larger(at.shape, at.shape.m) else None
 
-        def admits(index: int) -> bool:
+        def admits(solution_id: int) -> bool:
             return (
-                self._is_allowed(index, wanted)
-                and at.may_run(index)
-                and (at.gemm.workspace_bytes(index) or 0) < self._limit_bytes
-                and (routed is None or routed.may_serve(index))
+                self._is_allowed(solution_id, wanted)
+                and at.may_run(solution_id)
+                and (at.gemm.workspace_bytes(solution_id) or 0) < self._limit_bytes
+                and (routed is None or routed.may_serve(solution_id))
             )
 
         return admits
 
-    def _is_allowed(self, index: int, sizes: Sizes) -> bool:
-        is_ruled_out = index in self.ruled_out and self.ruled_out[index] & sizes
-        return not is_ruled_out and not self._is_unsafe(index)
+    def _is_allowed(self, solution_id: int, sizes: Sizes) -> bool:
+        is_ruled_out = solution_id in self.ruled_out and self.ruled_out[solution_id] & sizes
+        return not is_ruled_out and not self._is_unsafe(solution_id)
 
-    def _is_unsafe(self, index: int) -> bool:
-        return index in self._launcher.rejected or self._launcher.is_quarantined(index)
+    def _is_unsafe(self, solution_id: int) -> bool:
+        return solution_id in self._launcher.rejected or self._launcher.is_quarantined(solution_id)
 
 
 def _ratio(m: int, other: int) -> float:

@@ -41,6 +41,8 @@ def _may_change(earlier: Tuned, released: list[int], launcher: Launcher) -> bool
         return True  # it has yet to be audited and timed
     slowest = max(earlier.picks, key=lambda pick: pick.time_us)
     screen = Screen(rested_meter(launcher), {})
-    if (to_beat_us := screen.look(slowest.solution.index)) is None:
+    if (to_beat_us := screen.screen_solution(slowest.solution.index)) is None:
         return True
-    return any((screen.look(i) or math.inf) < to_beat_us * _CONTENDER_MARGIN for i in released)
+    return any(
+        (screen.screen_solution(i) or math.inf) < to_beat_us * _CONTENDER_MARGIN for i in released
+    )

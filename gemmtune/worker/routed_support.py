@@ -6,7 +6,7 @@ serve the shape's own size.
 
 from collections.abc import Callable
 
-from gemmtune.formats.aiter.padding import routed_samples, routed_sizes
+from gemmtune.consumers.aiter.padding import routed_samples, routed_sizes
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.journal.records import Phase
 from gemmtune.worker.launcher import Launcher
@@ -25,20 +25,20 @@ class RoutedSupport:
         self._passed_counts: dict[int, int] = {}
         self.unsupported_at: dict[int, int] = {}  # by index, the first such M that was found
 
-    def may_serve(self, index: int) -> bool:
+    def may_serve(self, solution_id: int) -> bool:
         """No size has ruled it out, and the few most telling ones have been tried."""
-        return self._passes(index, self._telling_count)
+        return self._passes(solution_id, self._telling_count)
 
-    def serves(self, index: int) -> bool:
-        return self._passes(index, len(self._sizes))
+    def serves(self, solution_id: int) -> bool:
+        return self._passes(solution_id, len(self._sizes))
 
-    def _passes(self, index: int, count: int) -> bool:
-        start, launcher = self._passed_counts.get(index, 0), self._launcher
-        if start < count and index not in self.unsupported_at:
+    def _passes(self, solution_id: int, count: int) -> bool:
+        start, launcher = self._passed_counts.get(solution_id, 0), self._launcher
+        if start < count and solution_id not in self.unsupported_at:
             launcher.worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
             for m in self._sizes[start:count]:
-                if not launcher.gemm.supported_at(m, [index]):
-                    self.unsupported_at[index] = m
+                if not launcher.gemm.supported_at(m, [solution_id]):
+                    self.unsupported_at[solution_id] = m
                     break
-            self._passed_counts[index] = count
-        return index not in self.unsupported_at
+            self._passed_counts[solution_id] = count
+        return solution_id not in self.unsupported_at

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from gemmtune.formats.entries import torch_workspace_bytes
-from gemmtune.formats.hipblaslt.kernel_names import is_same_kernel
+from gemmtune.backends.kernel_names import is_same_kernel
+from gemmtune.consumers.entries import torch_workspace_bytes
 from gemmtune.gemm import Solution, kernel_id
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.ipc.messages import RowToVerify, Tune
@@ -35,9 +35,9 @@ def verify_row(job: Tune, row: RowToVerify, launcher: Launcher) -> Tuned | Faile
         if not row.repair:
             return Failed(job.shape, error.reason, error.quarantined)
     named = [i for i in launcher.gemm.space if row.kernel and _is_named(launcher.solution(i), row)]
-    for index in tuner.rank(named)[:1]:
+    for solution_id in tuner.rank(named)[:1]:
         with suppress(_BadRowError):
-            return _verified(index, row, tuner, launcher)
+            return _verified(solution_id, row, tuner, launcher)
     return tuner.search()
 
 
@@ -45,44 +45,50 @@ def _is_named(solution: Solution, row: RowToVerify) -> bool:
     return row.kernel in ("", solution.name) or is_same_kernel(row.kernel, solution.kernel)
 
 
-def _verified(index: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launcher) -> Tuned:
-    solution, checker = launcher.gemm.solution(index), tuner.checker
+def _verified(solution_id: int, row: RowToVerify, tuner: ShapeTuner, launcher: Launcher) -> Tuned:
+    solution, checker = launcher.gemm.solution(solution_id), tuner.checker
     if solution is None:
-        raise _BadRowError(f"this library build has no solution {index} for these types")
+        raise _BadRowError(f"this library build has no solution {solution_id} for these types")
     if not _is_named(solution, row):
-        raise _BadRowError(f"solution {index} now names another kernel: {solution.kernel}")
-    if launcher.gemm.workspace_bytes(index) is None:
-        raise _BadRowError(f"solution {index} is not supported for this shape")
-    if not tuner.routed.serves(index):
-        m = tuner.routed.unsupported_at[index]
-        raise _BadRowError(f"solution {index} is not supported at M={m}, which aiter pads to it")
+        raise _BadRowError(f"solution {solution_id} now names another kernel: {solution.kernel}")
+    if launcher.gemm.workspace_bytes(solution_id) is None:
+        raise _BadRowError(f"solution {solution_id} is not supported for this shape")
+    if not tuner.routed.serves(solution_id):
+        m = tuner.routed.unsupported_at[solution_id]
+        raise _BadRowError(
+            f"solution {solution_id} is not supported at M={m}, which aiter pads to it"
+        )
     if row.is_exact:
-        _check_exact_sizes(index, row, launcher)
-    is_safe = checker.is_safe(index, launcher.gemm.suggested)
-    is_safe = is_safe and (row.is_exact or checker.serves_routed_sizes(index))
+        _check_exact_sizes(solution_id, row, launcher)
+    is_safe = checker.is_safe(solution_id, launcher.gemm.suggested)
+    is_safe = is_safe and (row.is_exact or checker.serves_routed_sizes(solution_id))
     meter = rested_meter(launcher)
-    typical_us = meter.time(index, 1) if is_safe else None
-    times = typical_us and confirm(meter, index, checker.safe_default([index]), typical_us)
+    typical_us = meter.time(solution_id, 1) if is_safe else None
+    times = typical_us and confirm(
+        meter, solution_id, checker.safe_default([solution_id]), typical_us
+    )
     if not times:
-        if launcher.is_quarantined(index):
+        if launcher.is_quarantined(solution_id):
             kernel = kernel_id(solution.kernel)
             raise _BadRowError(f"its kernel is in quarantine as {kernel}", kernel)
-        raise _BadRowError(launcher.rejected.get(index, f"solution {index} cannot be timed"))
+        raise _BadRowError(
+            launcher.rejected.get(solution_id, f"solution {solution_id} cannot be timed")
+        )
     if figures := _figures_if_slower(times):
-        _blame_for_slowness(index, figures, times.time_us, tuner, launcher)
-    return tuner.result(tuner.pick(index, times.time_us), times.default_time_us)
+        _blame_for_slowness(solution_id, figures, times.time_us, tuner, launcher)
+    return tuner.result(tuner.pick(solution_id, times.time_us), times.default_time_us)
 
 
-def _check_exact_sizes(index: int, row: RowToVerify, launcher: Launcher) -> None:
+def _check_exact_sizes(solution_id: int, row: RowToVerify, launcher: Launcher) -> None:
     """Where the workspace does not suffice, TunableOp launches nothing and says nothing."""
     limit_bytes = torch_workspace_bytes(torch_build(launcher))
     launcher.worker.in_flight.enter(Phase.LOAD, LOAD_DEADLINE_S)
     for m in (launcher.shape.m, *Sizes.of_runs(row.further_sizes)):
-        if (needs_bytes := launcher.gemm.supported_at(m, [index]).get(index)) is None:
-            raise _BadRowError(f"solution {index} is not supported at M={m}")
+        if (needs_bytes := launcher.gemm.supported_at(m, [solution_id]).get(solution_id)) is None:
+            raise _BadRowError(f"solution {solution_id} is not supported at M={m}")
         if needs_bytes >= limit_bytes:
             figures = f"{needs_bytes >> 10} KiB at M={m}, and torch gives {limit_bytes >> 10}"
-            raise _BadRowError(f"solution {index} needs a workspace of {figures}")
+            raise _BadRowError(f"solution {solution_id} needs a workspace of {figures}")
 
 
 def _figures_if_slower(times: Confirmation | None) -> str | None:
@@ -92,16 +98,17 @@ def _figures_if_slower(times: Confirmation | None) -> str | None:
 
 
 def _blame_for_slowness(
-    index: int, figures: str, time_us: float, tuner: ShapeTuner, launcher: Launcher
+    solution_id: int, figures: str, time_us: float, tuner: ShapeTuner, launcher: Launcher
 ) -> None:
     """Only a solution that could take the row makes it a bad one."""
     suggested, checker = launcher.gemm.suggested, tuner.checker
     rival = next(
-        (i for i in suggested if tuner.routed.serves(i) and checker.is_safe(i, suggested)), index
+        (i for i in suggested if tuner.routed.serves(i) and checker.is_safe(i, suggested)),
+        solution_id,
     )
-    if rival == index or is_faster_under_load(launcher, index, rival, time_us):
+    if rival == solution_id or is_faster_under_load(launcher, solution_id, rival, time_us):
         return
     if rival == checker.default:
         raise _BadRowError(f"slower than the default: {figures}")
-    if again := _figures_if_slower(confirm(rested_meter(launcher), index, rival, time_us)):
+    if again := _figures_if_slower(confirm(rested_meter(launcher), solution_id, rival, time_us)):
         raise _BadRowError(f"slower than the library's first pick that could serve it: {again}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice, zip_longest
 
 from gemmtune.gemm import kernel_id
-from gemmtune.ipc.messages import Surveyed, Tune
+from gemmtune.ipc.messages import LowerBoundsFound, Tune
 from gemmtune.journal.records import (
     TORCH_WORKSPACE_LIMITS_BYTES,
     AuditSummary,
@@ -18,7 +18,7 @@ from gemmtune.journal.records import (
     SearchSummary,
     Tuned,
 )
-from gemmtune.search.explore import LEADERS, explore, front, leaders, survey
+from gemmtune.search.explore import LEADERS, explore, front, leaders, lower_bounds_of
 from gemmtune.search.race import THOROUGH, TIE, USUAL, Confirmation, confirm, race
 from gemmtune.search.screen import Screen, contenders, ranked
 from gemmtune.worker.aiter_timing import AITER, NotTimedError
@@ -70,23 +70,31 @@ class ShapeTuner:
         chosen = self._choose(self._may_run, as_row=True)
         exact_size = chosen and self._exact_size_pick(chosen[0])
         if self._has_explored and job.effort is Effort.FULL and not job.hints.bracketed:
-            self._worker.link.send(Surveyed(job.shape, survey(self._screen, job.hints)))
+            self._worker.link.send(
+                LowerBoundsFound(job.shape, lower_bounds_of(self._screen, job.hints))
+            )
         if chosen:
             return self.result(*chosen, exact_size)
         return Failed(job.shape, self._why_nothing_won())
 
-    def rank(self, indices: list[int]) -> list[int]:
+    def rank(self, solution_ids: list[int]) -> list[int]:
         """A few given solutions, the fastest first, without those that cannot run."""
-        times_us = {i: time_us for i in indices if (time_us := self._screen.look(i)) is not None}
+        times_us = {
+            i: time_us
+            for i in solution_ids
+            if (time_us := self._screen.screen_solution(i)) is not None
+        }
         return (
             race(self._meter, ranked(times_us), min(times_us.values()), self._rng)
             if times_us
             else []
         )
 
-    def pick(self, index: int, time_us: float) -> Pick:
+    def pick(self, solution_id: int, time_us: float) -> Pick:
         return Pick(
-            self._launcher.solution(index), time_us, self._launcher.gemm.workspace_bytes(index) or 0
+            self._launcher.solution(solution_id),
+            time_us,
+            self._launcher.gemm.workspace_bytes(solution_id) or 0,
         )
 
     def result(
@@ -106,10 +114,13 @@ class ShapeTuner:
         except NotTimedError as error:
             why_untimed = str(error)
         default = None
-        if (index := checker.default) is not None:
-            launcher.note_quarantined([index])
-            needs, flaw = launcher.gemm.workspace_bytes(index), launcher.rejected.get(index)
-            default = Default(launcher.solution(index), default_time_us, needs, flaw)
+        if (solution_id := checker.default) is not None:
+            launcher.note_quarantined([solution_id])
+            needs, flaw = (
+                launcher.gemm.workspace_bytes(solution_id),
+                launcher.rejected.get(solution_id),
+            )
+            default = Default(launcher.solution(solution_id), default_time_us, needs, flaw)
         search = SearchSummary(
             job.effort,
             self._leaders(winner, exact_size),
@@ -136,8 +147,8 @@ class ShapeTuner:
                     i for i in space if kernel_id(self._launcher.solution(i).kernel) in skipped
                 )
         self._screen.admit_only(self._may_run)
-        for index in first:
-            self._screen.look(index)
+        for solution_id in first:
+            self._screen.screen_solution(solution_id)
         self._explore(self._may_run)
 
     def _explore(self, admits: Admits) -> None:
@@ -161,12 +172,12 @@ class ShapeTuner:
                 leading += islice(filter(admits, ranked(times_us)), LEADERS)
                 seen.update(times_us)
         self._screen.skip(seen.difference(leading))
-        for index in leading:
-            self._screen.look(index)
+        for solution_id in leading:
+            self._screen.screen_solution(solution_id)
 
-    def _may_run(self, index: int) -> bool:
-        self._launcher.note_quarantined([index])
-        return self._launcher.may_run(index)
+    def _may_run(self, solution_id: int) -> bool:
+        self._launcher.note_quarantined([solution_id])
+        return self._launcher.may_run(solution_id)
 
     def _choose(self, eligible: Admits, as_row: bool) -> tuple[Pick, float | None] | None:
         """The fastest safe solution, and the default's time.
@@ -175,16 +186,16 @@ class ShapeTuner:
         """
         checker, routed, failed = self.checker, self.routed, set[int]()
 
-        def admits(index: int) -> bool:
-            if index in failed or not eligible(index):
+        def admits(solution_id: int) -> bool:
+            if solution_id in failed or not eligible(solution_id):
                 return False
-            return not as_row or routed.may_serve(index)
+            return not as_row or routed.may_serve(solution_id)
 
-        def may_win(index: int) -> bool:
-            if not admits(index) or (as_row and not routed.serves(index)):
+        def may_win(solution_id: int) -> bool:
+            if not admits(solution_id) or (as_row and not routed.serves(solution_id)):
                 return False
-            is_safe = checker.is_safe(index, self._finalists)
-            return is_safe and (not as_row or checker.serves_routed_sizes(index))
+            is_safe = checker.is_safe(solution_id, self._finalists)
+            return is_safe and (not as_row or checker.serves_routed_sizes(solution_id))
 
         while field := self._contenders(admits):
             ranking = self._race(field)
@@ -242,7 +253,7 @@ class ShapeTuner:
 
     def _exact_size_pick(self, winner: Pick) -> Pick | None:
         unsupported = self.routed.unsupported_at
-        if not any(index in unsupported for index in self._contenders(self._may_run)):
+        if not any(solution_id in unsupported for solution_id in self._contenders(self._may_run)):
             return None
         if (chosen := self._choose(self._may_run, as_row=False)) is None:
             return None
@@ -251,21 +262,27 @@ class ShapeTuner:
         return pick if is_faster and not self.routed.serves(pick.solution.index) else None
 
     def _safe_picks_of_others(self, own: Pick) -> Iterator[Pick]:
-        for index in self._job.others_picks:
-            if index != own.solution.index and self.checker.is_safe(index, self._finalists):
-                times = confirm(self._meter, index, own.solution.index, own.time_us, briefly=True)
+        for solution_id in self._job.others_picks:
+            if solution_id != own.solution.index and self.checker.is_safe(
+                solution_id, self._finalists
+            ):
+                times = confirm(
+                    self._meter, solution_id, own.solution.index, own.time_us, briefly=True
+                )
                 if times and times.default_time_us:  # as a ratio, since `own` may be a busy time
-                    yield self.pick(index, own.time_us * times.time_us / times.default_time_us)
+                    yield self.pick(
+                        solution_id, own.time_us * times.time_us / times.default_time_us
+                    )
 
     def _small_workspace_picks(self, fastest: Pick) -> tuple[Pick, ...]:
         limits_bytes = {*TORCH_WORKSPACE_LIMITS_BYTES, own_workspace_bytes()}
         picks = [fastest]
         for limit_bytes in sorted(filter(None, limits_bytes), reverse=True):
 
-            def fits(index: int, limit_bytes: int = limit_bytes) -> bool:
+            def fits(solution_id: int, limit_bytes: int = limit_bytes) -> bool:
                 return (
-                    self._may_run(index)
-                    and (self._launcher.gemm.workspace_bytes(index) or 0) < limit_bytes
+                    self._may_run(solution_id)
+                    and (self._launcher.gemm.workspace_bytes(solution_id) or 0) < limit_bytes
                 )
 
             if picks[-1].workspace_bytes >= limit_bytes and (
@@ -279,18 +296,18 @@ class ShapeTuner:
 
         def leading(admits: Admits, *first: int) -> tuple[int, ...]:
             self._screen.admit_only(admits)
-            finalists = [index for index in first if admits(index)]
+            finalists = [solution_id for solution_id in first if admits(solution_id)]
             return leaders(self._screen, self._launcher.gemm.space, finalists)
 
-        def may_serve(index: int) -> bool:
-            return self._may_run(index) and self.routed.may_serve(index)
+        def may_serve(solution_id: int) -> bool:
+            return self._may_run(solution_id) and self.routed.may_serve(solution_id)
 
         for_row = leading(may_serve, winner.solution.index, *self._finalists)
         if not self.routed.unsupported_at:
             return for_row
         for_size = leading(self._may_run, (exact_size or winner).solution.index)
         in_turn = dict.fromkeys(chain.from_iterable(zip_longest(for_row, for_size)))
-        return tuple(index for index in in_turn if index is not None)[:LEADERS]
+        return tuple(solution_id for solution_id in in_turn if solution_id is not None)[:LEADERS]
 
     def _why_nothing_won(self) -> str:
         causes = []
@@ -305,8 +322,8 @@ class ShapeTuner:
             causes.append(f"{len(unsupported)} are unsupported at one of {sizes}")
         return f"no correct solution ({'; '.join(causes) or 'the library launches none'})"
 
-    def _note_look(self, index: int, time_us: float) -> None:
-        self._unreported[index] = round(time_us, 3)
+    def _note_look(self, solution_id: int, time_us: float) -> None:
+        self._unreported[solution_id] = round(time_us, 3)
         if time.monotonic() - self._reported > _REPORT_INTERVAL_S:
             self._report_looks()
 

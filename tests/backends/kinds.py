@@ -1,7 +1,7 @@
 """One small shape of each kind of GEMM beyond a linear layer's, for the tests of every backend."""
 
-from gemmtune.formats.hipblaslt.bench_command import bench_command
 from gemmtune.gemm import Activation, DType, Layout, Scale
+from gemmtune.inputs.logs.bench_command import bench_command
 from tests.support import shape
 
 

@@ -24,7 +24,7 @@ def small_ring(monkeypatch):
 def output_of(operands):
     gemm = cpu.CpuGemm(operands.shape)
     gemm.load(operands)
-    gemm.start_glance(gemm.suggested[0])
+    gemm.start_single_launch(gemm.suggested[0])
     gemm.start_check(gemm.suggested[0], 1)
     return gemm.finish_check().values
 

@@ -12,8 +12,8 @@ from gemmtune.exports.folder import exports_folder
 from gemmtune.gemm import DType, Layout, Scale
 from gemmtune.journal import known_faults
 from gemmtune.journal.store import open_journal
+from tests.consumers.aiter.fake_aiter import install_oldest
 from tests.exports.journals import MIB, TORCH, solution, tuned, write_journal
-from tests.formats.aiter.fake_aiter import install_oldest
 from tests.journal.records import IDENTITY, quarantined
 from tests.support import shape
 

@@ -11,9 +11,9 @@ from contextlib import suppress
 
 import pytest
 
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Scale
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import read_workload
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.store import read_state
 from gemmtune.report.dry_run import memory_bytes

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.workload import read_workload
-from tests.formats.hipblaslt import logged_shapes
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import read_workload
+from tests.inputs.logs import logged_shapes
 from tests.support import REPOSITORY, shape, wait_until
 
 RECORD = (sys.executable, "-m", "gemmtune", "record", "--to", "gemms.log", "--")

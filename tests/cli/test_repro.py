@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from gemmtune.cli.main import main
-from gemmtune.formats.hipblaslt.bench_command import bench_command
 from gemmtune.gemm import DType, Layout, Scale
+from gemmtune.inputs.logs.bench_command import bench_command
 from gemmtune.journal import known_faults
 from gemmtune.report.shareable import anonymous
-from tests.formats.sources import read, saved
+from tests.inputs.sources import read, saved
 from tests.journal.records import FAULTY, IDENTITY, quarantined
 from tests.support import shape
 

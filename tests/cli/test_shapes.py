@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from gemmtune.cli.main import main
-from tests.formats.aiter.test_shape_list import CLEAN
-from tests.formats.conftest import in_scratch_folder  # noqa: F401 (saved files go there)
-from tests.formats.models.test_models import LLAMA
-from tests.formats.real_files import real_file
-from tests.formats.sources import REPOSITORY, command, read, saved
+from tests.inputs.conftest import in_scratch_folder  # noqa: F401 (saved files go there)
+from tests.inputs.lists.test_shape_list import CLEAN
+from tests.inputs.models.test_models import LLAMA
+from tests.inputs.real_files import real_file
+from tests.inputs.sources import REPOSITORY, command, read, saved
 
 
 @pytest.fixture

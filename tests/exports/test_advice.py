@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from gemmtune.cli.main import main
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.exports.folder import exports_folder
 from gemmtune.exports.publisher import Publisher
-from gemmtune.formats.export import ExportOptions
 from gemmtune.gemm import DType, Scale, kernel_id
 from gemmtune.journal.records import Released
 from gemmtune.report.export_advice import Traffic, describe_exports

@@ -5,11 +5,11 @@ from contextlib import suppress
 import pytest
 
 from gemmtune.cli.main import main
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.errors import GemmtuneError
 from gemmtune.exports import files
 from gemmtune.exports.folder import FORMATS, exports_folder
 from gemmtune.exports.publisher import Publisher
-from gemmtune.formats.export import ExportOptions
 from gemmtune.journal.records import Rejected
 from tests.exports.journals import MIB, export, small_pick, solution, tuned, write_journal
 from tests.journal.records import GPU, quarantined

@@ -4,15 +4,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gemmtune.consumers.aiter.rows import key_of
 from gemmtune.errors import InputError
 from gemmtune.exports.output_csv import TunedCsv
-from gemmtune.formats.aiter.rows import FEATURES, key_of
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import DType, Identity, Layout, Scale, Shape, Solution
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import read_workload
 from gemmtune.journal.records import Pick
-from tests.formats.aiter.fake_aiter import load_as_latest_does
-from tests.formats.real_files import real_aiter_file
+from gemmtune.shape_features import AITER_FEATURES
+from tests.consumers.aiter.fake_aiter import load_as_latest_does
+from tests.inputs.real_files import real_aiter_file
 from tests.real_aiter.shared import loaded_by_aiter
 
 IDENTITY = Identity("hipblaslt", "MI355X", "gfx950", 256, "1.0", "fingerprint")
@@ -205,7 +206,7 @@ def test_folder_is_refused_as_output(tmp_path):
 def test_aiter_finds_every_row_and_the_file_reads_back(path):
     dimensions, dtypes = (
         st.integers(1, 2**31 - 1),
-        st.sampled_from([each for each in DType if each in FEATURES]),
+        st.sampled_from([each for each in DType if each in AITER_FEATURES]),
     )
     scales = st.sampled_from([Scale.NONE, Scale.TENSOR])
     shapes = st.builds(Shape, *[dimensions] * 3, dtypes, dtypes, st.booleans(), scales)

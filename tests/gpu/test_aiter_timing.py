@@ -2,7 +2,7 @@
 
 import os
 
-from tests.formats.aiter import fake_aiter
+from tests.consumers.aiter import fake_aiter
 from tests.gpu import needs
 from tests.support import REPOSITORY, shape
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from gemmtune.formats.read_options import ReadOptions
-from gemmtune.formats.workload import read_workload
 from gemmtune.gemm import Layout
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.workload import read_workload
 from tests.gpu import needs
 from tests.support import Project
 

@@ -8,8 +8,8 @@ from unittest.mock import Mock
 import pytest
 
 from gemmtune.cli.main import main
+from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.exports.publisher import Publisher
-from gemmtune.formats.export import ExportOptions
 from gemmtune.journal import known_faults
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Cause, Pick, Stage, Tuned

@@ -13,6 +13,6 @@ This release, 0.1.7.post2.dev18, differs from 0.1.20:
 - Its libtypes are torch, hipblaslt, skinny and asm. Any other raises when a GEMM reaches it.
 - Its merge needs equal headers, ignores `cu_num`, and silently keeps the lowest `us`.
 
-`patches.py` lists all that is changed in it. `tests/formats/aiter/fake_aiter.py` imitates the
+`patches.py` lists all that is changed in it. `tests/consumers/aiter/fake_aiter.py` imitates the
 releases that it cannot stand for.
 """

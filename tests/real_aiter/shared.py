@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from gemmtune.formats.aiter.rows import Key
+from gemmtune.consumers.aiter.rows import Key
 from tests.real_aiter.client import Aiter
 from tests.real_aiter.installation import install
 

@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 from gemmtune.cli.main import main
+from gemmtune.consumers.consumer import Export
 from gemmtune.exports import folder
 from gemmtune.exports.publisher import Publisher
-from gemmtune.formats.export import Export
 from gemmtune.gemm import Layout
 from gemmtune.journal.records import Failed, Layer, Model
 from gemmtune.supervisor import run
 from tests.exports.journals import solution, tuned, write_journal
-from tests.formats.models.test_models import config
-from tests.formats.models.test_quantization import MIXTRAL
+from tests.inputs.models.test_models import config
+from tests.inputs.models.test_quantization import MIXTRAL
 from tests.journal.records import IDENTITY, quarantined
 from tests.real_aiter.tables import row, write_table
 from tests.report.tiny_model import timed, tiny_model, tiny_rows

@@ -5,8 +5,8 @@ import pytest
 
 from gemmtune.journal.records import Effort
 from gemmtune.search.explore import Hints, explore, leaders
+from gemmtune.search.lower_bounds import LowerBounds
 from gemmtune.search.screen import Screen, contenders
-from gemmtune.search.survey import Survey
 
 RIGHT_US = {index: 20 + index / 200 for index in range(1, 501)}
 TIMES_US = RIGHT_US | {0: 3.0}  # the fastest is wrong
@@ -19,7 +19,7 @@ class Meter:
         self._times_us, self._rough, self._cold = times_us, set(rough), set(cold)
         self.glances, self.batches = Counter(), Counter()
 
-    def glance(self, index):
+    def time_single_launch(self, index):
         self.glances[index] += 1
         is_slow = index in self._rough or (index in self._cold and self.glances[index] == 1)
         return self._times_us[index] + 2 + 2 * is_slow
@@ -34,7 +34,7 @@ def test_those_that_a_wrong_kernel_made_look_hopeless_are_timed_once_it_is_out(r
     meter = Meter(TIMES_US, rough=range(1, 100))
     screen = Screen(meter, {})
     for index in sorted(TIMES_US):
-        screen.look(index)
+        screen.screen_solution(index)
     assert meter.batches.keys() == {0}
     screen = Screen(meter, screen.times_us) if resumed else screen
 
@@ -47,7 +47,7 @@ def test_those_that_a_wrong_kernel_made_look_hopeless_are_timed_once_it_is_out(r
 def test_floors_are_held_against_the_admitted_only():
     times_us = {index: 3.0 if index < 60 else 20.0 - index / 100 for index in range(500)}
     space, screen = {index: (index,) for index in times_us}, Screen(Meter(times_us), {})
-    hints = Hints(tuple(range(60)), surveys=(Survey.of(times_us),))
+    hints = Hints(tuple(range(60)), lower_bounds=(LowerBounds.of(times_us),))
     explore(screen, space, hints, Effort.FULL, random.Random(0))
     assert 499 not in screen.times_us
 
@@ -60,7 +60,7 @@ def test_floors_are_held_against_the_admitted_only():
 def test_a_near_miss_gets_a_second_glance_and_the_hopeless_none():
     meter = Meter({0: 4.0, 1: 3.9, 2: 9.0}, cold=[1, 2])
     screen = Screen(meter, {})
-    assert [screen.look(index) for index in range(3)] == [4.0, 3.9, 11.0]
+    assert [screen.screen_solution(index) for index in range(3)] == [4.0, 3.9, 11.0]
     assert (meter.glances[1], meter.glances[2]) == (2, 1)
 
 
@@ -68,21 +68,21 @@ def test_long_launches_are_screened_without_a_batch():
     times_us = {index: 300.0 - index for index in range(50)}
     meter = Meter(times_us)
     screen = Screen(meter, {})
-    assert {index: screen.look(index) for index in times_us} == times_us
+    assert {index: screen.screen_solution(index) for index in times_us} == times_us
     assert meter.batches.keys() == {0}
 
 
 def test_a_very_long_launch_gets_a_second_glance_only_as_a_new_best():
     meter = Meter({0: 1000.0, 1: 1020.0, 2: 990.0})
     screen = Screen(meter, {})
-    assert [screen.look(index) for index in range(3)] == [1000.0, 1022.0, 992.0]
+    assert [screen.screen_solution(index) for index in range(3)] == [1000.0, 1022.0, 992.0]
     assert (meter.glances[1], meter.glances[2]) == (1, 2)
 
 
 def test_no_second_glance_goes_to_one_that_could_not_be_the_best_anyway():
     meter = Meter({0: 4.0, 1: 6.5})
     screen = Screen(meter, {})
-    assert [screen.look(index) for index in range(2)] == [4.0, 6.5]
+    assert [screen.screen_solution(index) for index in range(2)] == [4.0, 6.5]
     assert (meter.glances[1], meter.batches[1]) == (1, 0)
 
 

@@ -12,7 +12,7 @@ from bench.replay import RECORDED, ReplayMeter, in_order, methods
 from bench.workloads import subset
 from gemmtune.journal.records import Effort
 from gemmtune.search.explore import Hints, explore
-from gemmtune.search.neighbours import Neighbours, anchors
+from gemmtune.search.neighbours import Neighbours, fully_searched_shapes
 from gemmtune.search.race import confirm
 from gemmtune.search.screen import Screen
 from tests.support import shape
@@ -49,9 +49,9 @@ def test_on_spaces_like_hipblaslts_it_is_as_good_as_gradlib_with_a_third_of_the_
 def test_a_space_like_hipblaslts_is_seen_whole_unless_neighbours_vouch(table, bracketed):
     space = subset(table.space, table.suggested, seed=0)
     runnable = [index for index in space if index in table.times_us]
-    screen, leads = Screen(ReplayMeter(table.times_us, seed=0), {}), tuple(runnable[:20])
-    explore(screen, space, Hints(leads, bracketed), Effort.FULL, random.Random(0))
-    assert set(leads) < screen.times_us.keys()
+    screen, candidates = Screen(ReplayMeter(table.times_us, seed=0), {}), tuple(runnable[:20])
+    explore(screen, space, Hints(candidates, bracketed), Effort.FULL, random.Random(0))
+    assert set(candidates) < screen.times_us.keys()
     assert (len(screen.times_us) == len(runnable)) is not bracketed
 
 
@@ -63,12 +63,12 @@ def test_a_tie_goes_to_the_default(winner_us, wins):
 
 def test_once_the_anchors_are_searched_every_other_size_is_bracketed():
     shapes = [shape(m) for m in (*range(1, 33), *range(64, 2049, 32), 16384)]
-    neighbours, chosen = Neighbours(), anchors(shapes)
+    neighbours, chosen = Neighbours(), fully_searched_shapes(shapes)
     assert not neighbours.hints(shapes[5]).bracketed
     for anchor in chosen:
         neighbours.add(anchor, [anchor.m], is_thorough=True)
     assert len(chosen) < 12 and chosen[-1].m == 16384
     for other in set(shapes).difference(chosen):
         hints = neighbours.hints(other)
-        assert hints.bracketed and min(hints.leads) < other.m < max(hints.leads)
+        assert hints.bracketed and min(hints.candidates) < other.m < max(hints.candidates)
     assert neighbours.hints(shape(40, n=128)) == Hints()

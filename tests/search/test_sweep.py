@@ -18,7 +18,7 @@ class Waves:
     def true_us(self, index):
         return 9000.0 if index == 0 else math.ceil(self.m / index / 8) * (index + 20) / 2
 
-    def glance(self, index):
+    def time_single_launch(self, index):
         self.glances[index] += 1
         return self.true_us(index)
 
@@ -29,8 +29,10 @@ class Waves:
 def test_it_follows_the_tile_that_fits_and_looks_at_a_hopeless_one_once():
     meter, sweep, regrets = Waves(), Sweep([0, *TILES]), []
     for meter.m in SIZES:
-        looks_us = sweep.looks_us(meter, [128], lambda index: index != 200, uses_pool=True)
-        winner = sweep.winner(meter, looks_us)
+        rough_times_us = sweep.rough_times_us(
+            meter, [128], lambda index: index != 200, uses_pool=True
+        )
+        winner = sweep.winner(meter, rough_times_us)
         best_us = min(meter.true_us(index) for index in TILES if index != 200)
         regrets.append(meter.true_us(winner) / best_us)
         assert winner != 200
@@ -50,6 +52,6 @@ class SlowForAWhile(Waves):
 def test_a_former_winner_comes_back_although_it_was_far_behind(first_m, former_winners):
     meter, sweep, winners = SlowForAWhile(), Sweep(TILES, former_winners), {}
     for meter.m in range(first_m, 1400, 40):
-        looks_us = sweep.looks_us(meter, [128], lambda index: True, uses_pool=True)
-        winners[meter.m] = sweep.winner(meter, looks_us)
+        rough_times_us = sweep.rough_times_us(meter, [128], lambda index: True, uses_pool=True)
+        winners[meter.m] = sweep.winner(meter, rough_times_us)
     assert winners[800] != 64 and {winners[m] for m in winners if m >= 1200} == {64}

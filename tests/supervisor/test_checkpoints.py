@@ -10,11 +10,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gemmtune.ipc.messages import Surveyed
+from gemmtune.ipc.messages import LowerBoundsFound
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Pick, Screened, SearchSummary, Started, Tuned
 from gemmtune.journal.store import open_journal
-from gemmtune.search.survey import Survey, floors_us
+from gemmtune.search.lower_bounds import LowerBounds, greatest_bounds_us
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.scheduling.backlog import Backlog
 from gemmtune.supervisor.scheduling.plan import Plan
@@ -153,7 +153,7 @@ def test_resumed_run_knows_its_neighbours_as_an_unbroken_one_does(tmp_path):
         backlog = Backlog(journal, plan, Listener())
         backlog.reopen()
         for each in shapes[::2]:
-            backlog.note_survey(Surveyed(each, Survey.of({7: each.m, 8: 2.5})))
+            backlog.note_lower_bounds(LowerBoundsFound(each, LowerBounds.of({7: each.m, 8: 2.5})))
             result = Tuned(each, GPU, Pick(GOOD, 1.0), search=SearchSummary(leaders=(each.m,)))
             backlog.finish(backlog.job(each), result)
         unbroken = backlog.job(shapes[1]).hints
@@ -161,4 +161,4 @@ def test_resumed_run_knows_its_neighbours_as_an_unbroken_one_does(tmp_path):
     with open_journal(files) as journal:
         resumed = Backlog(journal, plan, Listener()).job(shapes[1]).hints
 
-    assert resumed == unbroken and floors_us(resumed.surveys) == {7: 16, 8: 2.5}
+    assert resumed == unbroken and greatest_bounds_us(resumed.lower_bounds) == {7: 16, 8: 2.5}

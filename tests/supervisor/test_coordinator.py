@@ -33,8 +33,8 @@ def winners(script):
 def once(mishap):
     happened = []
 
-    def first_time_only(*situation):
-        if not happened and (answer := mishap(*situation)):
+    def first_time_only(*history):
+        if not happened and (answer := mishap(*history)):
             happened.append(answer)
             return answer
         return None
@@ -272,7 +272,7 @@ def tuned_while_the_largest_anchor_lags(lag_rounds):
 
     assert len(winners(script.run(lambda *_: None, who_answers))) == len(shapes)
     assert len(script.jobs) == len(shapes) and script.jobs[5].shape == shapes[-1]
-    return [job for job in script.jobs if job.shape not in Plan(shapes).anchors]
+    return [job for job in script.jobs if job.shape not in Plan(shapes).fully_searched_shapes]
 
 
 def test_shapes_stand_aside_for_their_anchor_and_then_go_first():

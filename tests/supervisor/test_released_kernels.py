@@ -62,7 +62,7 @@ def test_sizes_that_it_served_are_offered_to_it_again_once_in_a_run(journal):
     journal.append(RELEASE)
     backlog.follow_journal()
     job = next_job(backlog)
-    assert (job.sizes, job.kernel_leads) == (its_own, (ACCUSED.kernel,))
+    assert (job.sizes, job.kernels_to_try_first) == (its_own, (ACCUSED.kernel,))
 
     for record in quarantined(ACCUSED), covered(GOOD, its_own), RELEASE:
         journal.append(record)

@@ -3,7 +3,7 @@
 import pytest
 
 from gemmtune.cli.main import main
-from gemmtune.formats.aiter.rows import HEADER
+from gemmtune.consumers.aiter.rows import HEADER
 from gemmtune.gemm import Device, Scale
 from gemmtune.verification.listing import read_listing
 from gemmtune.verification.triage import RowStatus, triage

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from gemmtune.formats.aiter.rows import COLUMNS, HEADER
+from gemmtune.consumers.aiter.rows import COLUMNS, HEADER
 from gemmtune.gemm import kernel_id
 from tests.support import needs, shape
 from tests.verification.test_rows import GENERATIONS, text_of

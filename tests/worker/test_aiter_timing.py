@@ -1,6 +1,6 @@
 """With the real aiter and the host's clock: `DeviceClock` needs a GPU, and is in tests/gpu."""
 
-from gemmtune.formats.aiter.package import tables_fingerprint
+from gemmtune.machine.aiter_package import tables_fingerprint
 from tests.real_aiter.client import Dispatch
 from tests.real_aiter.installation import install
 from tests.real_aiter.tables import row, write_table

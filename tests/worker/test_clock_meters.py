@@ -23,8 +23,8 @@ TIMES_US = {"default": (1000, 1150, 1150), "hungry": (1000, 1090, 1190), "lean":
 class ThrottlingGpu:
     """It throttles after 60 ms of load, and recovers as fast as it heats up."""
 
-    _sample, glance, time = Launcher._sample, Launcher.glance, Launcher.time
-    start_glance = start_timing = finish_timing = object  # only passed to `_launch`
+    _sample, time_single_launch, time = Launcher._sample, Launcher.time_single_launch, Launcher.time
+    start_single_launch = start_timing = finish_timing = object  # only passed to `_launch`
 
     def __init__(self, monkeypatch, m, may_load_gpu=True, times_us=TIMES_US):
         self.shape, self.times_us = shape(m, 4096, 4096), times_us
@@ -82,7 +82,7 @@ def test_a_busy_sample_is_at_the_kernels_own_clock(monkeypatch, name, wins):
 def test_a_busy_sample_leaves_the_gpu_rested_for_the_next_shape(monkeypatch):
     gpu = ThrottlingGpu(monkeypatch, 4096)
     clock_meters.BusyMeter(gpu).confirm("lean", "default", 1000)
-    assert gpu.glance("default") == 1000
+    assert gpu.time_single_launch("default") == 1000
 
 
 def test_the_best_solution_is_a_contender_although_its_look_came_late(monkeypatch):
@@ -91,7 +91,7 @@ def test_the_best_solution_is_a_contender_although_its_look_came_late(monkeypatc
         gpu = ThrottlingGpu(monkeypatch, 4096, times_us=times_us)
         screen = Screen(clock_meters.rested_meter(gpu) if is_rested else gpu, {})
         for index in times_us:
-            screen.look(index)
+            screen.screen_solution(index)
         assert (300 in contenders(screen.times_us, lambda _: True)) is is_rested
 
 
@@ -111,7 +111,7 @@ def test_kernels_far_behind_the_fastest_need_no_rest(monkeypatch):
     meter = clock_meters.rested_meter(gpu)
     meter.time("fast", 1)
     for _ in range(100):
-        meter.glance("slow")
+        meter.time_single_launch("slow")
     assert gpu.idle_s == 0
 
 

@@ -16,7 +16,7 @@ from gemmtune.backends.protocol import UnsupportedShapeError
 from gemmtune.gemm import Placement, kernel_id
 from gemmtune.ipc.messages import RowToVerify, Tune
 from gemmtune.search.explore import Hints
-from gemmtune.search.survey import Survey
+from gemmtune.search.lower_bounds import LowerBounds
 from gemmtune.worker.row_verification import verify_row
 from gemmtune.worker.tuning import tune_shape
 
@@ -47,8 +47,8 @@ def tune_among_wrong(gpu, shape, times_us, wrong):
     """Between two neighbours whose leaders are all wrong, and whose floors are exact."""
     known_wrong = frozenset(kernel_id(solution.kernel) for solution in wrong)
     gpu.link.quarantine = replace(gpu.link.quarantine, known_wrong=known_wrong)
-    survey = Survey.of({solution.index: time_us for solution, time_us in times_us.items()})
-    hints = Hints(tuple(solution.index for solution in wrong), True, (survey, survey))
+    bounds = LowerBounds.of({solution.index: time_us for solution, time_us in times_us.items()})
+    hints = Hints(tuple(solution.index for solution in wrong), True, (bounds, bounds))
     with gpu.launcher(shape) as launcher:
         return tune_shape(Tune(shape, hints=hints), launcher), launcher.rejected
 

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-from tests.formats.aiter.test_padding import tried_by_aiter
+from tests.consumers.aiter.test_padding import tried_by_aiter
 from tests.standin.hipblaslt_client import Problem, extension
 
 GET_INDEX = "16getIndexFromAlgoER22_hipblasLtMatmulAlgo_t"

@@ -190,10 +190,10 @@ class GpuGemm:
         self._buffers = tuple(buffers.values())
         return self._buffers
 
-    def start_glance(self, index: int) -> None:
+    def start_single_launch(self, index: int) -> None:
         launch, solution = self.rotating_launcher(index), self.solution(index)
         assert solution is not None
-        self._timer.start_glance(
+        self._timer.start_single_launch(
             launch,
             is_cold=solution.kernel not in self._backend.warm_kernels,
             # What goes through the workspace may be summed by a second kernel.

@@ -7,7 +7,7 @@ from ctypes import c_void_p
 from functools import partial
 from statistics import median
 
-from gemmtune.backends.gpu import lead_in
+from gemmtune.backends.gpu import stream_blocker as lead_in
 from gemmtune.backends.gpu.runtime import Stream
 from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
 
@@ -32,10 +32,10 @@ class Timer:
         self._start, self._stop = stream.create_event(), stream.create_event()
         self._source, self._scratch = stream.allocate(lead_in.MAX_BYTES), stream.allocate(256)
         self._pinned = stream.allocate_pinned(lead_in.MAX_BYTES)
-        self._lead_ins: dict[object, lead_in.LeadIn] = defaultdict(
-            partial(lead_in.LeadIn, lead_in.BATCH_DECAY)
+        self._lead_ins: dict[object, lead_in.StreamBlocker] = defaultdict(
+            partial(lead_in.StreamBlocker, lead_in.BATCH_DECAY)
         )
-        self._lead_ins["glance"] = lead_in.LeadIn(lead_in.GLANCE_DECAY)
+        self._lead_ins["glance"] = lead_in.StreamBlocker(lead_in.GLANCE_DECAY)
         self._graph: c_void_p | None = None
         self._launches = 1
         self._delay_us = self._fixed_us = 0.0
@@ -62,7 +62,7 @@ class Timer:
         self._graph_launch_us = max(0.0, fixed_us)
         self._gap_us = min(_MAX_GAP_US, max(0.0, plain_us - in_graph_us))
 
-    def start_glance(self, launch: Work, is_cold: bool = False, kernels: int = 1) -> None:
+    def start_single_launch(self, launch: Work, is_cold: bool = False, kernels: int = 1) -> None:
         """A cold launch is void, unless it is too long for that to matter."""
         # Where the host is late twice, taking off all its time leaves a lower bound.
         self._launches, self._delay_us = 1, self._submit(launch, "glance", is_cold)

@@ -19,7 +19,7 @@ import gemmtune
 from gemmtune.errors import GemmtuneError, UnusableDeviceError
 from gemmtune.fleet.processes.pool import Pool
 from gemmtune.gemm import Device
-from gemmtune.ipc.messages import Death, Order, Report, Settings, Surveyed
+from gemmtune.ipc.messages import Death, LowerBoundsFound, Order, Report, Settings
 from gemmtune.journal.records import Launched, Screened, Tuned
 
 LONGEST_DELAY_S = 2.0  # of reports that nobody waits for
@@ -98,7 +98,7 @@ class DeviceActor:
 
     def _tell(self, message: FromActor) -> None:
         self._messages.put(message)
-        if not isinstance(message, Screened | Surveyed | Launched):
+        if not isinstance(message, Screened | LowerBoundsFound | Launched):
             self._is_urgent.set()
 
     def _serve(self, assignment: Assignment) -> None:

@@ -7,49 +7,47 @@ from dataclasses import replace
 from gemmtune.gemm import Device, Shape
 from gemmtune.ipc.messages import Control, Job, Replay, Retrial
 from gemmtune.journal.records import Cause, Quarantined
-from gemmtune.supervisor.faults.situation import Action, Assign, Gpu, Situation, Wait
+from gemmtune.supervisor.faults.fault_history import Action, Assign, FaultHistory, Gpu, Wait
 
 RETRIAL_LAUNCHES = 512
 _LAUNCHES_FOR_EACH_FAULT = 256  # more, so that a suspect is not cleared by one lucky stretch
 
 
-def next_job(situation: Situation, gpu: Gpu) -> list[Action]:
+def next_job(history: FaultHistory, gpu: Gpu) -> list[Action]:
     """Nothing if the GPU is free to tune."""
-    if not (gpu.faulted_at or situation.queued or situation.state.awaiting_retrial):
+    if not (gpu.faulted_at or history.queued or history.state.awaiting_retrial):
         return []
-    is_paused = gpu.device.node == _paused_node(situation)
-    busy = situation.others(gpu) if is_paused else situation.investigating.values()
+    is_paused = gpu.device.node == _paused_node(history)
+    busy = history.others(gpu) if is_paused else history.investigating.values()
     neighbours = (other for other in busy if other.device.node == gpu.device.node)
     if any(other.job and (is_paused or other.is_alone) for other in neighbours):
         return [Wait()]
-    if job := _job_for(situation, gpu):
+    if job := _job_for(history, gpu):
         return [Assign(gpu.device, job, is_paused)]
     return [Wait()] if is_paused else []
 
 
-def has_work(situation: Situation) -> bool:
+def has_work(history: FaultHistory) -> bool:
     """Some GPU is running such a job, or will."""
-    return bool(situation.investigating) or any(
-        _job_for(situation, gpu) for gpu in situation.active()
-    )
+    return bool(history.investigating) or any(_job_for(history, gpu) for gpu in history.active())
 
 
-def _job_for(situation: Situation, gpu: Gpu) -> Job | None:
+def _job_for(history: FaultHistory, gpu: Gpu) -> Job | None:
     # Before the control, which might be the spoiler.
-    if recheck := next((job for job, at in situation.queued.items() if at == gpu.device), None):
+    if recheck := next((job for job, at in history.queued.items() if at == gpu.device), None):
         return recheck
-    if gpu.faulted_at and (control := _control(situation, gpu, gpu.faulted_at)):
+    if gpu.faulted_at and (control := _control(history, gpu, gpu.faulted_at)):
         return control
-    if not (situation.queued or situation.state.awaiting_retrial):
+    if not (history.queued or history.state.awaiting_retrial):
         return None
-    running = [other.job for other in situation.investigating.values()]
-    due: list[Replay | Retrial] = [*_replays(situation), *_retrials(situation, gpu)]
+    running = [other.job for other in history.investigating.values()]
+    due: list[Replay | Retrial] = [*_replays(history), *_retrials(history, gpu)]
     for job in due:
         if job.shape in gpu.cannot_investigate or any(_is_same(job, each) for each in running):
             continue
         if gpu.has_passed and (gpu.has_long_control or isinstance(job, Replay)):
             return job
-        if control := _control(situation, gpu, job.shape):
+        if control := _control(history, gpu, job.shape):
             return replace(control, is_long=gpu.has_passed)
     return None
 
@@ -60,12 +58,12 @@ def _is_same(job: Job, other: Job | None) -> bool:
     return isinstance(other, Replay) and job == other
 
 
-def _control(situation: Situation, gpu: Gpu, shape: Shape) -> Control | None:
+def _control(history: FaultHistory, gpu: Gpu, shape: Shape) -> Control | None:
     """The cheapest proven one, or else whatever passes at `shape`."""
     usable = (
         each
-        for each in situation.controls.values()
-        if situation.state.allows(each.shape, each.solution)
+        for each in history.controls.values()
+        if history.state.allows(each.shape, each.solution)
         and each.shape not in gpu.cannot_investigate
     )
     if proven := min(usable, key=lambda each: each.shape.flops, default=None):
@@ -73,13 +71,13 @@ def _control(situation: Situation, gpu: Gpu, shape: Shape) -> Control | None:
     return None if shape in gpu.cannot_investigate else Control(shape)
 
 
-def _replays(situation: Situation) -> Iterator[Replay]:
-    return (job for job in situation.queued if isinstance(job, Replay))
+def _replays(history: FaultHistory) -> Iterator[Replay]:
+    return (job for job in history.queued if isinstance(job, Replay))
 
 
-def _retrials(situation: Situation, gpu: Gpu) -> Iterator[Retrial]:
-    for entry in situation.awaiting_retrial():
-        if _is_place_for(situation, entry, gpu):
+def _retrials(history: FaultHistory, gpu: Gpu) -> Iterator[Retrial]:
+    for entry in history.awaiting_retrial():
+        if _is_place_for(history, entry, gpu):
             faults = sum(each.faults for each in entry.retrial)
             needed = RETRIAL_LAUNCHES + _LAUNCHES_FOR_EACH_FAULT * faults
             left = max(
@@ -90,29 +88,29 @@ def _retrials(situation: Situation, gpu: Gpu) -> Iterator[Retrial]:
             )
 
 
-def _is_place_for(situation: Situation, entry: Quarantined, gpu: Gpu) -> bool:
+def _is_place_for(history: FaultHistory, entry: Quarantined, gpu: Gpu) -> bool:
     has_faulted = gpu.device in (entry.device, *(t.device for t in entry.retrial if t.faults))
     if has_faulted or entry.in_incident:
-        return gpu.device in _places(situation, entry)
+        return gpu.device in _places(history, entry)
     return gpu.is_active and entry.shape not in gpu.cannot_investigate
 
 
-def _places(situation: Situation, entry: Quarantined) -> list[Device]:
+def _places(history: FaultHistory, entry: Quarantined) -> list[Device]:
     """The GPUs on which the suspect has faulted least: another one, where there is one."""
-    able = [gpu.device for gpu in situation.active() if entry.shape not in gpu.cannot_investigate]
+    able = [gpu.device for gpu in history.active() if entry.shape not in gpu.cannot_investigate]
     if entry.in_incident:
-        node = _paused_node(situation)
+        node = _paused_node(history)
         able = [device for device in able if device.node == node]
     faults = Counter({each.device: each.faults for each in entry.retrial}) + Counter([entry.device])
     fewest = min((faults[device] for device in able), default=0)
     return [device for device in able if faults[device] == fewest]
 
 
-def _paused_node(situation: Situation) -> str | None:
+def _paused_node(history: FaultHistory) -> str | None:
     """Where an incident's suspects run alone. A reset reaches one machine only."""
-    for entry in situation.awaiting_retrial():
+    for entry in history.awaiting_retrial():
         if entry.in_incident:
-            able = (gpu for gpu in situation.active() if entry.shape not in gpu.cannot_investigate)
+            able = (gpu for gpu in history.active() if entry.shape not in gpu.cannot_investigate)
             if nodes := [gpu.device.node for gpu in able]:
                 return entry.device.node if entry.device.node in nodes else nodes[0]
     return None

@@ -8,27 +8,23 @@ from itertools import islice
 from gemmtune.ipc.messages import Replay
 from gemmtune.journal.gpu_history import are_scattered
 from gemmtune.journal.records import Cause, Quarantined, Released, Retired, Retirement, Stage
+from gemmtune.supervisor.faults.fault_history import Action, FaultHistory, Say, Stop
 from gemmtune.supervisor.faults.odds import stands_out
-from gemmtune.supervisor.faults.situation import Action, Say, Situation, Stop
 
 _KERNELS_TO_RETIRE = 4
 
 
-def next_conclusion(situation: Situation) -> list[Action]:
+def next_conclusion(history: FaultHistory) -> list[Action]:
     """One step, since each changes the evidence for the next."""
-    state = situation.state
-    if (
-        state.retired
-        and not situation.active()
-        and situation.gpus[state.retired[-1].device].is_present
-    ):
+    state = history.state
+    if state.retired and not history.active() and history.gpus[state.retired[-1].device].is_present:
         last = state.retired[-1]
         return [Stop(f"no usable GPU is left: {last.device}: {last.reason}. {_advice(last)}")]
-    is_machine = are_scattered(state.gpus.faults, len(situation.gpus))
+    is_machine = are_scattered(state.gpus.faults, len(history.gpus))
     for entry in state.quarantine.values():
-        if not entry.remembered and (actions := _about_suspect(situation, entry, is_machine)):
+        if not entry.remembered and (actions := _about_suspect(history, entry, is_machine)):
             return actions
-    return list(islice(_outstanding_gpus(situation), 1))
+    return list(islice(_outstanding_gpus(history), 1))
 
 
 def _advice(retired: Retired) -> str:
@@ -36,8 +32,8 @@ def _advice(retired: Retired) -> str:
     return doubt * retired.cause.doubts_results + "Nothing is lost, and the same command resumes."
 
 
-def _about_suspect(situation: Situation, entry: Quarantined, is_machine: bool) -> list[Action]:
-    state = situation.state
+def _about_suspect(history: FaultHistory, entry: Quarantined, is_machine: bool) -> list[Action]:
+    state = history.state
     if entry.stage in (Stage.AWAITING_RETRIAL, Stage.UNDECIDED):
         doubted = {each.device for each in state.retired if each.cause.doubts_results}
         kept = tuple(each for each in entry.retrial if each.device not in doubted)
@@ -53,7 +49,7 @@ def _about_suspect(situation: Situation, entry: Quarantined, is_machine: bool) -
     if entry.in_incident:
         return _clear(entry, "it only ran beside a reset")
     if entry.stage is Stage.PASSED and entry.gpu_retired in (None, Retirement.FAULTS):
-        replays = (job for job in situation.queued if isinstance(job, Replay))
+        replays = (job for job in history.queued if isinstance(job, Replay))
         is_open = any(job.suspect == entry.id for job in replays) or any(
             each.id in state.awaiting_retrial for each in before
         )
@@ -75,20 +71,20 @@ def _clear(entry: Quarantined, reason: str) -> list[Action]:
     ]
 
 
-def _outstanding_gpus(situation: Situation) -> Iterator[Action]:
-    history = situation.state.gpus
-    faults, possible = history.on_working_gpus(), situation.unconvicted_faults()
+def _outstanding_gpus(history: FaultHistory) -> Iterator[Action]:
+    gpus = history.state.gpus
+    faults, possible = gpus.on_working_gpus(), history.unconvicted_faults()
     for device, count in Counter(each.device for each in faults).most_common():
         kernels = len({each.kernel for each in faults if each.device == device})
-        gpu = situation.gpus.get(device)
+        gpu = history.gpus.get(device)
         if kernels < _KERNELS_TO_RETIRE or gpu is None or not gpu.is_active:
             continue
-        others = [each.device for each in situation.others(gpu)]
+        others = [each.device for each in history.others(gpu)]
         others_faults = sum(possible[other] for other in others)
-        others_launches = sum(history.launches[other] for other in others)
-        if stands_out(count, history.launches[device], others_faults, others_launches):
+        others_launches = sum(gpus.launches[other] for other in others)
+        if stands_out(count, gpus.launches[device], others_faults, others_launches):
             where = "each in another kernel" if kernels == count else f"in {kernels} kernels"
-            share = history.launches[device] / (history.launches[device] + others_launches)
+            share = gpus.launches[device] / (gpus.launches[device] + others_launches)
             reason = f"it had {count} of {count + others_faults} faults, {where}"
             reason += f", in {share:.0%} of the launches"
             yield Retired(device, reason, Retirement.FAULTS)

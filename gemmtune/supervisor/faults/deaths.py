@@ -21,13 +21,12 @@ from gemmtune.journal.records import (
     Stage,
     Tally,
 )
-from gemmtune.supervisor.faults.job_ends import awaiting, on_refusal, retry, with_round
-from gemmtune.supervisor.faults.odds import faults_more_than_controls
-from gemmtune.supervisor.faults.situation import (
+from gemmtune.supervisor.faults.fault_history import (
     Action,
     Add,
     Count,
     Died,
+    FaultHistory,
     Gpu,
     KeepTorchOnHost,
     Lost,
@@ -35,9 +34,10 @@ from gemmtune.supervisor.faults.situation import (
     Queue,
     RestartWorker,
     Say,
-    Situation,
     Unqueue,
 )
+from gemmtune.supervisor.faults.job_ends import awaiting, on_refusal, retry, with_round
+from gemmtune.supervisor.faults.odds import faults_more_than_controls
 
 RESTART_DELAYS_S = (0, 1, 4, 10)  # by failed starts in a row; a reset takes a GPU some seconds
 MAX_NODES_LOST = 5  # pre-emption is common, but the shape may be what takes the nodes down
@@ -52,8 +52,8 @@ NOBODYS_FAULT = {Cause.OUTSIDE, Cause.OUT_OF_MEMORY, Cause.OUR_ERROR}
 _VAGUE_CAUSES = {Cause.RESET, Cause.DEADLINE, Cause.EXIT}
 
 
-def on_death(situation: Situation, event: Died) -> Iterator[Action]:
-    before, death = situation.gpus[event.device], event.death
+def on_death(history: FaultHistory, event: Died) -> Iterator[Action]:
+    before, death = history.gpus[event.device], event.death
     job, gpu = before.job, replace(before, job=None, is_alone=False)
     if gpu.is_retired:
         return
@@ -61,9 +61,9 @@ def on_death(situation: Situation, event: Died) -> Iterator[Action]:
         yield Retired(gpu.device, str(death), Retirement.DEVICE)
         return
     if job is None or death.cause in NOBODYS_FAULT:
-        yield from _on_setback(situation, gpu, job, event)
+        yield from _on_setback(history, gpu, job, event)
     else:
-        yield from _on_fault(situation, before, job, replace(event, death=_attributed(job, death)))
+        yield from _on_fault(history, before, job, replace(event, death=_attributed(job, death)))
 
 
 def _attributed(job: Job, death: Death) -> Death:
@@ -79,7 +79,7 @@ def _attributed(job: Job, death: Death) -> Death:
     return death
 
 
-def _on_setback(situation: Situation, gpu: Gpu, job: Job | None, event: Died) -> Iterator[Action]:
+def _on_setback(history: FaultHistory, gpu: Gpu, job: Job | None, event: Died) -> Iterator[Action]:
     death = event.death
     if job is None or isinstance(job, Control):
         # Every reset takes the idle workers with it, which says nothing about their GPUs.
@@ -93,36 +93,36 @@ def _on_setback(situation: Situation, gpu: Gpu, job: Job | None, event: Died) ->
     else:
         yield Say(f"Lost the worker on {gpu.device} ({death}). No solution is blamed.")
         if death.cause is Cause.OUT_OF_MEMORY:
-            yield from on_refusal(situation, gpu, job, death.message)
+            yield from on_refusal(history, gpu, job, death.message)
         else:
             is_killed = isinstance(job, Tune) and death.cause is Cause.OUTSIDE
             yield replace(gpu, killed_at=job.shape if is_killed else None)
-            yield from retry(situation, job, str(death))
+            yield from retry(history, job, str(death))
         if death.phase is Phase.REFERENCE:
             yield KeepTorchOnHost(job.shape)
     yield RestartWorker(gpu.device, RESTART_DELAYS_S[gpu.failed_starts])
 
 
-def _on_fault(situation: Situation, before: Gpu, job: Job, event: Died) -> Iterator[Action]:
+def _on_fault(history: FaultHistory, before: Gpu, job: Job, event: Died) -> Iterator[Action]:
     death, gpu = event.death, replace(before, job=None, is_alone=False, faulted_at=job.shape)
     in_incident = (death.cause is Cause.RESET or death.together) and not before.is_alone
     may_be_late = death.cause is Cause.MEMORY_FAULT and bool(death.predecessors)
     if death.solution is None and not may_be_late:
-        yield from _on_setback(situation, gpu, job, event)
+        yield from _on_setback(history, gpu, job, event)
         return
     if isinstance(job, Retrial) and death.was_in(job.solution) and death.cause is not Cause.WRONG:
-        yield from _on_retrial_fault(situation, gpu, job, death, in_incident)
+        yield from _on_retrial_fault(history, gpu, job, death, in_incident)
     else:
         yield Launched(gpu.device, death.launches)
         if death.cause is Cause.WRONG:
             yield from _on_wrong_output(gpu, job, death)
         else:
-            yield from _on_new_fault(situation, job, event, in_incident)
-        yield from _bound(situation, job, death)
+            yield from _on_new_fault(history, job, event, in_incident)
+        yield from _bound(history, job, death)
     if isinstance(job, Control) and not in_incident:
         gpu = _with_failed_control(gpu, job)
     yield gpu
-    if _has_failed_too_often(situation, gpu):
+    if _has_failed_too_often(history, gpu):
         reason = f"controls keep failing ({death})"
         reason = reason if gpu.has_passed else f"no GEMM has passed on it ({death})"
         yield Retired(gpu.device, reason, Retirement.CONTROLS)
@@ -133,7 +133,7 @@ def _on_fault(situation: Situation, before: Gpu, job: Job, event: Died) -> Itera
 
 
 def _on_new_fault(
-    situation: Situation, job: Job, event: Died, in_incident: bool
+    history: FaultHistory, job: Job, event: Died, in_incident: bool
 ) -> Iterator[Action]:
     death, solution = event.death, event.death.solution
     kernel = kernel_id(solution.kernel) if solution else None
@@ -143,14 +143,14 @@ def _on_new_fault(
         yield Say(f"A fault came with no solution in flight on {event.device} ({death}).")
         if death.phase is Phase.REFERENCE:
             yield KeepTorchOnHost(job.shape)
-    elif not situation.state.entry_against(job.shape, solution):
+    elif not history.state.entry_against(job.shape, solution):
         entry = Quarantined(
             *(job.shape, event.device, solution, death.cause, death.phase),
             *(death.signal, death.message, event.time, death.setup),
             predecessors=predecessors,
             in_incident=in_incident,
         )
-        earlier = situation.state.quarantine.get(entry.id)
+        earlier = history.state.quarantine.get(entry.id)
         if earlier and earlier.is_convicted and death.cause is Cause.DEADLINE:
             entry = replace(earlier, shape=job.shape, solution=solution, setup=death.setup)
         yield entry
@@ -158,7 +158,7 @@ def _on_new_fault(
             f"Quarantined {entry.id}: {entry.cause} on {event.device} at {entry.shape}, "
             f"solution {solution.index}, kernel {solution.kernel}"
         )
-        if in_incident and not any(each.in_incident for each in situation.awaiting_retrial()):
+        if in_incident and not any(each.in_incident for each in history.awaiting_retrial()):
             yield Say(f"Incident ({death}). Each suspect will run alone.")
     pauses = list(_REPLAY_PAUSES_S)
     if isinstance(job, Replay):
@@ -184,19 +184,19 @@ def _on_wrong_output(gpu: Gpu, job: Job, death: Death) -> Iterator[Action]:
 
 
 def _on_retrial_fault(
-    situation: Situation, gpu: Gpu, job: Retrial, death: Death, in_incident: bool
+    history: FaultHistory, gpu: Gpu, job: Retrial, death: Death, in_incident: bool
 ) -> Iterator[Action]:
-    if (entry := awaiting(situation, job)) is None:
+    if (entry := awaiting(history, job)) is None:
         return
     if in_incident:
         yield replace(entry, in_incident=True)
         return
     retrial = with_round(entry.retrial, Tally(gpu.device, 1, max(1, death.launches)))
-    faults = situation.unconvicted_faults() - Counter([entry.device])
-    launches = situation.state.gpus.launches
+    faults = history.unconvicted_faults() - Counter([entry.device])
+    launches = history.state.gpus.launches
     controls = tuple(Tally(t.device, faults[t.device], launches[t.device]) for t in retrial)
     entry = replace(entry, retrial=retrial, solution=death.solution or entry.solution)
-    if faults_more_than_controls(retrial, controls, len(situation.state.gpus.faults)):
+    if faults_more_than_controls(retrial, controls, len(history.state.gpus.faults)):
         if job.spoils:  # any output may have been wrong because of it
             yield RejectionsReleased()
         if entry.cause in _VAGUE_CAUSES and death.cause is not entry.cause:
@@ -210,17 +210,17 @@ def _on_retrial_fault(
         yield entry
 
 
-def _bound(situation: Situation, job: Job, death: Death) -> Iterator[Action]:
+def _bound(history: FaultHistory, job: Job, death: Death) -> Iterator[Action]:
     if isinstance(job, Replay | Recheck):
         yield Unqueue(job)
     elif isinstance(job, Retrial) and (death.cause is Cause.WRONG or death.solution is None):
-        yield from retry(situation, job, str(death))
+        yield from retry(history, job, str(death))
     elif isinstance(job, Tune):
-        shape, counts = job.shape, situation.counts
+        shape, counts = job.shape, history.counts
         in_a_row = counts[Count.FAULTS_IN_A_ROW, shape]
         step = 1 - in_a_row if death.predecessors else 1
         yield from (Add(Count.FAULTS, shape), Add(Count.FAULTS_IN_A_ROW, shape, step))
-        entries = situation.state.quarantine.values()
+        entries = history.state.quarantine.values()
         convicted = sum(entry.is_convicted and entry.shape == shape for entry in entries)
         if in_a_row + step >= MAX_FAULTS_IN_A_ROW:
             count = f"{MAX_FAULTS_IN_A_ROW} faults in a row with no solution passing"
@@ -237,32 +237,32 @@ def _with_failed_control(gpu: Gpu, job: Control) -> Gpu:
     return replace(gpu, failed_controls=gpu.failed_controls + 1, failed_proven_control=is_proven)
 
 
-def _has_failed_too_often(situation: Situation, gpu: Gpu) -> bool:
+def _has_failed_too_often(history: FaultHistory, gpu: Gpu) -> bool:
     if gpu.failed_proven_control and gpu.failed_controls >= _FAILED_PROVEN_CONTROLS:
         return gpu.failed_controls >= _FAILED_CONTROLS or any(
-            other.has_passed and not other.failed_controls for other in situation.others(gpu)
+            other.has_passed and not other.failed_controls for other in history.others(gpu)
         )
     return max(gpu.failed_controls, gpu.failed_long_controls) >= _FAILED_CONTROLS
 
 
-def on_lost(situation: Situation, event: Lost) -> Iterator[Action]:
-    gpu = situation.gpus[event.device]
+def on_lost(history: FaultHistory, event: Lost) -> Iterator[Action]:
+    gpu = history.gpus[event.device]
     yield replace(gpu, is_present=False, job=None, is_alone=False, killed_at=None)
     yield MoveShape(gpu.device)
     if gpu.killed_at:  # a pre-emption often kills the worker first
         yield Add(Count.RETRIES, gpu.killed_at, -1)
     if isinstance(job := gpu.job, Tune):
         yield Add(Count.NODES_LOST, job.shape)
-        if situation.counts[Count.NODES_LOST, job.shape] + 1 >= MAX_NODES_LOST:
+        if history.counts[Count.NODES_LOST, job.shape] + 1 >= MAX_NODES_LOST:
             count = f"{MAX_NODES_LOST} nodes were lost with it in hand"
             yield Failed(job.shape, f"{count}, the last: {event.reason}")
     elif job and not isinstance(job, Control):
-        yield from retry(situation, job, event.reason)
-    yield from (Unqueue(job) for job, at in situation.queued.items() if at == gpu.device)
+        yield from retry(history, job, event.reason)
+    yield from (Unqueue(job) for job, at in history.queued.items() if at == gpu.device)
 
 
-def on_resume(situation: Situation, time: str) -> Iterator[Action]:
-    state = situation.state
+def on_resume(history: FaultHistory, time: str) -> Iterator[Action]:
+    state = history.state
     for entry in state.quarantine.values():
         if entry.id in state.awaiting_retrial and entry.id in state.crashes.fatal_retrials:
             # An answer is not worth a second crash of the machine.

@@ -18,15 +18,15 @@ from gemmtune.journal.records import (
     Tally,
     Tuned,
 )
-from gemmtune.supervisor.faults.situation import (
+from gemmtune.supervisor.faults.fault_history import (
     Action,
     Add,
     Count,
+    FaultHistory,
     Gpu,
     MoveShape,
     Proven,
     Say,
-    Situation,
     Unqueue,
 )
 
@@ -35,12 +35,12 @@ _REFUSALS_TO_RETIRE = 3
 
 
 def on_job_end(
-    situation: Situation, gpu: Gpu, report: Tuned | Failed | Survived | Postponed
+    history: FaultHistory, gpu: Gpu, report: Tuned | Failed | Survived | Postponed
 ) -> Iterator[Action]:
     job, gpu = gpu.job, replace(gpu, job=None, is_alone=False, failed_starts=0)
     assert job is not None
     if isinstance(report, Postponed):
-        yield from on_refusal(situation, gpu, job, report.reason)
+        yield from on_refusal(history, gpu, job, report.reason)
     elif isinstance(report, Tuned) and isinstance(job, Tune) and not job.is_earlier_intact:
         had_room = report.shape.size_bytes >= gpu.refused_bytes
         yield replace(
@@ -48,23 +48,23 @@ def on_job_end(
         )
         yield Proven(report.shape, report.solution)
     elif isinstance(report, Survived):
-        yield from _on_survival(situation, gpu, job, report)
+        yield from _on_survival(history, gpu, job, report)
     elif isinstance(job, Tune):
         yield gpu
     else:
         yield from _cannot_investigate(gpu, job)
 
 
-def _on_survival(situation: Situation, gpu: Gpu, job: Job, report: Survived) -> Iterator[Action]:
+def _on_survival(history: FaultHistory, gpu: Gpu, job: Job, report: Survived) -> Iterator[Action]:
     if isinstance(job, Retrial):
         yield gpu
-        if entry := awaiting(situation, job):
+        if entry := awaiting(history, job):
             retrial = with_round(entry.retrial, Tally(gpu.device, 0, report.launches))
             yield replace(entry, stage=Stage.PASSED, retrial=retrial)
         return
     yield Launched(gpu.device, report.launches)
     yield Unqueue(job)
-    if isinstance(job, Recheck) and report.solution and _may_have_been_spoiled(situation, job):
+    if isinstance(job, Recheck) and report.solution and _may_have_been_spoiled(history, job):
         yield Add(Count.RETRIES, job.solution)
         yield RejectionsReleased(kernel_id(job.solution.kernel))
     if isinstance(job, Control):
@@ -75,27 +75,27 @@ def _on_survival(situation: Situation, gpu: Gpu, job: Job, report: Survived) -> 
     yield gpu
 
 
-def _may_have_been_spoiled(situation: Situation, job: Recheck) -> bool:
+def _may_have_been_spoiled(history: FaultHistory, job: Recheck) -> bool:
     """By a kernel that another worker has caught, so that this recheck could not run it."""
-    has_spoiler = any(each.cause is Cause.SPOILS for each in situation.state.quarantine.values())
-    return has_spoiler and situation.counts[Count.RETRIES, job.solution] < MAX_RETRIES
+    has_spoiler = any(each.cause is Cause.SPOILS for each in history.state.quarantine.values())
+    return has_spoiler and history.counts[Count.RETRIES, job.solution] < MAX_RETRIES
 
 
-def on_refusal(situation: Situation, gpu: Gpu, job: Job, reason: str) -> Iterator[Action]:
+def on_refusal(history: FaultHistory, gpu: Gpu, job: Job, reason: str) -> Iterator[Action]:
     """It counts against the GPU, and against the shape only where no GPU has room."""
     if not isinstance(job, Tune):
         yield from _cannot_investigate(gpu, job)
         return
     smallest = min(gpu.refused_bytes, job.shape.size_bytes)
     yield replace(gpu, shapes_refused=gpu.shapes_refused + 1, refused_bytes=smallest)
-    fits_elsewhere = situation.another_may_fit(gpu, job.shape)
+    fits_elsewhere = history.another_may_fit(gpu, job.shape)
     yield MoveShape(gpu.device, first=fits_elsewhere)
     if not fits_elsewhere:
-        yield from retry(situation, job, f"out of memory: {reason}")
+        yield from retry(history, job, f"out of memory: {reason}")
     elif not gpu.shapes_refused:  # it may now stand idle for the whole run
         yield Say(f"No memory on {gpu.device} for {job.shape} ({reason}). Other GPUs take over.")
     is_full = not gpu.has_passed and gpu.shapes_refused + 1 >= _REFUSALS_TO_RETIRE
-    if is_full and fits_elsewhere and any(other.has_passed for other in situation.others(gpu)):
+    if is_full and fits_elsewhere and any(other.has_passed for other in history.others(gpu)):
         yield Retired(gpu.device, f"it has no memory for any shape ({reason})", Retirement.MEMORY)
 
 
@@ -105,7 +105,7 @@ def _cannot_investigate(gpu: Gpu, job: Job) -> Iterator[Action]:
         yield Unqueue(job)
 
 
-def retry(situation: Situation, job: Job, reason: str) -> Iterator[Action]:
+def retry(history: FaultHistory, job: Job, reason: str) -> Iterator[Action]:
     """The job is still due, unless it has had its retries."""
     subject = (
         job.shape
@@ -115,21 +115,19 @@ def retry(situation: Situation, job: Job, reason: str) -> Iterator[Action]:
         else job
     )
     yield Add(Count.RETRIES, subject)
-    if situation.counts[Count.RETRIES, subject] < MAX_RETRIES:
+    if history.counts[Count.RETRIES, subject] < MAX_RETRIES:
         return
     if isinstance(job, Tune):
         yield Failed(job.shape, f"given up after {MAX_RETRIES} retries: {reason}")
-    elif isinstance(job, Retrial) and (entry := awaiting(situation, job)):
+    elif isinstance(job, Retrial) and (entry := awaiting(history, job)):
         yield replace(entry, stage=Stage.UNDECIDED)
     else:
         yield Unqueue(job)
 
 
-def awaiting(situation: Situation, job: Retrial) -> Quarantined | None:
+def awaiting(history: FaultHistory, job: Retrial) -> Quarantined | None:
     kernel = kernel_id(job.solution.kernel)
-    return (
-        situation.state.quarantine[kernel] if kernel in situation.state.awaiting_retrial else None
-    )
+    return history.state.quarantine[kernel] if kernel in history.state.awaiting_retrial else None
 
 
 def with_round(retrial: Sequence[Tally], new: Tally) -> tuple[Tally, ...]:

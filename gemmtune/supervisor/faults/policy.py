@@ -8,30 +8,30 @@ death ─▶ suspect ─▶ retrial ─┬─ faults clearly more often than the
 """
 
 from gemmtune.supervisor.faults import assignment, conclusions, deaths, job_ends
-from gemmtune.supervisor.faults.situation import (
+from gemmtune.supervisor.faults.fault_history import (
     Action,
     Changed,
     Died,
+    FaultHistory,
     Idle,
     JobEnded,
     Lost,
     PolicyEvent,
     Resumed,
-    Situation,
 )
 
 
-def decide(situation: Situation, event: PolicyEvent) -> list[Action]:
+def decide(history: FaultHistory, event: PolicyEvent) -> list[Action]:
     match event:
         case Idle(device):
-            return assignment.next_job(situation, situation.gpus[device])
+            return assignment.next_job(history, history.gpus[device])
         case Died():
-            return list(deaths.on_death(situation, event))
+            return list(deaths.on_death(history, event))
         case Lost():
-            return list(deaths.on_lost(situation, event))
+            return list(deaths.on_lost(history, event))
         case JobEnded(device, report):
-            return list(job_ends.on_job_end(situation, situation.gpus[device], report))
+            return list(job_ends.on_job_end(history, history.gpus[device], report))
         case Resumed(time):
-            return list(deaths.on_resume(situation, time))
+            return list(deaths.on_resume(history, time))
         case Changed():
-            return conclusions.next_conclusion(situation)
+            return conclusions.next_conclusion(history)

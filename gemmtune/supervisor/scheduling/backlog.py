@@ -9,19 +9,19 @@ from functools import cached_property
 from itertools import takewhile
 
 from gemmtune.gemm import Device, Shape
-from gemmtune.ipc.messages import Surveyed, Survived, Tune
+from gemmtune.ipc.messages import LowerBoundsFound, Survived, Tune
 from gemmtune.journal.records import (
     Effort,
     Failed,
-    SavedSurvey,
+    SavedLowerBounds,
     Screened,
     SpanFinished,
     Taken,
     Tuned,
 )
 from gemmtune.journal.store import Journal
+from gemmtune.search.lower_bounds import LowerBounds
 from gemmtune.search.neighbours import Neighbours
-from gemmtune.search.survey import Survey
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.scheduling.plan import Plan
 from gemmtune.supervisor.scheduling.shared_keys import SharedKeys
@@ -75,9 +75,9 @@ class Backlog:
         for result in self._state.results.values():
             if result.shape not in self._state.outdated:
                 self._teach(neighbours, result)
-        for saved in self._state.surveys.values():
-            neighbours.add_survey(
-                saved.shape, Survey(zlib.decompress(saved.indices), saved.times_us)
+        for saved in self._state.lower_bounds.values():
+            neighbours.add_lower_bounds(
+                saved.shape, LowerBounds(zlib.decompress(saved.indices), saved.times_us)
             )
         return neighbours
 
@@ -120,7 +120,7 @@ class Backlog:
             self._queue_of(each).appendleft(each)
         if shape:
             self._shared_keys.in_hand.add(shape)
-        if shape and shape in self._plan.anchors:
+        if shape and shape in self._plan.fully_searched_shapes:
             self._waiting_shapes.note_taken(shape)
         if shape or not self.spans.has_queue or not may_retune():
             return shape
@@ -174,10 +174,12 @@ class Backlog:
         _, unsaved = self._unsaved.setdefault(looks.shape, (time.monotonic(), looks))
         unsaved.times_us.update(looks.times_us)
 
-    def note_survey(self, surveyed: Surveyed) -> None:
-        shape, survey = surveyed.shape, surveyed.survey
-        self._neighbours.add_survey(shape, survey)
-        self._journal.append(SavedSurvey(shape, zlib.compress(survey.indices, 1), survey.times_us))
+    def note_lower_bounds(self, found: LowerBoundsFound) -> None:
+        shape, bounds = found.shape, found.bounds
+        self._neighbours.add_lower_bounds(shape, bounds)
+        self._journal.append(
+            SavedLowerBounds(shape, zlib.compress(bounds.solution_ids, 1), bounds.times_us)
+        )
 
     def checkpoint(self, shape: Shape | None = None) -> None:
         """Save the looks at one shape, or at all."""
@@ -207,8 +209,8 @@ class Backlog:
         )
         if shape in self.spans:
             sizes, kernels = self.spans.next_job(shape)
-            leads = self._neighbours.leads_around(shape, sizes.first)
-            return replace(job, sizes=sizes, row_leads=leads, kernel_leads=kernels)
+            candidates = self._neighbours.leaders_around(shape, sizes.first)
+            return replace(job, sizes=sizes, row_leaders=candidates, kernels_to_try_first=kernels)
         is_hurried = self._plan.budget_s is not None and state.row(shape) is None
         row = self._plan.rows_to_verify.get(shape)
         is_stale = shape in state.stale or shape in self._stale
@@ -245,14 +247,14 @@ class Backlog:
         ):
             return False
         return (
-            shape not in plan.anchors
+            shape not in plan.fully_searched_shapes
             and self._waiting_shapes.has_anchor_in_hand(shape)
             and not self._neighbours.is_bracketed(shape)
         )
 
     def _requeue_waiting(self, shape: Shape) -> None:
         """To the front, where they were, so that the largest do not come last."""
-        if shape in self._plan.anchors:
+        if shape in self._plan.fully_searched_shapes:
             self._rowless.extendleft(reversed(self._waiting_shapes.release(shape)))
 
     def _queue_of(self, shape: Shape) -> deque[Shape]:

@@ -9,7 +9,7 @@ from functools import cached_property
 from gemmtune.gemm import Shape
 from gemmtune.ipc.messages import RowToVerify
 from gemmtune.journal.records import Effort, Model, Span
-from gemmtune.search.neighbours import anchors
+from gemmtune.search.neighbours import fully_searched_shapes
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,16 @@ class Plan:
     checks_defaults: bool = False  # in the order given, and tunes nothing
 
     @cached_property
-    def anchors(self) -> dict[Shape, int]:
+    def fully_searched_shapes(self) -> dict[Shape, int]:
         """With each one's place in its layer. Empty where calls were counted, and set the order."""
         by_layer = defaultdict(list)
         for shape in () if self.calls or self.checks_defaults else self.shapes:
             by_layer[shape.layer].append(shape)
-        return {a: place for each in by_layer.values() for place, a in enumerate(anchors(each))}
+        return {
+            a: place
+            for each in by_layer.values()
+            for place, a in enumerate(fully_searched_shapes(each))
+        }
 
     def in_order(self) -> list[Shape]:
         """Anchors first, since the rest start from them. Then the largest, so that none is last.
@@ -46,4 +50,6 @@ class Plan:
             return list(self.shapes)
         if self.calls:
             return sorted(self.shapes, key=lambda shape: -shape.flops * self.calls.get(shape, 1))
-        return sorted(self.shapes, key=lambda s: (self.anchors.get(s, math.inf), -s.flops))
+        return sorted(
+            self.shapes, key=lambda s: (self.fully_searched_shapes.get(s, math.inf), -s.flops)
+        )

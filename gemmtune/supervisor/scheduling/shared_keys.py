@@ -7,8 +7,8 @@ the earlier ones chose.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gemmtune.formats.entries import usable_picks
-from gemmtune.formats.hipblaslt.override import entry_key
+from gemmtune.consumers.entries import usable_picks
+from gemmtune.consumers.override.writer import entry_key
 from gemmtune.gemm import Shape
 from gemmtune.journal.state import State
 

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from gemmtune.formats.aiter.padding import CAPPED_M, captured_sizes, serves_all_larger
+from gemmtune.consumers.aiter.padding import CAPPED_M, captured_sizes, serves_all_larger
 from gemmtune.gemm import Shape, kernel_id
 from gemmtune.journal.coverage import MAX_COVERED_M, covered_layer
 from gemmtune.journal.records import Covered, Span, Tuned

@@ -31,7 +31,7 @@ def test_a_host_that_is_late_now_and_then_does_not_make_every_sample_wait():
     timer = Timer(stream)
     times_us = []
     for _ in range(1000):
-        timer.start_glance(lambda: None)
+        timer.start_single_launch(lambda: None)
         times_us.append(timer.finish())
 
     assert times_us.count(0.0) == 40
@@ -42,7 +42,7 @@ def test_a_glance_that_waited_for_the_host_is_void_once_and_then_a_lower_bound()
     stream = Mock(**{"elapsed_us.return_value": 3000.0, "has_reached.return_value": True})
     timer, times_us = Timer(stream), []
     for _ in range(2):
-        timer.start_glance(lambda: time.sleep(0.001))
+        timer.start_single_launch(lambda: time.sleep(0.001))
         times_us.append(timer.finish())
 
     assert times_us[0] == 0.0 and 0.0 != times_us[1] <= 2000.0
@@ -63,7 +63,7 @@ def test_a_cold_glance_is_void_unless_it_is_long():
     stream.elapsed_us.side_effect = [50.0, 20.0, 9000.0]
     timer, times_us = Timer(stream), []
     for is_cold in (True, False, True):
-        timer.start_glance(lambda: None, is_cold)
+        timer.start_single_launch(lambda: None, is_cold)
         times_us.append(timer.finish())
 
     assert times_us == [0.0, 20.0, 9000.0]
@@ -74,7 +74,7 @@ def test_a_cold_glance_that_is_late_lengthens_no_lead_in_and_leaves_a_late_host_
     stream.has_reached.side_effect = [True, True, False]
     timer, times_us = Timer(stream), []
     for is_cold in (True, False, False):
-        timer.start_glance(lambda: None, is_cold)
+        timer.start_single_launch(lambda: None, is_cold)
         times_us.append(timer.finish())
 
     cold, warm, again = (call.args[2] for call in stream.copy.call_args_list)

@@ -108,10 +108,10 @@ def test_best_right_kernel_wins_behind_sixty_wrong_ones():
 def test_policy_changes_nothing_and_repeats_its_answer(monkeypatch):
     decide, kinds = coordinator.decide, set()
 
-    def decide_twice(situation, event):
-        before = deepcopy(situation)
-        actions = decide(situation, event)
-        assert situation == before and decide(before, event) == actions
+    def decide_twice(history, event):
+        before = deepcopy(history)
+        actions = decide(history, event)
+        assert history == before and decide(before, event) == actions
         kinds.update(map(type, actions))
         return actions
 

@@ -1,0 +1,99 @@
+"""One row of aiter's tuned CSV: its columns, its key and its spelling."""
+
+import csv
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gemmtune.gemm import TORCH_NAMES, Identity, Scale, Shape
+from gemmtune.journal.records import Pick
+from gemmtune.shape_features import AITER_FEATURES, lacking
+
+COLUMNS = (
+    *("gfx", "cu_num", "M", "N", "K", "bias", "dtype", "outdtype", "scaleAB", "bpreshuffle"),
+    *("libtype", "solidx", "splitK", "us", "kernelName", "err_ratio", "tflops", "bw"),
+)
+HEADER = ",".join(COLUMNS)
+
+Cells = dict[str, str]
+
+_GFX_OF_CU_NUM = {80: "gfx942", 304: "gfx942", 256: "gfx950"}
+_SIZE_BYTES = {name: dtype.size_bytes for dtype, name in TORCH_NAMES.items()}
+_SHORTEST_TIME_US = 0.0001  # aiter's checks reject a time of 0
+
+
+class Key(NamedTuple):
+    """The ten columns by which aiter looks a row up. The dtypes are spelt `torch.bfloat16`."""
+
+    gfx: str
+    cu_num: int
+    m: int
+    n: int
+    k: int
+    bias: bool
+    dtype: str
+    out_dtype: str
+    scaled: bool
+    preshuffled: bool
+
+
+def has_key(shape: Shape) -> bool:
+    return not lacking(shape, AITER_FEATURES)
+
+
+def implied_gfx(cu_num: int, running_gfx: str) -> str:
+    """How aiter fills in the column that its older tables lack."""
+    return _GFX_OF_CU_NUM.get(cu_num, running_gfx)
+
+
+def key_of(identity: Identity, shape: Shape) -> Key:
+    return Key(
+        identity.gfx,
+        identity.cu_num,
+        shape.m,
+        shape.n,
+        shape.k,
+        shape.bias,
+        TORCH_NAMES[shape.dtype],
+        TORCH_NAMES[shape.out_dtype],
+        shape.scale is not Scale.NONE,
+        shape.preshuffled,
+    )
+
+
+def layer_then_m(key: Key) -> tuple[int, int, str, str, bool, bool, bool, int]:
+    return key.n, key.k, key.dtype, key.out_dtype, key.bias, key.scaled, key.preshuffled, key.m
+
+
+def format_row(key: Key, libtype: str, pick: Pick) -> str:
+    time_us = max(round(pick.time_us, 4), _SHORTEST_TIME_US)
+    tflops = 2 * key.m * key.n * key.k / time_us / 1e6
+    # Shape.size_bytes gives the same number, but would double the time of a large write.
+    moved_bytes = (key.m + key.n) * key.k * _SIZE_BYTES[key.dtype]
+    moved_bytes += key.m * key.n * _SIZE_BYTES[key.out_dtype]
+    return (
+        f"{key.gfx},{key.cu_num},{key.m},{key.n},{key.k},{key.bias},{key.dtype},{key.out_dtype},"
+        f"{key.scaled},{key.preshuffled},{libtype},{pick.solution.index},0,{time_us:.4f},"
+        f"{_escaped(pick.solution.kernel)},0.0,{tflops:.2f},{moved_bytes / time_us / 1e3:.2f}"
+    )
+
+
+def join_cells(cells: Iterable[str]) -> str:
+    return ",".join(map(_escaped, cells))
+
+
+def _escaped(cell: str) -> str:
+    # Not csv.writer: it walks each character, and kernel names have hundreds.
+    if "\n" in cell or "\r" in cell:
+        cell = re.sub(r"[\r\n]+", " ", cell)  # a row must stay one line to be read back
+    if "," in cell or '"' in cell:
+        return '"' + cell.replace('"', '""') + '"'
+    return cell
+
+
+def split_cells(text: str) -> list[str]:
+    """The cells as aiter would see them, padding included."""
+    try:
+        return next(csv.reader([text])) if '"' in text else text.split(",")
+    except csv.Error:
+        return [text]

@@ -1,0 +1,1 @@
+"""PyTorch's TunableOp, which looks a GEMM up by its exact signature."""

@@ -1,1 +1,0 @@
-"""Other programs' files: reading them, writing them, and those programs' rules."""

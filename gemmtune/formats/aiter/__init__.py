@@ -1,1 +1,0 @@
-"""aiter's CSV files, its look-up and its shipped tables."""

@@ -1,1 +1,0 @@
-"""hipBLASLt's log, override file and kernel names."""

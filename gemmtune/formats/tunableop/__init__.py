@@ -1,1 +1,0 @@
-"""PyTorch TunableOp's files."""

@@ -1,0 +1,1 @@
+"""Turns users' files and programs into the shapes to tune."""

@@ -1,0 +1,88 @@
+"""Reads shapes from any of aiter's CSV files, and writes them as its untuned CSV."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from operator import itemgetter
+from pathlib import Path
+
+from gemmtune.gemm import TORCH_NAMES, Scale, Shape
+from gemmtune.inputs import shape_collector
+from gemmtune.inputs.lists.shape_columns import call_of, column_positions, note_assumptions
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.shape_collector import ShapeCollector, TooManyShapesError
+from gemmtune.shape_features import AITER_FEATURES, describe_features, lacking
+from gemmtune.text.errors import quoted
+from gemmtune.text.table import Section, parse_table
+
+EXPECTED = (
+    "expected a header with the columns M,N,K, a TunableOp file, a model's config.json, "
+    "hipblaslt-bench commands, aiter's log, or a log written with HIPBLASLT_LOG_MASK=32 or 64"
+)
+_HEADER_WITHIN_LINES = 2000
+
+
+def recognises(start: str) -> bool:
+    return bool(parse_table(start.split("\n")[:_HEADER_WITHIN_LINES]).sections)
+
+
+def read(path: Path, lines: Sequence[str], options: ReadOptions, collector: ShapeCollector) -> None:
+    _refuse_too_many(lines)
+    table = parse_table(lines)
+    table.require_header(path, EXPECTED)
+    for row in table.headless:
+        cause = f"{quoted(row.text)} is above the header; move it below"
+        collector.errors.add_at(path, row.line, cause)
+    for section in table.sections:
+        _read_section(path, section, options, collector)
+    if not any(section.rows for section in table.sections):
+        collector.notice(path, "has no rows under its header")
+
+
+def _refuse_too_many(lines: Sequence[str]) -> None:
+    """Parsing half a million rows to find out would take half a minute."""
+    limit = shape_collector.MAX_DISTINCT
+    if len(lines) <= limit or not (sections := parse_table(lines[:_HEADER_WITHIN_LINES]).sections):
+        return
+    header, delimiter = sections[0].header, sections[0].delimiter
+    with suppress(ValueError):  # the header is reported later
+        positions = column_positions(header.cells).values()
+        shape_cells, last, distinct = itemgetter(*positions), max(positions), set()
+        for text in lines[header.line :]:
+            if len(cells := text.split(delimiter)) > last:
+                distinct.add(hash(shape_cells(cells)))
+            if len(distinct) > limit:
+                raise TooManyShapesError(f"goes past the limit of {limit:,} distinct shapes")
+
+
+def _read_section(
+    path: Path, section: Section, options: ReadOptions, collector: ShapeCollector
+) -> None:
+    try:
+        positions = column_positions(section.header.cells)
+        note_assumptions(path, positions, options, collector)
+    except ValueError as error:
+        collector.errors.add_at(path, section.header.line, str(error))
+        return
+    for row in section.rows:
+        try:
+            collector.add_call(path, row.line, call_of(section.cells_of(row), positions, options))
+        except ValueError as error:
+            collector.errors.add_at(path, row.line, str(error))
+
+
+def why_not_held(shape: Shape, scale: Scale) -> str | None:
+    """Why the shape's row would read back as another, where scaleAB means `scale`."""
+    found = describe_features(shape, lacking(shape, AITER_FEATURES))
+    if shape.scale not in (Scale.NONE, scale):
+        found.append(f"{shape.scale.value} scales without --scale {shape.scale.value}")
+    return f"aiter's CSV cannot hold {' or '.join(found)}" if found else None
+
+
+def untuned_lines(shapes: Iterable[Shape]) -> Iterator[str]:
+    """The caller leaves out the shapes that the CSV cannot hold."""
+    yield "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle"
+    for shape in shapes:
+        yield (
+            f"{shape.m},{shape.n},{shape.k},{shape.bias},{TORCH_NAMES[shape.dtype]},"
+            f"{TORCH_NAMES[shape.out_dtype]},{shape.scale is not Scale.NONE},{shape.preshuffled}"
+        )

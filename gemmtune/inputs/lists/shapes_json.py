@@ -1,0 +1,126 @@
+"""gemmtune's own list of shapes, which holds every kind. Fields are named as in the journal."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from gemmtune.errors import InputError
+from gemmtune.gemm import Shape
+from gemmtune.inputs.models.source import layer_shape
+from gemmtune.inputs.shape_collector import LeftOut, ShapeCollector
+from gemmtune.journal.records import Layer, Model
+from gemmtune.text.cells import MAX_DIMENSION
+from gemmtune.text.errors import printable, quoted
+
+_KEY = re.compile(r'"(shapes|left_out)"\s*:\s*\[')
+_SHAPE_FIELDS = {each.name for each in fields(Shape)}
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class _Use(msgspec.Struct, omit_defaults=True):
+    """What an entry says beside its shape."""
+
+    name: str | None = None  # of a model's layer
+    calls: _Count | None = None  # with a name, in one step; without, in a log
+    up_to: Annotated[int, msgspec.Meta(ge=0, le=MAX_DIMENSION)] = 0
+    model: str = ""
+    reach: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    routed_share: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+
+
+class _LeftOut(msgspec.Struct):
+    file: str
+    line: int | None
+    description: str
+    reason: str
+    calls: _Count | None = None
+
+
+def recognises(start: str) -> bool:
+    return start.lstrip().startswith("{") and bool(_KEY.search(start))
+
+
+def text_of(
+    shapes: Sequence[Shape],
+    calls: Mapping[Shape, int],
+    models: Sequence[Model],
+    left_out: Sequence[LeftOut],
+) -> str:
+    """An entry a line. A shape has one for each model that runs it, and one if a log counts it."""
+    uses: dict[Shape, list[_Use]] = defaultdict(list)
+    for model in models:
+        for layer in model.layers:
+            use = _Use(
+                layer.name, layer.calls, layer.up_to, model.name, model.reach, model.routed_share
+            )
+            uses[layer.shape].append(use)
+
+    def entries() -> Iterator[object]:
+        for shape in shapes:
+            logged = [_Use(calls=calls[shape])] if shape in calls else []
+            for use in [*uses.get(layer_shape(shape), ()), *logged] or [_Use()]:
+                yield msgspec.to_builtins(shape) | msgspec.to_builtins(use)
+
+    items = (vars(item) | {"file": printable(str(item.file))} for item in left_out)
+    return f'{{"shapes": {_array(entries())}, "left_out": {_array(items)}}}'
+
+
+def _array(entries: Iterable[object]) -> str:
+    lines = ",\n".join(f"  {json.dumps(entry)}" for entry in entries)
+    return f"[\n{lines}\n]" if lines else "[]"
+
+
+def read(path: Path, values: Mapping[str, object], collector: ShapeCollector) -> None:
+    layers: dict[tuple[str, float | None, float | None], dict[Shape, Layer]] = defaultdict(dict)
+    for index, entry in enumerate(_entries(path, values, "shapes")):
+        try:
+            shape, use = _shape_and_use(entry)
+        except (ValueError, msgspec.ValidationError) as error:
+            collector.errors.add(f"{path}: shapes[{index}]: {printable(str(error))}")
+            continue
+        number = collector.add(shape)
+        if use.name is not None:
+            layer = Layer(layer_shape(shape), printable(use.name), use.calls or 1, use.up_to)
+            layers[printable(use.model or path.name), use.reach, use.routed_share][layer.shape] = (
+                layer
+            )
+        elif use.calls is not None:
+            collector.count(number, use.calls)
+    for (name, reach, routed_share), found in layers.items():
+        collector.models.append(Model(name, tuple(found.values()), reach, routed_share))
+    for index, entry in enumerate(_entries(path, values, "left_out")):
+        try:
+            item = msgspec.convert(entry, _LeftOut, strict=False)
+        except msgspec.ValidationError as error:
+            collector.errors.add(f"{path}: left_out[{index}]: {printable(str(error))}")
+            continue
+        file, description, reason = map(printable, (item.file, item.description, item.reason))
+        number = collector.add(LeftOut(Path(file), item.line, description, reason))
+        if item.calls is not None:
+            collector.count(number, item.calls)
+
+
+def _entries(path: Path, values: Mapping[str, object], key: str) -> list[Any]:
+    entries = values.get(key, [])
+    if not isinstance(entries, list):
+        raise InputError(f"{path}: expected {key} to be a list")
+    return entries
+
+
+def _shape_and_use(entry: object) -> tuple[Shape, _Use]:
+    if not isinstance(entry, dict):
+        raise ValueError("expected an object")
+    # Passing over a field would read the shape as a plainer one.
+    if unknown := sorted(entry.keys() - _SHAPE_FIELDS - set(_Use.__struct_fields__)):
+        raise ValueError(f"the field {quoted(unknown[0])} is unknown to this gemmtune")
+    shape = msgspec.convert(entry, Shape, strict=False)  # pandas may write 16 as 16.0
+    sizes = shape.m, shape.n, shape.k, shape.batch, shape.a.ld, shape.b.ld, shape.d.ld
+    if max(sizes) > MAX_DIMENSION:
+        raise ValueError(f"a dimension is above {MAX_DIMENSION}")
+    return shape, msgspec.convert(entry, _Use, strict=False)

@@ -1,0 +1,159 @@
+"""Reads PyTorch TunableOp's untuned and results files, of torch 2.4 and later."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gemmtune.gemm import Layout, Scale
+from gemmtune.inputs.call import DEFAULT_BIAS, Call
+from gemmtune.inputs.shape_collector import LeftOut, ShapeCollector
+from gemmtune.text.cells import MAX_DIMENSION, parse_type_name
+from gemmtune.text.errors import quoted
+
+_DELIMITER = re.compile(r"[,;\t|]")
+_PADDING = " \xa0\"'"
+# An index column may come first.
+_ROW_START = re.compile(
+    r"""^[ "'\d,;\t|]{0,40}(?:Validator[ "']*[,;\t|]|[a-z]+TunableOp_[\w:<>]+[ "']*[,;\t|])""",
+    re.MULTILINE | re.IGNORECASE,
+)
+_OPERATION = re.compile(r"([a-z]+)tunableop_([\w:<>]{1,200})_([nt]{2})", re.ASCII)
+_TYPE = re.compile(r"float[48]_e\dm\d[a-z]*(?:_x2)?|[^_]+")
+_PARAMETERS = re.compile(
+    r"(?P<layout>[nt]{2})_(?P<m>#)_(?P<n>#)_(?P<k>#)(?:_b_(?P<batch>#))?(?:_ld_(?P<lds>#_#_#))?"
+    r"(?:_rw_(?P<rowwise>[01]))?(?:_bias_(?P<bias>\w{1,40}))?".replace("#", "[0-9]{1,18}"),
+    re.ASCII,
+)
+_PART_OF_A_ROW = re.compile(r"tunableop_\w+_[nt]{2}\b|\b[nt]{2}_\d+_\d|^\W*\d+\W+\d+\W+\d")
+_TYPE_COUNTS = {"gemm": 1, "gemmandbias": 1, "gemmstridedbatched": 1, "scaledgemm": 3}
+_COMPLEX = {"c10::complex<float>": "complex64", "c10::complex<double>": "complex128"}
+
+
+def recognises(start: str) -> bool:
+    return bool(_ROW_START.search(start))
+
+
+def read(path: Path, lines: Sequence[str], collector: ShapeCollector) -> None:
+    has_rows = False
+    for line, text in enumerate(lines, start=1):
+        if _is_comment(text):
+            continue
+        try:
+            for operation, parameters in _signatures(text):
+                has_rows = True
+                _read_row(path, line, operation, parameters, collector)
+        except ValueError as error:
+            collector.errors.add_at(path, line, str(error))
+    if not has_rows:
+        collector.notice(path, "has no GEMM rows")
+
+
+def validators_in(text: str) -> dict[str, str]:
+    cells = _cells(text)
+    at = next((i for i, cell in enumerate(cells[:2]) if cell.lower() == "validator"), None)
+    return {} if at is None or len(cells) < at + 3 else {cells[at + 1]: cells[at + 2]}
+
+
+def results_in(text: str) -> Iterator[tuple[Call, str]]:
+    """Each GEMM of a line in a results file, with the name of its solution."""
+    cells = _cells(text)
+    for operation, parameters in () if _is_comment(text) else _signatures(text):
+        match = _operation(operation)
+        name = [*cells, ""][cells.index(parameters) + 1]
+        if not name or name.startswith("BLAS_PARAMS"):
+            raise ValueError(
+                "the row names no solution; expected a results file, not an untuned one"
+            )
+        if match[1] in _TYPE_COUNTS:
+            yield _call_of(match[1], match[2], match[3], parameters), name
+
+
+def _cells(text: str) -> list[str]:
+    return [cell.strip(_PADDING) for cell in _DELIMITER.split(text)]
+
+
+def _is_comment(text: str) -> bool:
+    return text.lstrip(_PADDING + "\t").startswith(("#", "//"))
+
+
+def _operation(text: str) -> re.Match[str]:
+    if match := _OPERATION.fullmatch(text.lower()):
+        return match
+    raise ValueError(f"the operation is {quoted(text)}; expected GemmTunableOp_Half_TN or the like")
+
+
+def _signatures(text: str) -> list[tuple[str, str]]:
+    """None on a Validator line or a title, and two where cat has glued rows together."""
+    cells = _cells(text)
+    found = [
+        (cell.lstrip("0123456789.e-"), following)
+        for cell, following in zip(cells, [*cells[1:], ""], strict=True)
+        if "tunableop_" in cell.lower() and " " not in cell and following
+    ]
+    if not found and _PART_OF_A_ROW.search(text.lower()):
+        raise ValueError(
+            f"found {quoted(text)}; expected a row like GemmTunableOp_Half_TN,tn_128_16_4096"
+        )
+    return found
+
+
+def _read_row(
+    path: Path, line: int, operation: str, parameters: str, collector: ShapeCollector
+) -> None:
+    match = _operation(operation)
+    if match[1] not in _TYPE_COUNTS:
+        description = f"{quoted(operation)} {quoted(parameters)}"
+        collector.add(LeftOut(path, line, description, "gemmtune does not know this operation"))
+        return
+    call = _call_of(match[1], match[2], match[3], parameters)
+    collector.add_call(path, line, call)
+    if call.lds not in (None, call.usable_lds):
+        collector.notice(
+            path,
+            f"{operation},{parameters} has a matrix of one column with too small a leading "
+            "dimension. It is tuned as packed, so the TunableOp export has it under another key, "
+            "which this call will not match",
+        )
+    if call.batch > 1:
+        collector.notice(
+            path,
+            "TunableOp records no batch strides; they are taken as leading dimension x columns",
+        )
+
+
+def _call_of(kind: str, type_names: str, layout: str, parameters: str) -> Call:
+    fields = _PARAMETERS.fullmatch(parameters.lower())
+    if not fields or (fields["batch"] is not None) != (kind == "gemmstridedbatched"):
+        batch = "_B_batch" * (kind == "gemmstridedbatched")
+        raise ValueError(
+            f"the sizes are {quoted(parameters)}; expected {layout}_m_n_k{batch}_ld_lda_ldb_ldc"
+        )
+    if fields["layout"] != layout:
+        raise ValueError(f"the operation says {layout.upper()}, but its sizes {fields['layout']}")
+    types = [_torch_name(name) for name in _TYPE.findall(type_names)]
+    if len(types) != _TYPE_COUNTS[kind]:
+        raise ValueError(f"the types are {quoted(type_names)}; expected {_TYPE_COUNTS[kind]}")
+    # The types follow _scaled_mm's arguments, although the sizes follow the library's.
+    b_type, a_type, out_type = types * (3 // len(types))
+    n, m, k, batch_count = (int(fields[name] or 1) for name in ("m", "n", "k", "batch"))
+    lds = tuple(map(int, fields["lds"].split("_"))) if fields["lds"] else None
+    if max(m, n, k, batch_count, *lds or ()) > MAX_DIMENSION:
+        raise ValueError(f"the sizes are {quoted(parameters)}; expected at most {MAX_DIMENSION}")
+    bias_type = DEFAULT_BIAS if kind == "gemmandbias" else None
+    if fields["bias"] not in (None, "none"):
+        bias_type = _torch_name(fields["bias"])
+    scale = Scale.ROW if fields["rowwise"] == "1" else Scale.TENSOR
+    return Call(
+        *(m, n, k, a_type, b_type, out_type, bias_type),
+        scale=scale if kind == "scaledgemm" else Scale.NONE,
+        layout=Layout(layout.upper()),
+        lds=lds,
+        batch=batch_count,
+    )
+
+
+def _torch_name(name: str) -> str:
+    try:
+        return _COMPLEX.get(name) or parse_type_name(name)
+    except ValueError:
+        return name  # a later torch may know more types, and the row is then left out

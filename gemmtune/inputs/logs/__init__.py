@@ -1,0 +1,1 @@
+"""Reads the logs that hipBLASLt and aiter write while a server runs."""

@@ -1,0 +1,75 @@
+"""Turns hipBLASLt's line for each call (mask 32) into its line for each GEMM (mask 64).
+
+The library writes the second form itself, but only when a process exits in order.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gemmtune.inputs.call import Call
+from gemmtune.inputs.logs.hipblaslt_log import PROGRAM
+from gemmtune.inputs.logs.log_line import parse_command
+
+MARK = "# Recorded by gemmtune"
+
+_HEADER = f"{MARK}: one line for each GEMM, in the order of their last calls.\n"
+_FLAG_START = re.compile(r" +--?(?=[A-Za-z])")
+_NAMES = {"m": "M", "n": "N", "k": "K"}
+_ONLY_FOR_BENCH = {"api_method", "algo_method", "any_stride", "rotating", "cold_iters", "iters"}
+_MAX_LINE_BYTES = 1 << 20
+_MAX_REMEMBERED_LINES = 100_000
+
+
+class CallCounts:
+    def __init__(self) -> None:
+        self.calls = self.damaged_lines = 0
+        self._by_call: dict[Call, tuple[str, int]] = {}  # the latest last
+        self._parsed: dict[bytes, tuple[Call, str]] = {}
+        self._unfinished = b""
+
+    def __len__(self) -> int:
+        return len(self._by_call)
+
+    @property
+    def last_call(self) -> Call | None:
+        return next(reversed(self._by_call), None)
+
+    def add(self, block: bytes) -> None:
+        """The log's next bytes, which may end inside a line."""
+        *lines, rest = (self._unfinished + block).split(b"\n")
+        self._unfinished = rest[-_MAX_LINE_BYTES:]
+        latest_first = Counter(reversed(lines))
+        for line, count in reversed(latest_first.items()):
+            if parsed := self._parsed.get(line) or self._parse(line):
+                call, fields = parsed
+                self._by_call[call] = fields, self._by_call.pop(call, ("", 0))[1] + count
+                self.calls += count
+            elif line.strip():
+                self.damaged_lines += count
+
+    def blocks(self) -> Iterator[bytes]:
+        yield _HEADER.encode()
+        for fields, count in self._by_call.values():
+            yield f"- {{ function: matmul, {fields}, call_count: {count} }}\n".encode()
+
+    def _parse(self, line: bytes) -> tuple[Call, str] | None:
+        _, found, flags = line.decode(errors="replace").rpartition(PROGRAM)
+        with suppress(ValueError):
+            # A line that lost its start would pass for a typed command, with default sizes.
+            if found and not (logged := parse_command(flags)).takes_defaults:
+                if len(self._parsed) >= _MAX_REMEMBERED_LINES:
+                    self._parsed.clear()
+                self._parsed[line] = logged.call, _as_yaml(flags)
+                return self._parsed[line]
+        return None
+
+
+def _as_yaml(flags: str) -> str:
+    pairs = (flag.partition(" ") for flag in _FLAG_START.split(flags)[1:])
+    return ", ".join(
+        f"{_NAMES.get(name, name)}: {value.strip() or 'true'}"
+        for name, _, value in pairs
+        if name not in _ONLY_FOR_BENCH
+    )

@@ -1,0 +1,149 @@
+"""Finds and counts hipBLASLt's calls among a server's other output, a block at a time.
+
+A server repeats the same few lines millions of times, so each distinct one is parsed once.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from hashlib import blake2b
+from pathlib import Path
+
+from gemmtune.inputs.call import Call
+from gemmtune.inputs.logs.fp8 import AmbiguousFp8Call, has_ambiguous_fp8
+from gemmtune.inputs.logs.log_line import parse_command, parse_yaml
+from gemmtune.inputs.shape_collector import ShapeCollector
+from gemmtune.plural import counted
+
+COUNTS_NOTICE = (
+    "hipBLASLt does not log the replays of a graph, so a log's call counts underweigh decoding"
+)
+
+PROGRAM = "hipblaslt-bench"
+# Two patterns, because one that starts with fixed text is found many times faster.
+_COMMAND = re.compile(
+    PROGRAM + r"(?:\x1b\[[0-9;]*m)*(?:[ \t\xa0]+[-\u2013\u2014]|[ \t]*\\(?=\s))[^\n]*"
+)
+# It follows a backslash, or starts with a flag because the command was wrapped.
+_NEXT_LINE = re.compile(r"\n[ \t\xa0>]*(?P<text>(?P<flag>--?[A-Za-z]\w*)?[^\n]*)")
+_BROKEN_BY_CR = re.compile(r"\\[ \t]*\r")
+_YAML = re.compile(r"""function["']?: *["']?matmul\b[^\r\n{}]{0,65536}\}?""")
+_MAX_REMEMBERED_LINES = 500_000
+_MAX_UNKNOWN_FIELDS = 10
+
+_Tally = list[tuple[int, int]]  # an item's number, and how many calls the line stands for
+
+
+def call_positions(text: str) -> Iterator[int]:
+    return (match.start() for match in _matches(text))
+
+
+def _matches(block: str) -> Iterator[re.Match[str]]:
+    summaries = _YAML.finditer(block) if "matmul" in block else ()
+    yield from sorted([*_COMMAND.finditer(block), *summaries], key=re.Match.start)
+
+
+def _whole_command(match: re.Match[str]) -> str:
+    """With the further lines of a command that somebody pasted."""
+    text, end = match[0], match.end()
+    while (line := _NEXT_LINE.match(match.string, end)) and PROGRAM not in line[0]:
+        # A flag that it has already starts the torn end of another process's line.
+        is_wrapped = line["flag"] and line["flag"] not in text.split()
+        if not (is_wrapped or text.rstrip().endswith("\\")):
+            break
+        text, end = text.rstrip().removesuffix("\\") + " " + line["text"], line.end()
+    return text
+
+
+def _commands(text: str) -> list[str]:
+    """Processes that share a stream can put two calls on one line."""
+    return _BROKEN_BY_CR.sub(" ", text).split(PROGRAM)[1:]
+
+
+class HipblasltCalls:
+    def __init__(self, path: Path, collector: ShapeCollector) -> None:
+        self.has_calls = False
+        self._path, self._findings = path, collector
+        self._line = 1
+        self._tallies: dict[bytes, _Tally] = {}
+        self._calls: dict[re.Pattern[str], Counter[int]] = {_COMMAND: Counter(), _YAML: Counter()}
+        self._last: int | None = None
+        self._damaged = 0
+        self._first_damage = ""
+        self._first_with_defaults = 0
+        self._unknown_fields: set[str] = set()
+
+    def scan(self, block: str) -> None:
+        counted_to = 0
+        for match in _matches(block):
+            # Container logs wrap each line in JSON, with a time that would make it distinct.
+            text = match[0].partition('\\n",')[0]
+            # A digest takes a tenth of the line's memory.
+            key = blake2b(text.encode(), digest_size=16).digest()
+            tally = self._tallies.get(key)
+            if tally is None:
+                self._line += block.count("\n", counted_to, match.start())
+                counted_to = match.start()
+                tally = self._parse(match, key)
+            calls = self._calls[match.re]
+            for number, count in tally:
+                calls[number] += count
+                self._last = number
+        self._line += block.count("\n", counted_to)
+
+    def _parse(self, match: re.Match[str], key: bytes) -> _Tally:
+        self.has_calls = True
+        whole = _whole_command(match) if match.re is _COMMAND else match[0]
+        texts = _commands(whole) if match.re is _COMMAND else [whole]
+        tally, is_typed = [], False
+        for text in texts:
+            try:
+                logged = parse_command(text) if match.re is _COMMAND else parse_yaml(text)
+            except ValueError as error:
+                self._damaged += 1
+                self._first_damage = self._first_damage or f"{self._path}:{self._line}: {error}"
+                continue
+            if len(self._unknown_fields) < _MAX_UNKNOWN_FIELDS:
+                self._unknown_fields.update(name[:40] for name in logged.unknown_fields)
+            is_typed |= logged.is_typed
+            if logged.takes_defaults and not self._first_with_defaults:
+                self._first_with_defaults = self._line
+            tally.append((self._add(logged.call), logged.count))
+        # The key is of the first line alone, which a typed command may share with another.
+        if len(tally) == len(texts) and whole == match[0] and not is_typed:
+            if len(self._tallies) >= _MAX_REMEMBERED_LINES:
+                self._tallies.clear()
+            self._tallies[key] = tally
+        return tally
+
+    def _add(self, call: Call) -> int:
+        if has_ambiguous_fp8(call):
+            return self._findings.add(AmbiguousFp8Call(self._path, self._line, call))
+        return self._findings.add_call(self._path, self._line, call)
+
+    def finish(self, has_other_calls: bool) -> None:
+        commands, summaries = self._calls.values()
+        # With both masks on, each call is logged in both forms.
+        for number in commands.keys() | summaries.keys():
+            self._findings.count(number, max(commands[number], summaries[number]))
+        if self._last is not None:
+            self._findings.last_calls.append(self._findings.found[self._last])
+        damage = counted(self._damaged, "damaged call")
+        if self._damaged and not (commands or summaries or has_other_calls):
+            self._findings.errors.add(
+                f"{self._first_damage}; the log has {damage} and no whole one"
+            )
+        elif self._damaged:
+            # No error: a log that a dying server or several processes wrote always has some.
+            self._findings.notice(self._path, f"skipped {damage}, first at {self._first_damage}")
+        if self._first_with_defaults:
+            self._findings.notice(
+                self._path,
+                "types and sizes that a command does not give are hipblaslt-bench's defaults, "
+                f"f16_r and 128; first on line {self._first_with_defaults}",
+            )
+        if self._unknown_fields:
+            names = ", ".join(sorted(self._unknown_fields)[:_MAX_UNKNOWN_FIELDS])
+            self._findings.notice(
+                self._path, f"ignored fields that gemmtune does not know: {names}"
+            )

@@ -1,0 +1,77 @@
+"""A server's output, or pasted commands: the GEMMs that hipBLASLt, aiter and rocBLAS name in it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from gemmtune.inputs.logs import hipblaslt_log, lookup_log
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.shape_collector import ShapeCollector
+from gemmtune.plural import counted
+
+MAX_CHARACTERS_BEFORE_A_CALL = 2**30
+
+_MAX_COMMAND_CHARACTERS = 4096
+# With ROCBLAS_LAYER=2 and 4.
+_ROCBLAS_CALL = re.compile(r"""rocblas(?:-bench[ \t]+[-\\]|_function["']?:)""")
+
+
+def recognises(start: str) -> bool:
+    """A comment in a shape list may quote a call, and does not make it a log."""
+    positions = chain(
+        hipblaslt_log.call_positions(start),
+        lookup_log.lookup_positions(start),
+        (match.start() for match in _ROCBLAS_CALL.finditer(start)),
+    )
+    return any(
+        not start.startswith(("# ", "//"), start.rfind("\n", 0, position) + 1)
+        for position in positions
+    )
+
+
+def read(
+    path: Path, blocks: Iterable[str], options: ReadOptions, collector: ShapeCollector
+) -> bool:
+    """Whether there was any call, whole or damaged."""
+    calls = hipblaslt_log.HipblasltCalls(path, collector)
+    lookups = lookup_log.AiterLookups(path, options, collector)
+    characters = rocblas_calls = 0
+    for block in _with_whole_commands(blocks):
+        calls.scan(block)
+        lookups.scan(block)
+        if "rocblas" in block:  # far quicker than the pattern
+            rocblas_calls += len(_ROCBLAS_CALL.findall(block))
+        characters += len(block)
+        if characters > MAX_CHARACTERS_BEFORE_A_CALL and not (calls.has_calls or lookups.has_any):
+            break
+    calls.finish(has_other_calls=lookups.has_any)
+    lookups.finish()
+    has_ours = calls.has_calls or lookups.has_any
+    if rocblas_calls:
+        _report_rocblas(path, rocblas_calls, has_ours, collector)
+    return has_ours or rocblas_calls > 0
+
+
+def _with_whole_commands(blocks: Iterable[str]) -> Iterator[str]:
+    """A command near the end of a block may go on in the next."""
+    held = ""
+    for block in blocks:
+        text = held + block
+        last = text.rfind(hipblaslt_log.PROGRAM, -_MAX_COMMAND_CHARACTERS)
+        cut = len(text) if last < 0 else text.rfind("\n", 0, last) + 1
+        cut = cut if len(text) - cut <= 2 * _MAX_COMMAND_CHARACTERS else last
+        yield text[:cut]
+        held = text[cut:]
+    yield held
+
+
+def _report_rocblas(path: Path, count: int, has_ours: bool, collector: ShapeCollector) -> None:
+    calls = f"{counted(count, 'rocBLAS call')}, which gemmtune does not tune"
+    if has_ours:
+        collector.notice(path, f"skipped {calls}")
+    else:
+        collector.errors.add(
+            f"{path}: has only {calls}. Record hipBLASLt's with HIPBLASLT_LOG_MASK=32; "
+            "TORCH_BLAS_PREFER_HIPBLASLT=1 makes torch use that library"
+        )

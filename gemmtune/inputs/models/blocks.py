@@ -1,0 +1,96 @@
+"""The parts that the built-in architectures share, fused and split as vLLM does it."""
+
+from dataclasses import dataclass
+
+from gemmtune.gemm import DType
+from gemmtune.inputs.models.config import Config
+from gemmtune.inputs.models.linear import Experts, Linear, Part, Role
+from gemmtune.inputs.models.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Blocks:
+    config: Config
+    ranks: Ranks
+
+    @property
+    def hidden(self) -> int:
+        return self.config.size("hidden_size")
+
+    def row_parallel(self, module: str, k: int, bias: bool) -> Linear:
+        return Linear(module, self.hidden, k, self.ranks.biases_of_summed_output(bias))
+
+    def attention(
+        self, qkv_bias: bool = False, out_bias: bool = False, has_kv: bool = True
+    ) -> list[Part]:
+        all_heads = self.config.size("num_attention_heads")
+        head_size = self.config.size("head_dim", max(1, self.hidden // all_heads))
+        heads = self.ranks.share(all_heads, "the attention heads")
+        kv_heads = self.ranks.kv_heads(self.config.size("num_key_value_heads", all_heads))
+        width = (heads + 2 * kv_heads * has_kv) * head_size
+        name = "qkv_proj" if has_kv else "q_proj"
+        return [
+            Linear("self_attn.q_proj", width, self.hidden, (qkv_bias,), fused_name=name),
+            self.row_parallel("self_attn.o_proj", heads * head_size, out_bias),
+        ]
+
+    def latent_attention(self) -> list[Part]:
+        size = self.config.size
+        heads = self.ranks.share(size("num_attention_heads"), "the attention heads")
+        plain, rotary, value = map(size, ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
+        kv_rank, q_width = size("kv_lora_rank"), heads * (plain + rotary)
+        # Every rank computes the whole of the low-rank projections.
+        if q_rank := self.config.count("q_lora_rank"):
+            width = q_rank + kv_rank + rotary
+            inputs = [
+                Linear("self_attn.q_a_proj", width, self.hidden, fused_name="fused_qkv_a_proj"),
+                Linear("self_attn.q_b_proj", q_width, q_rank),
+            ]
+        else:
+            inputs = [
+                Linear("self_attn.q_proj", q_width, self.hidden),
+                Linear("self_attn.kv_a_proj_with_mqa", kv_rank + rotary, self.hidden),
+            ]
+        return [
+            *inputs,
+            Linear("self_attn.kv_b_proj", heads * (plain + value), kv_rank),
+            self.row_parallel("self_attn.o_proj", heads * value, bias=False),
+        ]
+
+    def mlp(self, size: int | None = None, module: str = "mlp", bias: bool = False) -> list[Part]:
+        size = size or self.config.size("intermediate_size")
+        width = self.ranks.share(size, f"the size of {module}")
+        first = f"{module}.gate_proj"
+        return [
+            Linear(first, 2 * width, self.hidden, (bias,), fused_name="gate_up_proj"),
+            self.row_parallel(f"{module}.down_proj", width, bias),
+        ]
+
+    def experts(
+        self,
+        bias: bool = False,
+        dtype: DType | None = None,
+        out_dtype: DType | None = None,
+        activation: str = "",
+    ) -> list[Part]:
+        """The router, which no rank splits, and the experts that it chooses among."""
+        config, hidden = self.config, self.hidden
+        count = config.size(config.first_of("n_routed_experts", "num_local_experts", "num_experts"))
+        width = config.count(config.first_of("moe_intermediate_size", "intermediate_size"))
+        activation = activation or expert_activation(config)
+        return [
+            Linear("mlp.gate", count, hidden, (bias,), Role.ROUTER, dtype, out_dtype, "router"),
+            Experts("mlp.experts", count, chosen_experts(config), hidden, width, activation),
+        ]
+
+    def logits(self) -> Linear:
+        width = self.ranks.vocabulary(self.config.size("vocab_size"))
+        return Linear("lm_head", width, self.hidden, role=Role.LOGITS)
+
+
+def chosen_experts(config: Config) -> int:
+    return config.count(config.first_of("num_experts_per_tok", "top_k_experts", "moe_k"))
+
+
+def expert_activation(config: Config) -> str:
+    return config.text(config.first_of("mlp_hidden_act", "hidden_act", "hidden_activation"))

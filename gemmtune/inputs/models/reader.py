@@ -1,0 +1,178 @@
+"""Reads a model's config: its layers, its type and how it is quantised."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from gemmtune.errors import InputError
+from gemmtune.gemm import DType
+from gemmtune.inputs.models import built, hub
+from gemmtune.inputs.models.architectures import built_in_architecture
+from gemmtune.inputs.models.config import LANGUAGE_MODEL_KEYS, Config
+from gemmtune.inputs.models.derived import Derived
+from gemmtune.inputs.models.linear import Linear, Part
+from gemmtune.inputs.models.quantization import Quantization, Quantized, Scheme
+from gemmtune.inputs.models.ranks import Ranks
+from gemmtune.inputs.models.source import ModelSource
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.shape_collector import ShapeCollector
+from gemmtune.text.cells import MAX_DIMENSION, parse_dtype
+from gemmtune.text.decoding import decode_lines, read_bytes
+from gemmtune.text.errors import printable, quoted
+from gemmtune.text.json_object import parse_object
+
+MAX_LAYERS = 1000
+_GIVE_A_LOG = "run the model with HIPBLASLT_LOG_MASK=32 and give the log instead"
+
+
+def config_in(source: Path, collector: ShapeCollector) -> Path:
+    """A folder or a Hugging Face id stands for its config.json."""
+    if hub.is_hub_id(source):
+        config, notice = hub.fetch_config(str(source))
+        if notice:
+            collector.notice(source, notice)
+        return config
+    if not os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises on an unreadable path)
+        return source
+    if not os.path.lexists(source / hub.CONFIG_NAME):
+        raise InputError(f"{source}: is a folder with no config.json; expected a model or a file")
+    return source / hub.CONFIG_NAME
+
+
+def read(path: Path, config: Config, options: ReadOptions, collector: ShapeCollector) -> None:
+    try:
+        collector.add(_source(path, config, options, collector))
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _source(
+    path: Path, config: Config, options: ReadOptions, collector: ShapeCollector
+) -> ModelSource:
+    key = config.first_of(*LANGUAGE_MODEL_KEYS)
+    language_model = config.section(key) if config.has(key) else config
+    name = _name(path)
+    quantization = Quantization(_quantization_config(path, config, language_model))
+    parts = _parts(name, config, language_model, options, collector)
+    calls = _calls_in_a_step(parts, quantization)
+    is_quantized = any(quantized.scheme is not Scheme.NONE for _, quantized in calls)
+    if options.train and is_quantized:
+        collector.notice(name, "--train reads it unquantised; a log shows training in fp8")
+        calls = _calls_in_a_step(parts, Quantization(Config({})))
+    if options.in_dtype and options.in_dtype.is_fp8 and (options.train or not is_quantized):
+        raise ValueError(
+            f"a config does not say how its 16-bit layers would run in fp8; drop --indtype, or "
+            f"{_GIVE_A_LOG}"
+        )
+    dtype = _dtype(name, config, language_model, options, collector)
+    if any(map(config.has, ("vision_config", "audio_config"))):
+        collector.notice(name, "only the language model is read; a log shows the encoders' shapes")
+    if language_model.has("kv_lora_rank") and not options.train:
+        collector.notice(
+            name, "the batched products of MLA decoding are not read; a log shows them"
+        )
+    return ModelSource(path, name, dtype, quoted(quantization.method), calls)
+
+
+def _name(path: Path) -> str:
+    if path.name != hub.CONFIG_NAME:
+        return printable(path.name)
+    return printable(hub.id_of_cached(path.absolute()) or path.parent.resolve().name)
+
+
+def _parts(
+    name: str,
+    config: Config,
+    language_model: Config,
+    options: ReadOptions,
+    collector: ShapeCollector,
+) -> list[Part]:
+    if language_model.size("num_hidden_layers", 1) > MAX_LAYERS:
+        raise language_model.complaint("num_hidden_layers", f"at most {MAX_LAYERS}")
+    ranks = Ranks(options.tp, options.train)
+    if known := built_in_architecture(language_model):
+        return known.parts(language_model, ranks)
+    model = _built(config, language_model)
+    derived = Derived(model, ranks)
+    if not any(isinstance(part, Linear) for part in derived.parts):
+        raise ValueError(f"transformers finds no linear layer in it; {_GIVE_A_LOG}")
+    collector.notice(
+        name,
+        f"its shapes are derived from {model.class_name} in transformers {model.version}, and "
+        "fused and split by the layers' names; a log shows what the server really runs",
+    )
+    if derived.unsplit and options.tp > 1:
+        names = ", ".join(derived.unsplit)
+        collector.notice(name, f"how --tp splits these is unknown, so they are whole: {names}")
+    return derived.parts
+
+
+def _built(config: Config, language_model: Config) -> built.Built:
+    names = [
+        name
+        for holder in (config, language_model)
+        for name in (*holder.texts("architectures")[:1], holder.text("model_type"))
+        if name
+    ]
+    if not names:
+        raise ValueError("has neither architectures nor model_type; expected a model's config.json")
+    try:
+        return built.build_in_child(config)
+    except ValueError as error:
+        raise ValueError(
+            f"the architecture {' / '.join(map(quoted, dict.fromkeys(names)))} is not built in, "
+            f"and {str(error).rstrip('.')}. Install or upgrade transformers, or {_GIVE_A_LOG}"
+        ) from None
+
+
+def _calls_in_a_step(
+    parts: list[Part], quantization: Quantization
+) -> Counter[tuple[Part, Quantized]]:
+    """The parts lose their layer's number here, so that equal ones are one."""
+    calls: Counter[tuple[Part, Quantized]] = Counter()
+    for part in parts:
+        if isinstance(part, Linear) and max(part.n, part.k) > MAX_DIMENSION:
+            raise ValueError(f"{part.name} has a dimension above {MAX_DIMENSION}")
+        module = part.name if isinstance(part, Linear) else ""
+        calls[replace(part, module=module), quantization.of(part)] += 1
+    return calls
+
+
+def _quantization_config(path: Path, config: Config, language_model: Config) -> Config:
+    for holder in (config, language_model):
+        key = holder.first_of("quantization_config", "compression_config")
+        if holder.has(key):
+            return _inner(holder.section(key))
+    beside = path.with_name(hub.MODELOPT_NAME)
+    if path.name == hub.CONFIG_NAME and beside.is_file():
+        text = "\n".join(decode_lines(beside, read_bytes(beside)))
+        return _inner(Config(parse_object(beside, text)))
+    return Config({})
+
+
+def _inner(config: Config) -> Config:
+    """ModelOpt has saved its settings both nested and flat."""
+    return config.section("quantization") if config.has("quantization") else config
+
+
+def _dtype(
+    name: str,
+    config: Config,
+    language_model: Config,
+    options: ReadOptions,
+    collector: ShapeCollector,
+) -> DType:
+    if options.in_dtype and not options.in_dtype.is_fp8:
+        return options.in_dtype
+    for holder in (config, language_model):
+        key = holder.first_of("dtype", "torch_dtype")
+        if type_name := holder.text(key):
+            try:
+                dtype = parse_dtype(type_name)
+            except ValueError:
+                raise holder.complaint(key, "bfloat16, float16 or float32, or --indtype") from None
+            if dtype.size_bytes == 2:
+                return dtype
+    collector.notice(name, "names no 16-bit type, so it is read as bfloat16 (--indtype)")
+    return DType.BF16

@@ -1,0 +1,156 @@
+"""A model that has been read: what it gives hipBLASLt on each GPU, and what it does not."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gemmtune.gemm import DType, Layout, Shape
+from gemmtune.inputs.models import products
+from gemmtune.inputs.models.linear import Experts, Linear, Part, Role
+from gemmtune.inputs.models.products import FP8_SCHEMES, MXFP4_SCHEMES, Product
+from gemmtune.inputs.models.quantization import Quantized
+from gemmtune.inputs.models.weight_padding import GFX11_ROW_BYTES
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.shape_collector import GpuDependent, LeftOut
+from gemmtune.journal.records import Layer, Model
+
+# vLLM pads a batch up to the next size for which it has captured a graph.
+GRAPH_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
+# Beyond those, only a full chunk of prefill recurs. Its default size depends on the GPU's memory.
+LARGEST_STEP = 16384  # tokens, in a server with the usual settings
+CHUNK_SIZES = (2048, 8192, LARGEST_STEP)
+MICRO_BATCH_SIZES = (2048, 4096, 8192, 16384)
+_MAX_REQUESTS = 1024  # in one of vLLM's steps, by default
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSource(GpuDependent):
+    file: Path
+    name: str
+    dtype: DType  # of the layers that are not quantised
+    method: str  # of quantisation, ready to print
+    calls: Mapping[tuple[Part, Quantized], int] = field(repr=False)  # in one step
+
+    def on(self, gfx: str | None, options: ReadOptions) -> tuple[Shape | LeftOut, ...]:
+        found: list[Shape | LeftOut] = []
+        gfx = assumed_gpu(gfx, options)
+        for part, quantized in self.calls:
+            if isinstance(part, Experts):
+                found.append(self._left_out_experts(part, options))
+            elif reason := self._why_not(quantized, gfx):
+                found.append(LeftOut(self.file, None, f"{part.name} N={part.n} K={part.k}", reason))
+            else:
+                counts = token_counts(part.role, options)
+                for product in self._products(part, quantized, gfx, options):
+                    found += map(product.at, counts)
+        return tuple(found)
+
+    def model(self, gfx: str | None, options: ReadOptions) -> Model:
+        """Layers that have one shape are one layer here."""
+        gfx = assumed_gpu(gfx, options)
+        calls: Counter[Shape] = Counter()
+        names: dict[Shape, dict[str, None]] = defaultdict(dict)
+        up_to: Counter[Shape] = Counter()
+        for linear, quantized, count in self._reached(gfx):
+            counts = token_counts(linear.role, options)
+            for product in self._products(linear, quantized, gfx, options):
+                for shape in dict.fromkeys(layer_shape(product.at(tokens)) for tokens in counts):
+                    calls[shape] += count
+                    names[shape][product.name] = None
+                    up_to[shape] = max(up_to[shape], _up_to(product, linear.role, options))
+        layers = (Layer(each, "+".join(names[each]), calls[each], up_to[each]) for each in calls)
+        return Model(self.name, tuple(layers), self._reach(gfx), self._routed_share(options.tp))
+
+    def notice(self, gfx: str | None, options: ReadOptions) -> str | None:
+        gpu = assumed_gpu(gfx, options)
+        schemes = {quantized.scheme for _, quantized in self.calls}
+        is_ambiguous = gpu != gfx and not schemes.isdisjoint((*FP8_SCHEMES, *MXFP4_SCHEMES))
+        place = f"on {gpu}, " if is_ambiguous or gpu == gfx else ""
+        # Rounded down, so that 100 % means all.
+        percent = int(self._reach(gpu) * 1000) / 10
+        text = plain = f"{self.name}: {place}these shapes do {percent:g} % of its dense GEMM work"
+        if routed := self._routed_share(options.tp):
+            text += f". Routed experts are not counted, and do {routed * 100:.0f} % of the whole"
+        if is_ambiguous and gpu == _USUAL_GPU:
+            text += ". Its quantised layers depend on the GPU; for MI300X, give --gpu gfx942"
+        if any(
+            product.shape.lda and not product.shape.dtype.is_fp8
+            for linear, quantized, _ in self._reached(gpu)
+            for product in self._products(linear, quantized, gpu, options)
+        ):
+            text += (
+                f". vLLM pads weight rows that are a multiple of {GFX11_ROW_BYTES} bytes there. "
+                "Such layers are tuned twice: padded for vLLM, and packed for aiter's CSV"
+            )
+        return text if options.notes_full_reach or percent < 100 or text != plain else None
+
+    def _why_not(self, quantized: Quantized, gfx: str) -> str | None:
+        return products.why_not_hipblaslt(quantized.scheme, self.method, gfx)
+
+    def _reached(self, gfx: str) -> Iterator[tuple[Linear, Quantized, int]]:
+        for (part, quantized), count in self.calls.items():
+            if isinstance(part, Linear) and not self._why_not(quantized, gfx):
+                yield part, quantized, count
+
+    @property
+    def _dense_weights(self) -> int:
+        """Each is one multiplication for each token."""
+        calls = self.calls.items()
+        return sum(part.n * part.k * n for (part, _), n in calls if isinstance(part, Linear))
+
+    def _reach(self, gfx: str) -> float:
+        reached = sum(linear.n * linear.k * count for linear, _, count in self._reached(gfx))
+        return reached / self._dense_weights
+
+    def _routed_share(self, tp: int) -> float:
+        calls = self.calls.items()
+        routed = sum(p.weights_per_token * n for (p, _), n in calls if isinstance(p, Experts)) / tp
+        return routed / (routed + self._dense_weights)
+
+    def _products(
+        self, linear: Linear, quantized: Quantized, gfx: str, options: ReadOptions
+    ) -> list[Product]:
+        dtype = linear.dtype or self.dtype
+        out_dtype = options.out_dtype or linear.out_dtype or self.dtype
+        forms = [Shape(1, linear.n, linear.k, dtype, out_dtype, bias) for bias in linear.biases]
+        if options.train:
+            forward = [products.forward_in_training(linear, plain) for plain in forms]
+            return forward + products.backward(linear, dtype)
+        served = (products.served(linear.name, each, linear.role, quantized, gfx) for each in forms)
+        return list(dict.fromkeys(product for each in served for product in each))
+
+    def _left_out_experts(self, experts: Experts, options: ReadOptions) -> LeftOut:
+        reason = "vLLM runs routed experts in its fused MoE kernels, not in hipBLASLt"
+        if options.train:
+            reason = "an expert's token count changes from step to step"
+        return LeftOut(self.file, None, f"the {experts.count} routed experts", reason)
+
+
+_USUAL_GPU = "gfx950"  # its fp8 is that of every GPU but MI300
+
+
+def assumed_gpu(gfx: str | None, options: ReadOptions) -> str:
+    if gfx not in (None, "cpu"):
+        return str(gfx)
+    return "gfx942" if options.in_dtype is DType.FP8_FNUZ else _USUAL_GPU
+
+
+def token_counts(role: Role, options: ReadOptions) -> tuple[int, ...]:
+    if options.train:
+        return options.token_counts or MICRO_BATCH_SIZES
+    if role is Role.LOGITS:
+        # Logits are computed for one position of each request, never for a whole chunk.
+        return options.logit_counts or options.token_counts or GRAPH_SIZES
+    return options.token_counts or GRAPH_SIZES + CHUNK_SIZES
+
+
+def layer_shape(shape: Shape) -> Shape:
+    """What a model's `Layer` holds. A weight gradient stays whole: its M counts no tokens."""
+    return shape if shape.layout is Layout.NT else replace(shape, m=1)
+
+
+def _up_to(product: Product, role: Role, options: ReadOptions) -> int:
+    if options.token_counts or product.sums_over_tokens:
+        return 0
+    return _MAX_REQUESTS if role is Role.LOGITS and not options.train else LARGEST_STEP

@@ -1,0 +1,88 @@
+"""Gathers what the readers find, over all sources."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemmtune.errors import InputError
+from gemmtune.gemm import Shape
+from gemmtune.inputs.call import Call, UntunableError
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.journal.records import Model
+from gemmtune.plural import counted
+from gemmtune.text.errors import InputErrors
+
+MAX_DISTINCT = 500_000
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Something that a source asks for and that we cannot tune."""
+
+    file: Path
+    line: int | None  # where it first occurs; a model's layer has no line
+    description: str
+    reason: str
+    calls: int | None = None  # None if no source counts it
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        calls = f" ({counted(self.calls, 'call')})" if self.calls else ""
+        return f"{place}: {self.description}{calls}: {self.reason}"
+
+
+class GpuDependent(ABC):
+    """An item that is known only with the GPU's architecture. A `gfx` of None is no GPU."""
+
+    @abstractmethod
+    def on(self, gfx: str | None, options: ReadOptions) -> tuple[Shape | LeftOut, ...]: ...
+
+    @abstractmethod
+    def notice(self, gfx: str | None, options: ReadOptions) -> str | None: ...
+
+
+Collected = Shape | LeftOut | GpuDependent
+
+
+def shape_or_left_out(path: Path, line: int, call: Call) -> Shape | LeftOut:
+    try:
+        return call.shape()
+    except UntunableError as error:
+        return LeftOut(path, line, str(call), str(error))
+
+
+class ShapeCollector:
+    """Each distinct item has a number, so that a log can count calls without hashing shapes."""
+
+    def __init__(self) -> None:
+        self.errors = InputErrors()
+        self.found: list[Collected] = []
+        self.calls: dict[int, int] = {}
+        self.notices: list[str] = []
+        self.models: list[Model] = []  # those that are the same on every GPU
+        self.last_calls: list[Collected] = []  # of each log
+        self._numbers: dict[Shape | GpuDependent | tuple[str, str], int] = {}
+
+    def add(self, item: Collected) -> int:
+        key = (item.description, item.reason) if isinstance(item, LeftOut) else item
+        number = self._numbers.setdefault(key, len(self.found))
+        if number == len(self.found):
+            self.found.append(item)
+        if number >= MAX_DISTINCT:
+            raise TooManyShapesError(f"goes past the limit of {MAX_DISTINCT:,} distinct shapes")
+        return number
+
+    def add_call(self, path: Path, line: int, call: Call) -> int:
+        return self.add(shape_or_left_out(path, line, call))
+
+    def count(self, number: int, calls: int) -> None:
+        self.calls[number] = self.calls.get(number, 0) + calls
+
+    def notice(self, place: Path | str, text: str) -> None:
+        message = f"{place}: {text}"
+        if message not in self.notices:
+            self.notices.append(message)
+
+
+class TooManyShapesError(InputError):
+    """Its message lacks the source's name."""

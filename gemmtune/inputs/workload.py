@@ -1,0 +1,234 @@
+"""From the user's sources, of any format, to the shapes to tune."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gemmtune.errors import InputError
+from gemmtune.gemm import Shape
+from gemmtune.inputs.lists import dataframe, shape_list, shapes_json, tunableop
+from gemmtune.inputs.logs import hipblaslt_log, server_log
+from gemmtune.inputs.logs.fp8 import AmbiguousFp8Call
+from gemmtune.inputs.models import reader as model
+from gemmtune.inputs.models.aiter_lists import AiterLists, aiter_lists
+from gemmtune.inputs.models.config import Config
+from gemmtune.inputs.models.source import ModelSource
+from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.shape_collector import (
+    Collected,
+    GpuDependent,
+    LeftOut,
+    ShapeCollector,
+    TooManyShapesError,
+)
+from gemmtune.journal.records import Model
+from gemmtune.text.decoding import (
+    BLOCK_BYTES,
+    decode_lines,
+    opened,
+    preview,
+    read_rest,
+    stream_text,
+)
+from gemmtune.text.errors import MAX_LISTED
+from gemmtune.text.json_object import parse_object
+
+_JSON_OBJECT = re.compile(r"\s*\{")
+
+
+@dataclass(frozen=True)
+class Workload:
+    shapes: tuple[Shape, ...]  # distinct, in the order found
+    calls: Mapping[Shape, int]  # only for shapes whose source counts them
+    left_out: tuple[LeftOut, ...]
+    notices: tuple[str, ...]
+    models: tuple[Model, ...] = ()
+
+
+_Counted = tuple[Collected, int | None]  # with its calls, if a source counts them
+
+
+@dataclass(frozen=True)
+class SourceContents:
+    """The sources, read once and before any GPU is touched. A `gfx` of None is no GPU."""
+
+    items: tuple[_Counted, ...]
+    notices: tuple[str, ...]
+    options: ReadOptions
+    models: tuple[Model, ...] = ()  # those that are the same on every GPU
+    last_items: tuple[Collected, ...] = ()  # of each log
+
+    @property
+    def depends_on_gpu(self) -> bool:
+        return any(isinstance(item, GpuDependent) for item, _ in self.items)
+
+    def workload(self, gfx: str | None) -> Workload:
+        """It may have no shapes."""
+        gpu = self._gpu(gfx)
+        models = (*self.models, *(each.model(gpu, self.options) for each in self._model_sources))
+        workload = _workload(self.items, self.notices, self.options, gpu)
+        return replace(workload, models=tuple(dict.fromkeys(models)))
+
+    def last_calls(self, gfx: str | None) -> tuple[Shape, ...]:
+        """If a log is that of a crash, its last call is the likely cause."""
+        items = ((item, None) for item in self.last_items)
+        return _workload(items, (), self.options, self._gpu(gfx)).shapes
+
+    def aiter_lists(self, gfx: str | None) -> AiterLists:
+        return aiter_lists(self._model_sources, self._gpu(gfx), self.options)
+
+    def remarks_on_any_gpu(self, limit: int | None = MAX_LISTED) -> list[str]:
+        left_out = [each for each in self.items if isinstance(each[0], LeftOut)]
+        has_counts = any(count is not None for _, count in self.items)
+        return _remarks(_workload(left_out, self.notices, self.options, None), has_counts, limit)
+
+    def remarks_on_gpu(self, gfx: str | None, limit: int | None = MAX_LISTED) -> list[str]:
+        """The rest of the remarks."""
+        dependent = [each for each in self.items if isinstance(each[0], GpuDependent)]
+        gpu, given = self._gpu(gfx), self.options.gpu
+        notices = [f"--gpu {given} is ignored on a {gpu}"] if given not in (None, gpu) else []
+        return _remarks(_workload(dependent, notices, self.options, gpu), False, limit)
+
+    def _gpu(self, gfx: str | None) -> str | None:
+        """A real GPU comes before the one that the user names."""
+        return self.options.gpu or gfx if gfx in (None, "cpu") else gfx
+
+    @property
+    def _model_sources(self) -> list[ModelSource]:
+        return [item for item, _ in self.items if isinstance(item, ModelSource)]
+
+
+def read_workload(
+    sources: Sequence[Path], options: ReadOptions, gfx: str | None = None
+) -> Workload:
+    return read_contents(sources, options).workload(gfx)
+
+
+def read_contents(sources: Sequence[Path], options: ReadOptions) -> SourceContents:
+    """Raises one InputError for all that is wrong."""
+    collector = ShapeCollector()
+    has_model = False
+    for path in sources:
+        try:
+            has_model |= _read_source(path, options, collector)
+        except TooManyShapesError as error:
+            collector.errors.add(f"{path}: {error}")
+            break
+        except InputError as error:
+            collector.errors.add(str(error))
+    return _contents(collector, options, has_model)
+
+
+def contents_of_records(
+    rows: Iterable[Mapping[str, object]], options: ReadOptions
+) -> SourceContents:
+    """`rows` have aiter's columns, as from `DataFrame.to_dict("records")`."""
+    collector = ShapeCollector()
+    dataframe.read(rows, options, collector)
+    return _contents(collector, options, has_model=False)
+
+
+def _read_source(path: Path, options: ReadOptions, collector: ShapeCollector) -> bool:
+    """Tells the format from the first block, and returns whether the source is a model."""
+    path = model.config_in(path, collector)
+    with opened(path) as file:
+        head = file.read(BLOCK_BYTES)
+        start = preview(path, head)
+
+        def lines() -> list[str]:
+            return decode_lines(path, read_rest(path, file, head))
+
+        if shapes_json.recognises(start):
+            shapes_json.read(path, parse_object(path, "\n".join(lines())), collector)
+        # TunableOp comes before the log, because its rows can end in hipBLASLt's YAML.
+        elif tunableop.recognises(start):
+            tunableop.read(path, lines(), collector)
+        elif server_log.recognises(start):
+            server_log.read(path, stream_text(file, head), options, collector)
+        elif _JSON_OBJECT.match(start) and not _is_json_lines(start):
+            model.read(path, Config(parse_object(path, "\n".join(lines()))), options, collector)
+            return True
+        elif len(head) < BLOCK_BYTES or "\0" in start or shape_list.recognises(start):
+            shape_list.read(path, lines(), options, collector)
+            return False
+        # A server may print a great deal before its first GEMM.
+        elif not server_log.read(path, stream_text(file, head), options, collector):
+            raise InputError(f"{path}: found no GEMM; {shape_list.EXPECTED}")
+    _note_unused_types(path, options, collector)
+    return False
+
+
+def _is_json_lines(start: str) -> bool:
+    return "}\n{" in start
+
+
+def _note_unused_types(path: Path, options: ReadOptions, collector: ShapeCollector) -> None:
+    is_fp8 = options.in_dtype is not None and options.in_dtype.is_fp8
+    if is_fp8 and any(isinstance(item, AmbiguousFp8Call) for item in collector.found):
+        if options.out_dtype:
+            collector.notice(path, "records the types that ran; --outdtype does not apply")
+    elif options.in_dtype or options.out_dtype:
+        collector.notice(path, "records the types that ran; --indtype and --outdtype do not apply")
+
+
+def _contents(collector: ShapeCollector, options: ReadOptions, has_model: bool) -> SourceContents:
+    collector.errors.raise_if_any()
+    notices = list(collector.notices)
+    if not has_model and (options.tp > 1 or options.token_counts):
+        notices.append("--tp, --m, --nsets and --batch_size apply to models, and no source is one")
+    if not has_model and options.train:
+        notices.append("--train applies to models, and no source is one")
+    items = ((item, collector.calls.get(number)) for number, item in enumerate(collector.found))
+    return SourceContents(
+        tuple(items), tuple(notices), options, tuple(collector.models), tuple(collector.last_calls)
+    )
+
+
+def _workload(
+    items: Iterable[_Counted], notices: Sequence[str], options: ReadOptions, gfx: str | None
+) -> Workload:
+    # Items that were distinct may be one on this GPU, so they are collected again.
+    collector, said = ShapeCollector(), dict.fromkeys(notices)
+    for item, count in items:
+        if isinstance(item, GpuDependent) and (notice := item.notice(gfx, options)):
+            said[notice] = None
+        for each in item.on(gfx, options) if isinstance(item, GpuDependent) else (item,):
+            try:
+                number = collector.add(each)
+            except TooManyShapesError as error:
+                raise InputError(f"the workload {error}") from None
+            if count is not None:
+                collector.count(number, count)
+    shapes: list[Shape] = []
+    calls: dict[Shape, int] = {}
+    left_out = []
+    for number, item in enumerate(collector.found):
+        count = collector.calls.get(number)
+        if isinstance(item, LeftOut):
+            left_out.append(replace(item, calls=count))
+            continue
+        assert isinstance(item, Shape)
+        shapes.append(item)
+        if options.all_bias:
+            shapes.append(replace(item, bias=not item.bias))
+        if count is not None:
+            calls[item] = count
+    return Workload(tuple(dict.fromkeys(shapes)), calls, tuple(left_out), tuple(said))
+
+
+def describe_workload(workload: Workload, limit: int | None = MAX_LISTED) -> list[str]:
+    """The notices, then up to `limit` things left out, the most called first."""
+    has_counts = bool(workload.calls) or any(item.calls for item in workload.left_out)
+    return _remarks(workload, has_counts, limit)
+
+
+def _remarks(workload: Workload, has_counts: bool, limit: int | None) -> list[str]:
+    notices = [*workload.notices, *[hipblaslt_log.COUNTS_NOTICE] * has_counts]
+    lines = [f"Note: {notice}" for notice in notices]
+    left_out = sorted(workload.left_out, key=lambda item: -(item.calls or 0))
+    if left_out:
+        lines += [f"Left out ({len(left_out)}):", *(f"  {item}" for item in left_out[:limit])]
+    if limit is not None and len(left_out) > limit:
+        lines.append(f"  ... and {len(left_out) - limit} more")
+    return lines
