@@ -200,7 +200,7 @@ def measure_whole_space(gpu, folder: Path, workload: str, shape) -> None:
         shape,
         space,
         suggested,
-        glances_us=glances_us,
+        single_launches_us=glances_us,
         rough_times_us=rough_times_us,
         refined_us=gpu.judge(shape, leading, rounds=3),
     )

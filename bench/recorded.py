@@ -1,4 +1,4 @@
-"""Recorded timing tables: every solution's time at one shape, in a compact file."""
+"""This module stores every solution's time at one shape, as a table in a compact file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,11 +18,13 @@ _EXCESS_STEP_US = 0.1
 
 @dataclass(frozen=True)
 class Table:
+    """A table holds the true times of a shape's solutions, as recorded on a GPU."""
+
     shape: Shape
     space: Mapping[int, tuple[int, ...]]
     suggested: list[int]
     times_us: dict[int, float]  # without the solutions that did not run
-    excess_us: dict[int, float]  # what a lone launch takes beyond that; only near the front
+    excess_us: dict[int, float]  # what a single launch adds to that; only for the fastest
 
 
 def from_samples(
@@ -30,11 +32,14 @@ def from_samples(
     space: Mapping[int, tuple[int, ...]],
     suggested: list[int],
     *,
-    glances_us: Mapping[int, float],
+    single_launches_us: Mapping[int, float],
     rough_times_us: Mapping[int, float],
     refined_us: Mapping[int, float],
 ) -> Table:
-    """A look is too high by an interval's fixed cost, which the refined times show."""
+    """Makes a table from an exhaustive search and from refined times of its best solutions.
+
+    A screening time is too high by an interval's fixed cost, which the refined times show.
+    """
     cost_us = median(
         rough_times_us[i] - time_us for i, time_us in refined_us.items() if i in rough_times_us
     )
@@ -42,14 +47,15 @@ def from_samples(
     times_us = {i: max(best_us, time_us - cost_us) for i, time_us in rough_times_us.items()}
     times_us |= refined_us
     excess_us = {
-        index: glance_us - times_us[index]
-        for index, glance_us in glances_us.items()
+        index: single_launch_us - times_us[index]
+        for index, single_launch_us in single_launches_us.items()
         if times_us.get(index, np.inf) < best_us * _HOPELESS_FACTOR
     }
     return Table(shape, space, suggested, times_us, excess_us)
 
 
 def save(path: Path, table: Table) -> None:
+    """Writes a table, with its times rounded to steps that compress well."""
     families = [family for index, family in table.space.items() if index == family[0]]
     indices = [index for family in families for index in family]
     times_us = np.array([max(1.0, table.times_us.get(index, 1.0)) for index in indices])
@@ -70,6 +76,7 @@ def save(path: Path, table: Table) -> None:
 
 
 def load(path: Path) -> Table:
+    """Reads a table that `save` wrote."""
     with np.load(path) as stored:
         indices = np.cumsum(stored["index_steps"]).tolist()
         ends = accumulate(stored["family_sizes"].tolist(), initial=0)

@@ -1,7 +1,10 @@
-"""Every method on recorded timing tables, with no GPU: python bench/replay.py [TABLE.npz...]
+"""This script runs every method on recorded timings, with no GPU.
 
-A table gives each solution's true time, and what a lone launch adds to it; the noise is simulated.
-gemmtune takes the tables in the order of a real run, and learns from those of the same layer.
+Usage: python bench/replay.py [TABLE.npz...]
+
+A table gives each solution's true time, and what a single launch adds to it; the noise is
+simulated. gemmtune takes the tables in the order of a real run, and learns from those of the same
+layer.
 """
 
 import random
@@ -24,12 +27,14 @@ from gemmtune.supervisor.scheduling.plan import Plan
 
 RECORDED = Path(__file__).with_name("tables")
 SUBSET_SEEDS = range(2, 7)
-# As seen on Hopper: an interval's fixed cost and its scatter, and the scatter of the kernel.
+# These are an interval's fixed cost, its scatter and a kernel's scatter, as seen on Hopper.
 INTERVAL_US, INTERVAL_SCATTER_US, KERNEL_SCATTER = 2.4, 0.4, 0.003
-INTERVAL_LIMITS_US = 1.8, 5.0  # beyond them, a recorded excess is one glance's noise
+INTERVAL_LIMITS_US = 1.8, 5.0  # beyond them, a recorded excess is one single launch's noise
 
 
 class ReplayMeter:
+    """This meter answers with a table's times plus simulated noise, and counts the launches."""
+
     def __init__(
         self, times_us: dict[int, float], seed: int, excess_us: dict[int, float] | None = None
     ) -> None:
@@ -44,8 +49,10 @@ class ReplayMeter:
         return self.run(index, 0, launches)
 
     def run(self, index: int, warmups: int, runs: int) -> float | None:
+        """Times `runs` launches after `warmups` untimed ones, as the peers do."""
         least_us, most_us = INTERVAL_LIMITS_US
-        self.launches += warmups * (index in self._times_us)
+        if index in self._times_us:
+            self.launches += warmups
         fixed_us = min(most_us, max(least_us, self._excess_us.get(index, INTERVAL_US)))
         return self._sample(index, runs, fixed_us)
 
@@ -57,11 +64,12 @@ class ReplayMeter:
         return kernel_us + self._rng.gauss(fixed_us, INTERVAL_SCATTER_US) / launches
 
 
-# Returns its pick. One method object sees all the tables of a run.
+# A method returns its pick. One method object sees all the tables of a run.
 Method = Callable[[ReplayMeter, recorded.Table, Space], int]
 
 
 def our_search(effort: Effort = Effort.FULL, learns: bool = True) -> Method:
+    """Returns gemmtune's search as a method. If it `learns`, each table gives hints to the next."""
     neighbours = Neighbours()
 
     def search(meter: ReplayMeter, table: recorded.Table, space: Space) -> int:
@@ -84,6 +92,8 @@ def our_search(effort: Effort = Effort.FULL, learns: bool = True) -> Method:
 
 
 def methods() -> dict[str, Method]:
+    """Returns a fresh set of all the methods, by name."""
+
     def peer(method) -> Method:
         return lambda meter, table, space: method(meter.run, table.suggested, space)
 
@@ -98,6 +108,7 @@ def methods() -> dict[str, Method]:
 
 
 def report(title: str, runs: list[list[tuple[recorded.Table, Space]]]) -> None:
+    """Prints each method's regret and launches. Each run is a list of tables with their spaces."""
     ratios, launches = defaultdict(list), defaultdict(list)
     for run_number, cases in enumerate(runs):
         for name, method in methods().items():
@@ -115,6 +126,7 @@ def report(title: str, runs: list[list[tuple[recorded.Table, Space]]]) -> None:
 
 
 def in_order(paths: list[Path]) -> list[recorded.Table]:
+    """Loads the tables, in the order in which a run would tune their shapes."""
     by_shape = {table.shape: table for table in map(recorded.load, paths)}
     return [by_shape[shape] for shape in Plan(list(by_shape)).in_order()]
 

@@ -1,4 +1,7 @@
-"""The tables and the chart of docs/performance.md: python -m bench.tabulate RESULTS [CHART.svg]"""
+"""This script makes the tables and the chart of docs/performance.md from a benchmark's results.
+
+Usage: python -m bench.tabulate RESULTS [CHART.svg]
+"""
 
 import json
 import math
@@ -14,17 +17,20 @@ METHODS = ("default", "heuristic list", "nvmath-python", *FULL_SEARCHES, "gemmtu
 
 
 def table(title: str, header: list[str], rows: list[list[object]]) -> None:
+    """Prints a table in Markdown."""
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|---|{'---:|' * (len(header) - 1)}")
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |")
 
 
 def ratios(records: list[dict], over: str, under: str) -> list[float]:
+    """Returns one method's time over another's, for each record that has both."""
     timed = (record["times_us"] for record in records)
     return [times[over] / times[under] for times in timed if over in times and under in times]
 
 
 def every_shape(commands: dict[str, dict], by_workload: dict[str, list[dict]]) -> None:
+    """Prints a row for each workload, with the command's time and the quality of its picks."""
     rows = []
     for workload, records in by_workload.items():
         command = commands[workload]
@@ -52,15 +58,21 @@ def every_shape(commands: dict[str, dict], by_workload: dict[str, list[dict]]) -
         "The other checkout's",
         "Audit adds",
         "Speed-up",
+        "Heuristic list's",
+        "Worst row against the default",
+        "`us` within 3 %",
+        "Noise, median / worst",
     ]
-    header += ["Heuristic list's", "Worst row against the default", "`us` within 3 %"]
-    table("Every shape", [*header, "Noise, median / worst"], rows)
+    table("Every shape", header, rows)
 
 
 def seconds_table(
     title: str, by_workload: dict[str, list[dict]], ours_s: dict[str, dict[str, float]]
 ) -> None:
-    """`ours_s` holds gemmtune's mean time a shape over each whole workload, under its headings."""
+    """Prints how long each method searches one shape.
+
+    `ours_s` holds gemmtune's mean time a shape over each whole workload, under its headings.
+    """
     rows = []
     for workload, records in by_workload.items():
         seconds = {
@@ -76,11 +88,16 @@ def seconds_table(
 
 
 def with_range(values: list[float]) -> str:
-    return f"{mean(values):.3g}" + f" ({min(values):.2g}-{max(values):.2g})" * (len(values) > 1)
+    """Formats the mean of the values, followed by their range if there are several."""
+    text = f"{mean(values):.3g}"
+    if len(values) > 1:
+        text += f" ({min(values):.2g}-{max(values):.2g})"
+    return text
 
 
 def regret_table(parts: dict[str, dict[str, list[dict]]]) -> None:
-    searched = [list(chain(*parts[space].values())) for space in ("whole", "subset")]
+    """Prints how much slower each method's picks are than those of an exhaustive search."""
+    searched = [list(chain.from_iterable(parts[space].values())) for space in ("whole", "subset")]
     rows = []
     for name in METHODS:
         regrets = (ratios(records, name, "exhaustive") for records in searched)
@@ -94,6 +111,7 @@ def regret_table(parts: dict[str, dict[str, list[dict]]]) -> None:
 
 
 def draw_chart(records: list[dict], path: Path) -> None:
+    """Draws the speed-up over the default against M, and saves it as an SVG file."""
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(figsize=(7.5, 3.2), layout="constrained")

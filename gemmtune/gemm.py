@@ -342,13 +342,13 @@ SolutionId = int | str
 class Solution:
     """A kernel with its launch settings. The index means something in one library build only."""
 
-    index: int
+    index: SolutionId
     name: str
     kernel: str
 
 
 # Indices of solutions that divide the work alike, so that the first hints at the speed of all.
-Family = tuple[int, ...]
+Family = tuple[SolutionId, ...]
 
 
 class Placement(Enum):

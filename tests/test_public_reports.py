@@ -1,4 +1,4 @@
-"""Failures that users reported of other tuners, where no other test covers their kind."""
+"""These tests cover failures that users reported of other tuners, where no other test does."""
 
 from unittest.mock import Mock
 
@@ -13,7 +13,7 @@ def test_screening_launches_a_slow_solution_once():
     )
     screen = Screen(meter, {})
 
-    assert {index: screen.look(index) for index in times_us} == times_us
+    assert {index: screen.screen_solution(index) for index in times_us} == times_us
 
     assert [call.args for call in meter.time.call_args_list] == [(0, 1)]
     assert [call.args for call in meter.time_single_launch.call_args_list] == [(1,), (2,)]

@@ -1,1 +1,1 @@
-"""Finds the fastest solution. It sees only numbers, so it replays without a GPU."""
+"""This package finds a shape's fastest solution. It sees only numbers, so it runs without a GPU."""

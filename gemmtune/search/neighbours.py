@@ -1,19 +1,36 @@
-"""Lets the shapes of one layer learn from each other."""
+"""This module lets shapes that differ only in M learn from each other's searches."""
 
 import bisect
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice, zip_longest
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import chain, zip_longest
+from operator import attrgetter
+from typing import NamedTuple
 
-from gemmtune.gemm import Shape
+from gemmtune.gemm import Shape, SolutionId
 from gemmtune.search.explore import Hints
 from gemmtune.search.lower_bounds import LowerBounds
 
-# A solution that wins between two sizes this close is near the front at one of them.
+# A solution that wins between two sizes this close is among the fastest at one of them.
 _MAX_BRACKET = 2.0
 _SMALLEST_TILE = 16  # below it, all token counts cost the same
 _FIRST_LEADERS = 8
-_MAX_SURVEYS_BYTES = 32 << 20  # some 1,500 on hipBLASLt; losing one only costs time
+_MAX_LOWER_BOUNDS_BYTES = 32 << 20  # some 2,000 shapes on hipBLASLt; losing one only costs time
+
+# The activations' leading dimension and a batch's strides can follow from M.
+_FIELDS_THAT_VARY = ("m", "ldb", "strides")
+_SHARED_FIELDS = [each.name for each in fields(Shape) if each.name not in _FIELDS_THAT_VARY]
+_read_shared_fields = attrgetter(*_SHARED_FIELDS)
+
+
+def neighbour_key(shape: Shape) -> Hashable:
+    """Returns a key that is equal for shapes that differ only in M.
+
+    Such shapes are neighbours, and tend to share their best solutions.
+    """
+    key: Hashable = _read_shared_fields(shape)
+    return key
 
 
 def _are_close(smaller_m: int, larger_m: int) -> bool:
@@ -21,7 +38,10 @@ def _are_close(smaller_m: int, larger_m: int) -> bool:
 
 
 def fully_searched_shapes(shapes: Iterable[Shape]) -> list[Shape]:
-    """The fewest shapes of one layer that leave each of the others between two close ones."""
+    """Chooses, among shapes that are all neighbours, those to search in full.
+
+    They are the fewest that leave each of the others between two close ones.
+    """
     ordered = sorted(shapes, key=lambda shape: shape.m)
     chosen = ordered[:1]
     for shape, following in zip_longest(ordered[1:], ordered[2:]):
@@ -30,63 +50,103 @@ def fully_searched_shapes(shapes: Iterable[Shape]) -> list[Shape]:
     return chosen
 
 
-class Neighbours:
-    def __init__(self) -> None:
-        self._sizes: dict[Shape, list[int]] = defaultdict(list)
-        self._leaders: dict[Shape, dict[int, tuple[Sequence[int], bool]]] = defaultdict(dict)
-        self._surveys: dict[Shape, dict[int, LowerBounds]] = defaultdict(dict)
-        self._oldest_first: deque[tuple[Shape, int]] = deque()  # with each survey's bytes
-        self._surveys_bytes = 0
+class _Result(NamedTuple):
+    """A result is what the search of one shape recommends to its neighbours."""
 
-    def add(self, shape: Shape, leaders: Sequence[int], is_thorough: bool) -> None:
-        layer = shape.layer
-        if shape.m not in self._leaders[layer]:
-            bisect.insort(self._sizes[layer], shape.m)
-        self._leaders[layer][shape.m] = leaders, is_thorough
+    leaders: Sequence[SolutionId]
+    is_thorough: bool
+
+
+@dataclass
+class _Group:
+    """A group holds what is known of the shapes that have one neighbour key, by their M."""
+
+    sizes: list[int] = field(default_factory=list)  # those with a result, in ascending order
+    results: dict[int, _Result] = field(default_factory=dict)
+    lower_bounds: dict[int, LowerBounds] = field(default_factory=dict)
+
+    def nearest_sizes(self, m: int, only_thorough: bool) -> list[int]:
+        """Returns the next size below `m` and the next above it that have a result, if any do."""
+        below = range(bisect.bisect_left(self.sizes, m) - 1, -1, -1)
+        above = range(bisect.bisect_right(self.sizes, m), len(self.sizes))
+        nearest = []
+        for side in (below, above):
+            for position in side:
+                size = self.sizes[position]
+                if self.results[size].is_thorough or not only_thorough:
+                    nearest.append(size)
+                    break
+        return nearest
+
+    def is_bracketed(self, m: int) -> bool:
+        nearest = self.nearest_sizes(m, only_thorough=True)
+        return len(nearest) == 2 and _are_close(nearest[0], nearest[1])
+
+    def nearest_lower_bounds(self, shape: Shape) -> tuple[LowerBounds, ...]:
+        """Returns the bounds of the nearest size on each side, scaled to the shape."""
+        below = max((m for m in self.lower_bounds if m < shape.m), default=None)
+        above = min((m for m in self.lower_bounds if m > shape.m), default=None)
+        sizes = [m for m in (below, above) if m is not None]
+        return tuple(self.lower_bounds[m].carried(m, shape) for m in sizes)
+
+
+class Neighbours:
+    """This class collects the results of finished searches, and makes hints for later ones."""
+
+    def __init__(self) -> None:
+        self._groups: dict[Hashable, _Group] = defaultdict(_Group)
+        # Each entry is the group, the M and the size in bytes of some lower bounds.
+        self._oldest_first: deque[tuple[_Group, int, int]] = deque()
+        self._lower_bounds_bytes = 0
+
+    def add(self, shape: Shape, leaders: Sequence[SolutionId], is_thorough: bool) -> None:
+        """Notes the solutions that did best at a shape, and whether it was searched in full."""
+        group = self._groups[neighbour_key(shape)]
+        if shape.m not in group.results:
+            bisect.insort(group.sizes, shape.m)
+        group.results[shape.m] = _Result(leaders, is_thorough)
 
     def add_lower_bounds(self, shape: Shape, bounds: LowerBounds) -> None:
-        self._surveys[shape.layer][shape.m] = bounds
-        self._oldest_first.append((shape, bounds.size_bytes))
-        self._surveys_bytes += bounds.size_bytes
-        while self._surveys_bytes > _MAX_SURVEYS_BYTES:
-            oldest, size_bytes = self._oldest_first.popleft()
-            self._surveys[oldest.layer].pop(oldest.m, None)
-            self._surveys_bytes -= size_bytes
+        """Keeps a shape's lower bounds, and drops the oldest if they take too much memory."""
+        group = self._groups[neighbour_key(shape)]
+        group.lower_bounds[shape.m] = bounds
+        self._oldest_first.append((group, shape.m, bounds.size_bytes))
+        self._lower_bounds_bytes += bounds.size_bytes
+        while self._lower_bounds_bytes > _MAX_LOWER_BOUNDS_BYTES:
+            oldest_group, m, size_bytes = self._oldest_first.popleft()
+            oldest_group.lower_bounds.pop(m, None)
+            self._lower_bounds_bytes -= size_bytes
 
     def hints(self, shape: Shape) -> Hints:
-        leaders = self._leaders[shape.layer]
-        nearest = self._nearest(shape, thorough=True) or self._nearest(shape, thorough=False)
-        candidates = dict.fromkeys(
-            chain.from_iterable(zip_longest(*(leaders[m][0] for m in nearest)))
+        """Returns what the nearest neighbour on each side can tell the search of a shape."""
+        group = self._groups[neighbour_key(shape)]
+        nearest = group.nearest_sizes(shape.m, only_thorough=True)
+        if not nearest:
+            nearest = group.nearest_sizes(shape.m, only_thorough=False)
+        rankings = [group.results[m].leaders for m in nearest]
+        # The rankings take turns, and None fills the places that the shorter one lacks.
+        candidates = dict.fromkeys(chain.from_iterable(zip_longest(*rankings)))
+        candidates.pop(None, None)
+        return Hints(
+            candidates=tuple(candidates),
+            bracketed=group.is_bracketed(shape.m),
+            lower_bounds=group.nearest_lower_bounds(shape),
         )
-        candidates.pop(None, None)  # where one list of leaders was the shorter
-        return Hints(tuple(candidates), self.is_bracketed(shape), self._nearest_surveys(shape))
 
-    def leaders_around(self, shape: Shape, first_m: int) -> dict[int, tuple[int, ...]]:
-        """The first leaders of each size from `first_m` to the shape's, and of the next beyond."""
-        sizes, leaders = self._sizes[shape.layer], self._leaders[shape.layer]
-        start = max(0, bisect.bisect_left(sizes, first_m) - 1)
-        around = sizes[start : bisect.bisect_right(sizes, shape.m) + 1]
-        return {m: tuple(leaders[m][0][:_FIRST_LEADERS]) for m in around if leaders[m][1]}
+    def leaders_around(self, shape: Shape, first_m: int) -> dict[int, tuple[SolutionId, ...]]:
+        """Returns the first few leaders of each fully searched size from `first_m` to the shape's.
+
+        The next size beyond each end of that range counts too.
+        """
+        group = self._groups[neighbour_key(shape)]
+        start = max(0, bisect.bisect_left(group.sizes, first_m) - 1)
+        end = bisect.bisect_right(group.sizes, shape.m) + 1
+        return {
+            m: tuple(group.results[m].leaders[:_FIRST_LEADERS])
+            for m in group.sizes[start:end]
+            if group.results[m].is_thorough
+        }
 
     def is_bracketed(self, shape: Shape) -> bool:
-        nearest = self._nearest(shape, thorough=True)
-        return len(nearest) == 2 and _are_close(*nearest)
-
-    def _nearest(self, shape: Shape, thorough: bool) -> list[int]:
-        """The next size with leaders on either side; if `thorough`, of those searched in full."""
-        layer = shape.layer
-        sizes, leaders = self._sizes[layer], self._leaders[layer]
-        below = range(bisect.bisect_left(sizes, shape.m) - 1, -1, -1)
-        above = range(bisect.bisect_right(sizes, shape.m), len(sizes))
-        return [
-            m
-            for side in (below, above)
-            for m in islice((sizes[at] for at in side if leaders[sizes[at]][1] or not thorough), 1)
-        ]
-
-    def _nearest_surveys(self, shape: Shape) -> tuple[LowerBounds, ...]:
-        lower_bounds = self._surveys[shape.layer]
-        below = max((m for m in lower_bounds if m < shape.m), default=None)
-        above = min((m for m in lower_bounds if m > shape.m), default=None)
-        return tuple(lower_bounds[m].carried(m, shape) for m in (below, above) if m is not None)
+        """Says whether the shape lies between two close neighbours that were searched in full."""
+        return self._groups[neighbour_key(shape)].is_bracketed(shape.m)

@@ -1,4 +1,4 @@
-"""Ranks the contenders, and confirms the winner against the default."""
+"""This module ranks the contenders of a shape, and confirms the winner against the default."""
 
 import math
 import random
@@ -7,31 +7,40 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple, Protocol
 
-TIE = 0.005
+from gemmtune.gemm import SolutionId
+
+TIE = 0.005  # a winner must be faster than the default by this share
 _MIN_INTERVAL_US = 100  # HIP's events are too rough for less
+_LEAST_TIME_US = 1e-3  # keeps a time of zero out of a division
 _MAX_LAUNCHES = 32
 _CHEAP_LAUNCHES = 8  # a launch costs the host 25 us, so longer intervals are for longer kernels
-_CONFIRM_INTERVAL_US, _BRIEF_INTERVAL_US = 600, 60
-_CONFIRM_PAIRS, _FEW_PAIRS = 7, 3
-_PLAIN_GAIN = 0.025  # in each of the first few pairs, which makes the rest needless
+_CONFIRM_INTERVAL_US = 600
+_BRIEF_INTERVAL_US = 60
+_CONFIRM_PAIRS = 7
+_FEW_PAIRS = 3
+_OBVIOUS_GAIN = 0.025  # such a gain in each of the first few pairs makes the rest needless
 _SLOW_US = 10_000
 
 
 class Meter(Protocol):
-    """Times are microseconds a launch, or None for a solution that may not or cannot run."""
+    """A meter times the solutions of one shape.
 
-    def time_single_launch(self, solution_id: int) -> float | None:
-        """One launch. It may come out too low, or a few microseconds too high."""
+    Times are microseconds a launch, or None for a solution that may not or cannot run.
+    """
 
-    def time(self, solution_id: int, launches: int) -> float | None: ...
+    def time_single_launch(self, solution_id: SolutionId) -> float | None:
+        """Times one launch. The result may be too low, or a few microseconds too high."""
+
+    def time(self, solution_id: SolutionId, launches: int) -> float | None:
+        """Times a batch of launches that follow each other with no gap."""
 
 
 class Round(NamedTuple):
-    """So many may run in it, if they are within `margin` of the best."""
+    """A round of the race says how many solutions enter, and how far behind they may be."""
 
     places: int
-    margin: float
-    interval_us: float
+    margin: float  # as a share of the best time
+    interval_us: float  # how long each sample should last
 
 
 USUAL = (Round(12, 0.05, 50), Round(4, 0.02, 300), Round(3, 0.01, 500))
@@ -39,36 +48,46 @@ THOROUGH = (Round(48, 0.1, 100), Round(12, 0.04, 300), Round(5, 0.02, 500), Roun
 
 
 def launches_to_fill(interval_us: float, time_us: float) -> int:
-    wanted, needed = (math.ceil(us / max(time_us, 1e-3)) for us in (interval_us, _MIN_INTERVAL_US))
+    """Returns how many launches of `time_us` each a batch needs to last about `interval_us`.
+
+    Launches cost the host time too, so a batch of short ones stops once it can be timed well.
+    """
+    time_us = max(time_us, _LEAST_TIME_US)
+    wanted = math.ceil(interval_us / time_us)
+    needed = math.ceil(_MIN_INTERVAL_US / time_us)
     return max(1, min(_MAX_LAUNCHES, wanted, max(needed, _CHEAP_LAUNCHES)))
 
 
 def race(
     meter: Meter,
-    contenders: Sequence[int],
+    contenders: Sequence[SolutionId],
     typical_us: float,
     rng: random.Random,
     rounds: Sequence[Round] = USUAL,
-) -> list[int]:
-    """Best first. All run in the first round, and shuffling keeps the order from favouring any."""
-    samples: dict[int, list[float]] = {solution_id: [] for solution_id in contenders}
-    running, dropped = list(samples), list[int]()
+) -> list[SolutionId]:
+    """Times ever fewer contenders for ever longer, and returns them with the fastest first.
+
+    All of them run in the first round. One that cannot run is left out of the result.
+    """
+    samples: dict[SolutionId, list[float]] = {solution_id: [] for solution_id in contenders}
+    running = list(samples)
+    dropped: list[SolutionId] = []
     for number, (places, margin, interval_us) in enumerate(rounds):
-        if number:
+        if number > 0:
             limit_us = typical_us * (1 + margin)
-            staying = sum(
-                median(samples[solution_id]) <= limit_us for solution_id in running[:places]
-            )
-            running, dropped = running[:staying], running[staying:] + dropped
+            staying = len([each for each in running[:places] if median(samples[each]) <= limit_us])
+            dropped = running[staying:] + dropped
+            running = running[:staying]
             if len(running) < 2:
                 break
-        launches = launches_to_fill(interval_us, typical_us)
-        timed = ((i, meter.time(i, launches)) for i in rng.sample(running, len(running)))
-        times_us = {solution_id: time_us for solution_id, time_us in timed if time_us is not None}
+        times_us = _time_each(meter, running, launches_to_fill(interval_us, typical_us), rng)
         if not times_us:
             return dropped
         # What all gained or lost since the last round is the clock's doing.
-        drift = median(us / median(samples[i] or [us]) for i, us in times_us.items())
+        drift = median(
+            time_us / median(samples[solution_id]) if samples[solution_id] else 1.0
+            for solution_id, time_us in times_us.items()
+        )
         for solution_id, time_us in times_us.items():
             samples[solution_id].append(time_us / drift)
         running = sorted(times_us, key=lambda solution_id: median(samples[solution_id]))
@@ -76,40 +95,66 @@ def race(
     return running + dropped
 
 
+def _time_each(
+    meter: Meter, solution_ids: list[SolutionId], launches: int, rng: random.Random
+) -> dict[SolutionId, float]:
+    """Times each solution that can run once, in random order so that the order favours none."""
+    times_us = {}
+    for solution_id in rng.sample(solution_ids, len(solution_ids)):
+        time_us = meter.time(solution_id, launches)
+        if time_us is not None:
+            times_us[solution_id] = time_us
+    return times_us
+
+
 @dataclass(frozen=True)
 class Confirmation:
+    """A confirmation holds fresh times of a winner and of the default, and says which won."""
+
     time_us: float
-    default_time_us: float | None
+    default_time_us: float | None  # None if there is no default that can run
     beats_default: bool
 
 
 def confirm(
     meter: Meter,
-    winner: int,
-    default: int | None,
+    winner: SolutionId,
+    default: SolutionId | None,
     typical_us: float,
     briefly: bool = False,
     tie: float = TIE,
     until_lost: bool = False,
 ) -> Confirmation | None:
-    """Fresh samples, since those that made the winner are biased in its favour."""
+    """Times the winner and the default in pairs, and returns None if the winner cannot run.
+
+    The samples are fresh, since those that made the winner are biased in its favour.
+    With `until_lost`, timing stops at the first pair that the winner does not win.
+    """
     launches = launches_to_fill(_BRIEF_INTERVAL_US if briefly else _CONFIRM_INTERVAL_US, typical_us)
     most_pairs = _FEW_PAIRS if briefly or typical_us > _SLOW_US else _CONFIRM_PAIRS
-    samples: dict[int, list[float]] = {i: [] for i in (winner, default) if i is not None}
-    ours, theirs = samples[winner], samples[default] if default is not None else []
+    samples: dict[SolutionId, list[float]] = {winner: []}
+    default_us: list[float] = []
+    if default is not None:
+        default_us = samples.setdefault(default, [])
+    winner_us = samples[winner]
+    order = list(samples)
     for pairs in range(1, most_pairs + 1):
-        for solution_id in list(samples)[:: -1 if pairs % 2 else 1]:
+        order.reverse()  # so that neither always runs first
+        for solution_id in order:
             if (time_us := meter.time(solution_id, launches)) is not None:
                 samples[solution_id].append(time_us)
-        gains = [1 - own / other for own, other in zip(ours, theirs, strict=False)]
-        is_plain = ours is theirs or all(gain > tie + _PLAIN_GAIN for gain in gains)
-        if (pairs >= _FEW_PAIRS and is_plain) or (until_lost and min(gains, default=1) <= 0):
+        gains = [1 - own / other for own, other in zip(winner_us, default_us, strict=False)]
+        is_obvious = winner == default or all(gain > tie + _OBVIOUS_GAIN for gain in gains)
+        if pairs >= _FEW_PAIRS and is_obvious:
             break
-    if len(ours) < pairs:
+        if until_lost and any(gain <= 0 for gain in gains):
+            break
+    if len(winner_us) < pairs:
         return None
-    if len(theirs) < pairs:
-        return Confirmation(median(ours), None, beats_default=True)
-    is_clear = (
-        median(ours) < median(theirs) * (1 - tie) and sum(g > 0 for g in gains) > pairs * 2 / 3
+    if len(default_us) < pairs:
+        return Confirmation(median(winner_us), None, beats_default=True)
+    is_faster = median(winner_us) < median(default_us) * (1 - tie)
+    pairs_won = len([gain for gain in gains if gain > 0])
+    return Confirmation(
+        median(winner_us), median(default_us), beats_default=is_faster and pairs_won > pairs * 2 / 3
     )
-    return Confirmation(median(ours), median(theirs), is_clear)

@@ -13,15 +13,15 @@ TIMES_US = RIGHT_US | {0: 3.0}  # the fastest is wrong
 
 
 class Meter:
-    """A glance is 2 us too long. One of the `rough` is 2 us longer, and so is a first of `cold`."""
+    """A single launch is 2 us too long, or 4 us if it is `rough`, or the first of a `cold` one."""
 
     def __init__(self, times_us, rough=(), cold=()):
         self._times_us, self._rough, self._cold = times_us, set(rough), set(cold)
-        self.glances, self.batches = Counter(), Counter()
+        self.single_launches, self.batches = Counter(), Counter()
 
     def time_single_launch(self, index):
-        self.glances[index] += 1
-        is_slow = index in self._rough or (index in self._cold and self.glances[index] == 1)
+        self.single_launches[index] += 1
+        is_slow = index in self._rough or (index in self._cold and self.single_launches[index] == 1)
         return self._times_us[index] + 2 + 2 * is_slow
 
     def time(self, index, launches):
@@ -30,7 +30,7 @@ class Meter:
 
 
 @pytest.mark.parametrize("resumed", [False, True])
-def test_those_that_a_wrong_kernel_made_look_hopeless_are_timed_once_it_is_out(resumed):
+def test_those_that_a_wrong_kernel_made_seem_hopeless_are_timed_once_it_is_out(resumed):
     meter = Meter(TIMES_US, rough=range(1, 100))
     screen = Screen(meter, {})
     for index in sorted(TIMES_US):
@@ -44,7 +44,7 @@ def test_those_that_a_wrong_kernel_made_look_hopeless_are_timed_once_it_is_out(r
     assert contenders(screen.times_us, RIGHT_US.__contains__)[0] == 1
 
 
-def test_floors_are_held_against_the_admitted_only():
+def test_lower_bounds_are_held_against_the_admitted_only():
     times_us = {index: 3.0 if index < 60 else 20.0 - index / 100 for index in range(500)}
     space, screen = {index: (index,) for index in times_us}, Screen(Meter(times_us), {})
     hints = Hints(tuple(range(60)), lower_bounds=(LowerBounds.of(times_us),))
@@ -57,11 +57,11 @@ def test_floors_are_held_against_the_admitted_only():
     assert leaders(screen, space, ())[:3] == (499, 498, 497)
 
 
-def test_a_near_miss_gets_a_second_glance_and_the_hopeless_none():
+def test_a_near_miss_gets_a_second_launch_and_the_hopeless_none():
     meter = Meter({0: 4.0, 1: 3.9, 2: 9.0}, cold=[1, 2])
     screen = Screen(meter, {})
     assert [screen.screen_solution(index) for index in range(3)] == [4.0, 3.9, 11.0]
-    assert (meter.glances[1], meter.glances[2]) == (2, 1)
+    assert (meter.single_launches[1], meter.single_launches[2]) == (2, 1)
 
 
 def test_long_launches_are_screened_without_a_batch():
@@ -72,18 +72,18 @@ def test_long_launches_are_screened_without_a_batch():
     assert meter.batches.keys() == {0}
 
 
-def test_a_very_long_launch_gets_a_second_glance_only_as_a_new_best():
+def test_a_very_long_launch_gets_a_second_launch_only_as_a_new_best():
     meter = Meter({0: 1000.0, 1: 1020.0, 2: 990.0})
     screen = Screen(meter, {})
     assert [screen.screen_solution(index) for index in range(3)] == [1000.0, 1022.0, 992.0]
-    assert (meter.glances[1], meter.glances[2]) == (1, 2)
+    assert (meter.single_launches[1], meter.single_launches[2]) == (1, 2)
 
 
-def test_no_second_glance_goes_to_one_that_could_not_be_the_best_anyway():
+def test_no_second_launch_goes_to_one_that_could_not_be_the_best_anyway():
     meter = Meter({0: 4.0, 1: 6.5})
     screen = Screen(meter, {})
     assert [screen.screen_solution(index) for index in range(2)] == [4.0, 6.5]
-    assert (meter.glances[1], meter.batches[1]) == (1, 0)
+    assert (meter.single_launches[1], meter.batches[1]) == (1, 0)
 
 
 @pytest.mark.parametrize("bracketed", [False, True])
@@ -92,4 +92,4 @@ def test_the_leaders_of_close_neighbours_get_their_batch_at_once(bracketed):
     space, hints = {index: (index,) for index in times_us}, Hints(tuple(times_us), bracketed)
     explore(Screen(meter, {}), space, hints, Effort.FULL, random.Random(0))
     assert meter.batches.keys() == times_us.keys()
-    assert meter.glances.keys() == ({0} if bracketed else times_us.keys())
+    assert meter.single_launches.keys() == ({0} if bracketed else times_us.keys())

@@ -1,4 +1,4 @@
-"""The search, on timing tables that were recorded on a real GPU."""
+"""These tests run the search on timing tables that were recorded on a real GPU."""
 
 import random
 from collections import Counter, defaultdict
@@ -61,12 +61,12 @@ def test_a_tie_goes_to_the_default(winner_us, wins):
     assert confirm(meter, 1, 0, typical_us=100).beats_default is wins
 
 
-def test_once_the_anchors_are_searched_every_other_size_is_bracketed():
+def test_once_the_chosen_shapes_are_searched_in_full_every_other_size_is_bracketed():
     shapes = [shape(m) for m in (*range(1, 33), *range(64, 2049, 32), 16384)]
     neighbours, chosen = Neighbours(), fully_searched_shapes(shapes)
     assert not neighbours.hints(shapes[5]).bracketed
-    for anchor in chosen:
-        neighbours.add(anchor, [anchor.m], is_thorough=True)
+    for each in chosen:
+        neighbours.add(each, [each.m], is_thorough=True)
     assert len(chosen) < 12 and chosen[-1].m == 16384
     for other in set(shapes).difference(chosen):
         hints = neighbours.hints(other)

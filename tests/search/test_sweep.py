@@ -13,20 +13,20 @@ class Waves:
     """Each index is a tile's width, and time rises by a step with each wave of eight tiles."""
 
     def __init__(self):
-        self.m, self.glances = 0, Counter()
+        self.m, self.single_launches = 0, Counter()
 
     def true_us(self, index):
         return 9000.0 if index == 0 else math.ceil(self.m / index / 8) * (index + 20) / 2
 
     def time_single_launch(self, index):
-        self.glances[index] += 1
+        self.single_launches[index] += 1
         return self.true_us(index)
 
     def time(self, index, launches):
         return self.true_us(index)
 
 
-def test_it_follows_the_tile_that_fits_and_looks_at_a_hopeless_one_once():
+def test_it_follows_the_tile_that_fits_and_launches_a_hopeless_one_once():
     meter, sweep, regrets = Waves(), Sweep([0, *TILES]), []
     for meter.m in SIZES:
         rough_times_us = sweep.rough_times_us(
@@ -36,8 +36,8 @@ def test_it_follows_the_tile_that_fits_and_looks_at_a_hopeless_one_once():
         best_us = min(meter.true_us(index) for index in TILES if index != 200)
         regrets.append(meter.true_us(winner) / best_us)
         assert winner != 200
-    assert max(regrets[3:]) == 1 and meter.glances[0] == 1
-    assert meter.glances.total() < len(TILES) * len(SIZES) / 3
+    assert max(regrets[3:]) == 1 and meter.single_launches[0] == 1
+    assert meter.single_launches.total() < len(TILES) * len(SIZES) / 3
 
 
 class SlowForAWhile(Waves):
