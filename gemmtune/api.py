@@ -10,7 +10,7 @@ from typing import Literal
 
 import pandas
 
-from gemmtune.backends.protocol import BACKENDS
+from gemmtune.backends.registry import BACKENDS
 from gemmtune.consumers.consumer import ExportOptions, identity_of
 from gemmtune.detached_run import run_detached
 from gemmtune.errors import InputError

@@ -1,1 +1,4 @@
-"""Ways to run a GEMM. Listing devices needs no torch; opening one does."""
+"""This package holds the backends, which list a shape's solutions and launch them.
+
+Listing devices needs no torch, but opening one does.
+"""

@@ -1,4 +1,4 @@
-"""The backend for a machine with no GPU: other ways to run the GEMM in torch, really timed."""
+"""This backend is for a machine with no GPU. It times several ways to run a GEMM in torch."""
 
 import os
 import time
@@ -28,7 +28,6 @@ from gemmtune.gemm import (
     Buffer,
     Device,
     DType,
-    Family,
     Placement,
     Scale,
     Shape,
@@ -53,15 +52,18 @@ def _in_fp32(activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
 
 
 def _swapped(multiply: Multiply, activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Computes the transposed product, and transposes the result back."""
     return multiply(weights, activations).T.contiguous()
 
 
 def _row_blocks(rows: int, activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Multiplies `rows` tokens at a time."""
     wide_weights = weights.float().T
     return torch.cat([block.float() @ wide_weights for block in activations.split(rows)])
 
 
 def _k_blocks(depth: int, activations: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Sums the product over K in steps of `depth`."""
     total = torch.zeros(len(activations), len(weights))
     for left, right in zip(activations.split(depth, 1), weights.split(depth, 1), strict=True):
         total.addmm_(left.float(), right.float().T)
@@ -69,12 +71,14 @@ def _k_blocks(depth: int, activations: torch.Tensor, weights: torch.Tensor) -> t
 
 
 def _sums_in_its_own_type(shape: Shape) -> bool:
+    """Says whether torch's 16-bit product is the whole result, so that it is rounded only once."""
     has_epilogue = shape.bias or shape.beta or shape.activation is not Activation.NONE
     plain = shape.scale is Scale.NONE and not has_epilogue
     return plain and shape.dtype is shape.out_dtype and shape.dtype in (DType.BF16, DType.FP16)
 
 
-# The position is the index. The first that fits a shape is its default.
+# Each method has a name, a function and a test of the shapes that it fits. Its position is its
+# solution index. The first that fits a shape is that shape's default.
 _METHODS: tuple[tuple[str, Multiply, Callable[[Shape], bool]], ...] = (
     ("mm_native", _native, _sums_in_its_own_type),
     ("mm_fp32", _in_fp32, lambda shape: True),
@@ -87,6 +91,8 @@ _METHODS: tuple[tuple[str, Multiply, Callable[[Shape], bool]], ...] = (
 
 
 class CpuBackend:
+    """This backend runs GEMMs in torch, on the one core to which it pins the process."""
+
     torch_device = "cpu"
     why_no_audit: str | None = "on the CPU torch places its own memory, and no server uses the rows"
     timing_method = TimingMethod.HOST_CLOCK
@@ -110,9 +116,11 @@ class CpuBackend:
 
 
 class CpuGemm:
+    """This class sets one shape up on the CPU. Its launches have ended when `start_*` returns."""
+
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self.space: dict[int, Family] = {
+        self.space: dict[int, tuple[int, ...]] = {
             index: (index,) for index, (_, _, fits) in enumerate(_METHODS) if fits(shape)
         }
         self.suggested = [min(self.space)]
@@ -123,7 +131,7 @@ class CpuGemm:
         self._time_us = 0.0
 
     def settle(self) -> None:
-        """Nothing runs in the background."""
+        """Does nothing, because nothing runs in the background."""
 
     def close(self) -> None:
         del self._ring
@@ -179,6 +187,7 @@ class CpuGemm:
         return Output(self._checked)
 
     def _run(self, index: int, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        """Multiplies by one method, and applies the scales, C, the bias and the activation."""
         shape, operands, multiply = self._shape, self._operands, _METHODS[index][1]
         pairs = zip(view_activations(b, shape), view_weights(a, shape), strict=True)
         result = torch.stack([multiply(activations, weights) for activations, weights in pairs])

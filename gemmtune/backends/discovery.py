@@ -1,34 +1,24 @@
-"""Chooses a backend and opens it."""
+"""This module chooses the main backend of a run, lists its devices and opens it."""
 
 import os
 import platform
 import re
-from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from gemmtune.backends.cublaslt.binding import Cublaslt
-from gemmtune.backends.gpu.binding import Binding
-from gemmtune.backends.hipblaslt.binding import Hipblaslt
 from gemmtune.backends.masks import describe_masks
 from gemmtune.backends.protocol import Backend, DeviceError
+from gemmtune.backends.registry import CPU, GPU_LIBRARIES
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Device
 
-_BINDINGS: dict[str, Callable[[Path | None], Binding]] = {
-    "hipblaslt": Hipblaslt,
-    "cublaslt": Cublaslt,
-}
-_DRIVER_FILES = {
-    "hipblaslt": ("/dev/kfd", "/sys/class/kfd/kfd"),
-    "cublaslt": ("/dev/nvidiactl", "/proc/driver/nvidia/gpus"),
-}
-_HIP_MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
-
 
 class MaskIgnoredError(UnusableDeviceError):
-    """A runtime reads the masks once, so one that started before they were set sees every GPU."""
+    """A worker that was masked to one GPU sees several, which are listed in `visible`.
+
+    A runtime reads the masks once, so this happens if it started before they were set.
+    """
 
     def __init__(self, message: str, visible: list[Device]) -> None:
         super().__init__(message)
@@ -36,46 +26,62 @@ class MaskIgnoredError(UnusableDeviceError):
 
 
 def find_devices(requested: str, library: Path | None) -> tuple[str, list[Device]]:
-    """The backend's name and its visible devices. A GPU that is present is never passed over."""
-    if requested == "cpu":
-        return "cpu", _cores()
+    """Returns the name of the backend to use, and the devices that it sees.
+
+    "auto" means the CPU only where there is no GPU. One that is present but unusable is an error.
+    """
+    if requested == CPU:
+        return CPU, _cores()
     if requested == "auto" and library:
-        requested = "cublaslt" if "cublas" in library.name.lower() else "hipblaslt"
+        requested = _backend_of_file(library)
     _import_torch_if_it_has_gpu_libraries()
+    names = list(GPU_LIBRARIES) if requested == "auto" else [requested]
     causes = []
-    for name in _BINDINGS if requested == "auto" else [requested]:
+    for name in names:
+        entry = GPU_LIBRARIES[name]
         try:
-            if devices := _BINDINGS[name](library).devices():
+            if devices := entry.load_binding(library).devices():
                 return name, devices
             cause = "the runtime lists no device"
         except (UnusableDeviceError, DeviceError) as error:
             cause = str(error)
-        if requested == name or _gpu_is_present(name):
+        if requested == name or entry.gpu_is_present():
             causes.append(f"{name} has no usable GPU: {cause}")
     if not causes:
-        return "cpu", _cores()
+        return CPU, _cores()
     if masks := describe_masks(os.environ):
         causes.append(f"the device masks are {masks}")
     raise UnusableDeviceError("; ".join(causes) + ". To tune on the CPU, give --backend cpu.")
 
 
 def open_backend(name: str, device: Device, library: Path | None) -> Backend:
-    """The process must already be masked to `device`."""
+    """Opens one main backend on `device`, to which the process must already be masked."""
     from gemmtune.backends.cpu import CpuBackend
     from gemmtune.backends.gpu.engine import GpuBackend
 
-    if name == "cpu":
+    if name == CPU:
         return CpuBackend(device)
-    binding = _BINDINGS[name](library)
+    binding = GPU_LIBRARIES[name].load_binding(library)
     visible = binding.devices()
     addresses = [each.address for each in visible]
     if addresses != [device.address]:
         text = f"a worker masked to {device} sees {', '.join(addresses) or 'no GPU'} instead"
-        raise MaskIgnoredError(text, visible) if len(visible) > 1 else UnusableDeviceError(text)
+        if len(visible) > 1:
+            raise MaskIgnoredError(text, visible)
+        raise UnusableDeviceError(text)
     return GpuBackend(binding, "cuda" if _torch_may_use_gpu(name, library) else "cpu")
 
 
+def _backend_of_file(library: Path) -> str:
+    """Returns the GPU library that a file's name points to, or else the first in the registry."""
+    for entry in GPU_LIBRARIES.values():
+        if entry.file_name_part is not None and entry.file_name_part in library.name.lower():
+            return entry.name
+    return next(iter(GPU_LIBRARIES))
+
+
 def _cores() -> list[Device]:
+    """Returns each core that this process may use as a device."""
     found = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     model = found[1] if found else platform.machine()
     cores = sorted(os.sched_getaffinity(0))
@@ -83,7 +89,10 @@ def _cores() -> list[Device]:
 
 
 def _import_torch_if_it_has_gpu_libraries() -> None:
-    """They must come first. A build with none has no say, and importing it takes seconds."""
+    """Imports a GPU build of torch, so that the libraries that it brings are the ones we bind.
+
+    A CPU build brings none, and is left alone because importing it takes seconds.
+    """
     spec = find_spec("torch")
     folder = Path(spec.origin).with_name("lib") if spec and spec.origin else Path()
     names = {path.name for path in folder.glob("libtorch_*.so")}
@@ -91,14 +100,12 @@ def _import_torch_if_it_has_gpu_libraries() -> None:
         import_module("torch")
 
 
-def _gpu_is_present(name: str) -> bool:
-    masked = name == "hipblaslt" and any(variable in os.environ for variable in _HIP_MASKS)
-    return masked or any(Path(path).exists() for path in _DRIVER_FILES[name])
-
-
 def _torch_may_use_gpu(name: str, library: Path | None) -> bool:
+    """Says whether torch can work on the GPU through the same runtime as the backend."""
     import torch
 
-    # Another library may bring another runtime, and two must never run in one process.
-    built_for_it = torch.version.hip if name == "hipblaslt" else torch.version.cuda
-    return library is None and bool(built_for_it) and torch.cuda.is_available()
+    if library is not None:
+        # Another library may bring another runtime, and two must never run in one process.
+        return False
+    runtime_version = getattr(torch.version, GPU_LIBRARIES[name].torch_version_attribute)
+    return bool(runtime_version) and torch.cuda.is_available()

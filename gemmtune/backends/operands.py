@@ -1,4 +1,4 @@
-"""Random operands as torch tensors, laid out in memory as the library reads them."""
+"""This module makes random operands as torch tensors, laid out as the library reads them."""
 
 import math
 from collections.abc import Callable
@@ -33,12 +33,15 @@ def activated(values: torch.Tensor, shape: Shape) -> torch.Tensor:
 
 
 def saturated(values: torch.Tensor, dtype: DType) -> torch.Tensor:
-    """As an int8 output holds them. No sum of our operands reaches the ends of another type."""
+    """Clamps values to what an output of this type can hold.
+
+    Only int8 needs it, since no sum of our operands reaches the ends of another type.
+    """
     return values.clamp(-128, 127) if dtype is DType.INT8 else values
 
 
 def product_deviation(shape: Shape) -> float:
-    """Of the unscaled product of `make_operands`."""
+    """Returns the standard deviation of the unscaled product of what `make_operands` makes."""
     if not shape.dtype.is_integer:
         return _PRODUCT_DEVIATION
     if shape.out_dtype is DType.INT32:
@@ -50,7 +53,7 @@ def product_deviation(shape: Shape) -> float:
 def random_block(
     dtype: DType, seed: int, deviation: float | None = None, device: str = "cpu"
 ) -> torch.Tensor:
-    """With no deviation, numbers of the size that is usual for the type."""
+    """Returns about a million random numbers, by default of a size that is usual for the type."""
     generator = torch.Generator().manual_seed(seed)
     values = torch.randn(_BLOCK_ELEMENTS, generator=generator)
     values *= deviation or (_INT8_DEVIATION if dtype.is_integer else 1.0)
@@ -67,37 +70,40 @@ def random_block(
 def random_values(
     dtype: DType, count: int, seed: int, deviation: float | None = None, device: str = "cpu"
 ) -> torch.Tensor:
+    """Returns `count` random numbers, made by repeating one random block."""
     # Repeated as bytes, because torch has few operations on fp8.
     block = random_block(dtype, seed, deviation, device)[:count].view(torch.uint8)
     return block.repeat(-(-count // _BLOCK_ELEMENTS)).view(torch_dtype(dtype))[:count]
 
 
 def view_matrix(memory: torch.Tensor, matrix: Matrix) -> torch.Tensor:
-    """Column-major memory as [batch, columns, rows], without its padding."""
+    """Views column-major memory as [batch, columns, rows], without its padding."""
     sizes = matrix.batch, matrix.columns, matrix.rows
     return memory.as_strided(sizes, (matrix.batch_stride, matrix.ld, 1))
 
 
 def view_weights(memory: torch.Tensor, shape: Shape) -> torch.Tensor:
-    """[batch, n, k]"""
+    """Views the weights' memory as [batch, n, k]."""
     stored = view_matrix(memory, shape.a)
     return stored if shape.transposes_a else stored.mT
 
 
 def view_activations(memory: torch.Tensor, shape: Shape) -> torch.Tensor:
-    """[batch, m, k]"""
+    """Views the activations' memory as [batch, m, k]."""
     stored = view_matrix(memory, shape.b)
     return stored.mT if shape.transposes_b else stored
 
 
 def preshuffle(weights: torch.Tensor, shape: Shape) -> torch.Tensor:
-    """The bytes of packed weights in aiter's (16, 16) order: tiles of 16 rows by 16 bytes."""
+    """Returns packed weights as bytes in aiter's order, which has tiles of 16 rows by 16 bytes."""
     tiles = weights.view(torch.uint8).view(shape.n // 16, 16, -1, 16)
     return tiles.permute(0, 2, 1, 3).contiguous().view(-1)
 
 
 @dataclass(frozen=True)
 class Operands:
+    """Operands are the inputs of one shape. Those that the shape does not have are None."""
+
     shape: Shape
     a: torch.Tensor  # the weights' memory, never shuffled
     b: torch.Tensor  # the activations' memory
@@ -107,7 +113,10 @@ class Operands:
     c: torch.Tensor | None = None  # the memory that beta multiplies, laid out like the output
 
     def first_rows(self, m: int) -> "Operands":
-        """The same problem with fewer tokens. Not for a batch, nor for transposed activations."""
+        """Returns the same operands, cut to their first `m` tokens.
+
+        This does not work for a batch, nor for transposed activations.
+        """
         shape = self.shape.with_m(m)
         scale_b = None if self.scale_b is None else self.scale_b[:m]
         c = None if self.c is None else self.c[: shape.d.elements]
@@ -115,6 +124,7 @@ class Operands:
 
 
 def make_operands(shape: Shape, device: str) -> Operands:
+    """Makes the same random operands at every call, sized so that each part of the result shows."""
     typical = product_deviation(shape)
     deviation = _input_deviation(shape.dtype, typical / math.sqrt(shape.k))
     generator = torch.Generator().manual_seed(0)
@@ -144,7 +154,7 @@ def make_operands(shape: Shape, device: str) -> Operands:
 
 
 def _input_deviation(dtype: DType, variance: float) -> float:
-    """What to draw with, so that the variance is right after rounding."""
+    """Returns the deviation to draw with, so that the numbers have `variance` after rounding."""
     if not dtype.is_integer:
         return math.sqrt(variance)
     # Small numbers become 0 or 1, with the variance of their mean size. Larger ones gain a sixth.

@@ -1,12 +1,12 @@
-"""What a worker needs from a backend."""
+"""This module says what a worker needs from a backend, and which errors a backend may raise."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from gemmtune.gemm import Buffer, Family, Placement, Shape, Solution
+from gemmtune.gemm import Buffer, Placement, Shape, Solution, SolutionId
 from gemmtune.journal.records import TimingMethod
 
 if TYPE_CHECKING:
@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
     from gemmtune.backends.operands import Operands
 
-BACKENDS = ("hipblaslt", "cublaslt", "cpu")
+# Each backend has one type of solution id, and is only ever handed ids of that type.
+Id = TypeVar("Id", bound=SolutionId)
 
 
 class UnsupportedShapeError(Exception):
@@ -22,6 +23,7 @@ class UnsupportedShapeError(Exception):
 
 
 def refuse_unsupported_mixes(shape: Shape) -> None:
+    """Raises UnsupportedShapeError if the shape combines features that no backend tunes."""
     if mixes := shape.unsupported_mixes:
         raise UnsupportedShapeError(f"gemmtune does not tune {' or '.join(mixes)}")
 
@@ -40,77 +42,91 @@ class DeviceError(Exception):
 
 @dataclass(frozen=True)
 class Output:
+    """An output is what a checked launch left in memory."""
+
     values: torch.Tensor  # [batch, m, n]
     stray_write: str | None = None  # what changed that should not have
     roundings: int = 1  # how often the solution rounds a sum to the output type
 
 
-class Gemm(Protocol):
-    """One shape, set up on one device.
+class Gemm(Protocol[Id]):
+    """A Gemm is one shape, set up on one device, whose solutions can be listed and launched.
 
     Running is split in two, `start_*` and `finish_*`, because the first half may load code and
     the second only waits for the device: they have different deadlines.
     """
 
     @property
-    def space(self) -> Mapping[int, Family]:
-        """Every distinct solution's index, with its family."""
+    def space(self) -> Mapping[Id, tuple[Id, ...]]:
+        """The space maps the id of every distinct solution to its family."""
 
     @property
-    def suggested(self) -> list[int]:
-        """The library's own ranking. The first is its default."""
+    def suggested(self) -> list[Id]:
+        """These are the solutions that the library itself ranks best. The first is its default."""
 
-    def solution(self, solution_id: int) -> Solution | None:
-        """None if this build has no such solution for these types."""
+    def solution(self, solution_id: Id) -> Solution | None:
+        """Describes a solution, or returns None if this build has no such one for these types."""
 
-    def workspace_bytes(self, solution_id: int) -> int | None:
-        """None if the solution fails the library's support check."""
+    def workspace_bytes(self, solution_id: Id) -> int | None:
+        """Returns the workspace that a solution needs, or None if it fails the support check."""
 
-    def supported_at(self, m: int, solution_ids: Iterable[int]) -> dict[int, int]:
-        """Those that pass the support check with another token count, with their workspaces."""
+    def supported_at(self, m: int, solution_ids: Iterable[Id]) -> dict[Id, int]:
+        """Returns the workspace of each solution that passes the support check at `m` tokens."""
 
-    def default_at(self, m: int) -> int | None:
-        """The library's default with another token count. Nothing runs."""
+    def default_at(self, m: int) -> Id | None:
+        """Returns the library's default at `m` tokens, if it has one. Nothing is launched."""
 
-    def load(self, operands: Operands) -> None: ...
+    def load(self, operands: Operands) -> None:
+        """Sets the operands on which checked launches will run."""
 
     def why_no_mapping(self) -> str | None:
-        """None if every placement can be arranged."""
+        """Says why operands cannot lie next to unmapped pages, or returns None if they can."""
 
-    def arrange(self, placement: Placement, solution_id: int) -> tuple[Buffer, ...]:
-        """Place the operands for the launches that follow, and say where they lie."""
+    def arrange(self, placement: Placement, solution_id: Id) -> tuple[Buffer, ...]:
+        """Places the operands for the launches that follow, and returns where they lie."""
 
-    def start_single_launch(self, solution_id: int) -> None:
-        """Launch once. The time is rough, so it only serves to drop the hopeless."""
+    def start_single_launch(self, solution_id: Id) -> None:
+        """Starts one timed launch. Its time is rough, so it only serves to drop the hopeless."""
 
-    def start_timing(self, solution_id: int, launches: int) -> None: ...
+    def start_timing(self, solution_id: Id, launches: int) -> None:
+        """Starts a timed batch of launches."""
 
-    def start_busy_timing(self, solution_id: int, launches: int, repeats: int) -> None:
-        """Repeats a batch untimed, to load the GPU, and with no pause half as often again."""
+    def start_busy_timing(self, solution_id: Id, launches: int, repeats: int) -> None:
+        """Starts timing a batch on a busy GPU.
+
+        The batch runs `repeats` times untimed, and then, with no pause, half as often timed.
+        """
 
     def finish_timing(self) -> float:
-        """Microseconds a launch. A result that is not positive must be discarded."""
+        """Waits, and returns microseconds a launch. A result that is not positive is void."""
 
-    def start_check(self, solution_id: int, launches: int) -> None:
-        """Launch on the loaded operands, into an output full of NaN, or of C if beta is not 0."""
+    def start_check(self, solution_id: Id, launches: int) -> None:
+        """Launches on the loaded operands, into an output full of NaN, or of C if beta is not 0."""
 
-    def finish_check(self) -> Output: ...
+    def finish_check(self) -> Output:
+        """Waits for the checked launches, and returns what they wrote."""
 
     def settle(self) -> None:
-        """After a refused launch: wait for the device, and raise if the refusal hid a fault."""
+        """Waits for the device after a refused launch, and raises if the refusal hid a fault."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Frees what was set up for this shape."""
 
 
 class Backend(Protocol):
-    """One library on the one device that this process sees."""
+    """A backend is one source of solutions, on the one device that this process sees."""
 
     library_version: str
     library_fingerprint: str
-    why_no_audit: str | None
+    why_no_audit: str | None  # None if it can place operands for the audit
     torch_device: str  # where torch may work
 
     @property
-    def timing_method(self) -> TimingMethod: ...
+    def timing_method(self) -> TimingMethod:
+        """This says how batches of launches are timed."""
 
-    def open(self, shape: Shape) -> Gemm: ...
+    def open(self, shape: Shape) -> Gemm[Any]:
+        """Sets a shape up, or raises UnsupportedShapeError or OutOfMemoryError.
+
+        The type of the ids is the backend's own. To the caller, each is a `SolutionId`.
+        """

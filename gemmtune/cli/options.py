@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from gemmtune.backends.protocol import BACKENDS
+from gemmtune.backends.registry import BACKENDS
 from gemmtune.errors import InputError
 from gemmtune.ipc.messages import Settings
 

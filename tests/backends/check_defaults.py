@@ -1,4 +1,4 @@
-"""Run on a GPU or the stand-in: prints what is wrong with the default of each named kind, as JSON.
+"""This script prints as JSON what is wrong with each named kind's default, on a GPU or a stand-in.
 
 The arguments are the backend, its library or "-", and the kinds.
 """

@@ -1,4 +1,4 @@
-"""Turns our ctypes declarations into C++ that compiles only if the real headers agree."""
+"""This module turns our ctypes declarations into C++ that compiles only if the headers agree."""
 
 import ctypes
 import subprocess

@@ -1,4 +1,4 @@
-"""One small shape of each kind of GEMM beyond a linear layer's, for the tests of every backend."""
+"""This module has a small shape of each kind of GEMM beyond a linear layer's, for all backends."""
 
 from gemmtune.gemm import Activation, DType, Layout, Scale
 from gemmtune.inputs.logs.bench_command import bench_command

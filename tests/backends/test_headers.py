@@ -1,4 +1,4 @@
-"""Every constant, signature, offset and mangled name that we declare, against the real headers."""
+"""These tests check our constants, signatures, offsets and mangled names against real headers."""
 
 import ctypes
 import re

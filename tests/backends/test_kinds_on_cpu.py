@@ -1,4 +1,4 @@
-"""The operands and the reference of each kind, and the CPU backend's answer."""
+"""These tests check the operands and the reference of each kind against the CPU backend."""
 
 from dataclasses import replace
 

@@ -1,1 +1,1 @@
-"""cuBLASLt's names, constants, structures and solutions."""
+"""This package holds cuBLASLt's names, constants and structures, and lists its solutions."""

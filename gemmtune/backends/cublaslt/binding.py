@@ -1,4 +1,4 @@
-"""The cuBLASLt binding. It exists so that a real GPU can prove the shared engine."""
+"""This module binds cuBLASLt, so that a real NVIDIA GPU can prove the shared engine."""
 
 import ctypes
 from ctypes import c_int, c_size_t, c_void_p
@@ -78,6 +78,8 @@ _PROPERTIES_BYTES = 4096  # more than any cudaDeviceProp; the name comes first i
 
 
 class Cublaslt(Binding):
+    """This binding loads cuBLASLt and the CUDA runtime."""
+
     constants = CONSTANTS
     result_type = HeuristicResult
 
@@ -107,9 +109,8 @@ class Cublaslt(Binding):
 
     def identify_build(self) -> tuple[str, str]:
         version = self._version()
-        return f"{version // 10000}.{version // 100 % 100}.{version % 100}", fingerprint(
-            [self._path]
-        )
+        dotted = f"{version // 10000}.{version // 100 % 100}.{version % 100}"
+        return dotted, fingerprint([self._path])
 
     def missing_feature(self, shape: Shape) -> str | None:
         for dtype in (shape.dtype, shape.b_dtype, shape.out_dtype, shape.bias_type):

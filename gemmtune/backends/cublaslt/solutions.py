@@ -1,4 +1,4 @@
-"""Enumerates cuBLASLt's solutions, which are combinations of settings rather than a list."""
+"""This module enumerates cuBLASLt's solutions, which are combinations of settings."""
 
 import ctypes
 import math
@@ -11,15 +11,17 @@ from functools import cached_property, lru_cache, partial
 from itertools import groupby, product
 from typing import NamedTuple
 
-from gemmtune.backends.gpu.binding import Binding, Solutions
+from gemmtune.backends.gpu.binding import Binding, IndexFamily, Solutions
 from gemmtune.backends.gpu.descriptors import Descriptors
 from gemmtune.backends.gpu.library import heuristic_result_type
 from gemmtune.backends.gpu.native import Functions, Signatures
 from gemmtune.backends.gpu.placement import WORKSPACE_BYTES
-from gemmtune.gemm import DType, Family, Shape, Solution
+from gemmtune.gemm import DType, Shape, Solution
 
 
 class MatmulAlgo(ctypes.Structure):
+    """This is cuBLASLt's opaque cublasLtMatmulAlgo_t."""
+
     _fields_ = (("data", ctypes.c_uint64 * 8),)
 
 
@@ -46,6 +48,8 @@ _MAX_ALGO_IDS = 256
 
 
 class Config(NamedTuple):
+    """A config holds the settings of one solution. The first six choose its kernel."""
+
     algo: int
     tile: int = 0
     stages: int = 0
@@ -58,22 +62,24 @@ class Config(NamedTuple):
 
     @property
     def packed(self) -> int:
-        """cuBLASLt has no solution index, so the settings themselves make one."""
+        """These are the settings' bits in one number, which serves as the index cuBLASLt lacks."""
         index = 0
         for value, (_, _, bits) in zip(self, _FIELDS, strict=True):
-            index = index << bits | value & (1 << bits) - 1
+            mask = (1 << bits) - 1
+            index = (index << bits) | (value & mask)
         return index
 
     @classmethod
     def unpack(cls, index: int) -> "Config | None":
+        """Returns the settings that an index holds, or None if it has too many bits."""
         values = []
         for _, _, bits in reversed(_FIELDS):
             index, value = divmod(index, 1 << bits)
             values.append(value)
-        return None if index else cls(*reversed(values))
+        return None if index else cls._make(reversed(values))
 
 
-# For each field of Config: its attribute, its C type and its bits in the index.
+# Each row gives the attribute of one field of Config, its C type and its bits in the index.
 _FIELDS = (
     ("ID", c_int, 10),
     ("TILE_ID", c_uint32, 10),
@@ -88,7 +94,7 @@ _FIELDS = (
 
 
 class _Kernels(NamedTuple):
-    """Of one algo, with the launch settings that they all take."""
+    """These are the kernels of one algo, with the launch settings that they all take."""
 
     configs: list[Config]
     reductions: list[int]
@@ -96,7 +102,10 @@ class _Kernels(NamedTuple):
 
 
 def useful_splits(shape: Shape, processors: int) -> tuple[int, ...]:
-    """Those nearest to giving each processor one small tile. A large output needs none."""
+    """Returns the splits of K that come nearest to giving each processor one small tile.
+
+    A large output needs none.
+    """
     possible = [splits for splits in _SPLITS if splits * _MIN_SPLIT_DEPTH <= shape.k]
     tiles = math.ceil(shape.m / _SMALL_TILE) * math.ceil(shape.n / _SMALL_TILE) * shape.batch
     ideal = min(processors / tiles, max(possible, default=1))
@@ -106,12 +115,15 @@ def useful_splits(shape: Shape, processors: int) -> tuple[int, ...]:
 
 
 class Catalogs:
-    """Finding the valid combinations is slow, so shapes that allow the same ones share them."""
+    """This class keeps the valid combinations of settings, which are slow to find.
+
+    Shapes that allow the same combinations share them.
+    """
 
     def __init__(self, binding: Binding, call: Functions) -> None:
         self._binding, self._call = binding, call
         self._kernels: dict[object, list[_Kernels]] = {}
-        self._spaces: dict[object, dict[int, Family]] = {}
+        self._spaces: dict[object, dict[int, IndexFamily]] = {}
         self._built: dict[object, _Built] = defaultdict(dict)
 
     def solutions(self, descriptors: Descriptors) -> Solutions:
@@ -121,10 +133,13 @@ class Catalogs:
         ranked = descriptors.heuristic(_SUGGESTIONS)
         return _CublasltSolutions(algos, ranked, partial(self._space, shape, algos))
 
-    def _space(self, shape: Shape, algos: "_Algos") -> dict[int, Family]:
-        sizes = (shape.a.ld, shape.b.ld, shape.d.ld, shape.n, shape.k, *(shape.strides or ()))
+    def _space(self, shape: Shape, algos: "_Algos") -> dict[int, IndexFamily]:
+        """Returns the shape's solutions with their families, and finds them if they are new."""
+        sizes = [shape.a.ld, shape.b.ld, shape.d.ld, shape.n, shape.k]
+        if shape.strides:
+            sizes.extend(shape.strides)
         gemm_type = (
-            replace(shape.layer, n=1, k=1, lda=None, ldd=None),
+            replace(shape, m=1, n=1, k=1, lda=None, ldb=None, ldd=None, strides=None),
             tuple(math.gcd(size, 16) for size in sizes),
             (shape.m == 1, shape.n == 1),  # these have kernels of their own
         )
@@ -139,27 +154,31 @@ class Catalogs:
         return self._spaces[gemm_type, splits]
 
 
-def _families(by_algo: list[_Kernels], splits: tuple[int, ...]) -> Iterator[Family]:
-    """One for each tile and split. Whether a split fits is checked before its launch.
+def _families(by_algo: list[_Kernels], splits: tuple[int, ...]) -> Iterator[IndexFamily]:
+    """Yields one family for each tile and split. Whether a split fits is checked at its launch.
 
     The smallest clusters come first: a large one can make a good tile several times slower.
     """
     for kernels in by_algo:
+        counts = [1]
+        if kernels.reductions:
+            counts.extend(splits)
         # Where there are no tiles, as for M=1, each custom option is a kernel unlike the others.
         for _, configs in groupby(kernels.configs, key=lambda config: config.tile or config):
             by_cluster = sorted(configs, key=lambda config: config.cluster)
             unsplit = [config._replace(splits=0).packed for config in by_cluster]
-            for count in (1, *splits) if kernels.reductions else (1,):
+            for count in counts:
+                reductions = kernels.reductions if count > 1 else [0]
                 settings = [
                     Config(0, splits=count, reduction=reduction, swizzle=swizzle).packed
-                    for reduction in (kernels.reductions if count > 1 else [0])
+                    for reduction in reductions
                     for swizzle in kernels.swizzles
                 ]
                 yield tuple(kernel | setting for kernel in unsplit for setting in settings)
 
 
 class _Algos:
-    """Builds, reads and checks the library's opaque algo structures for one shape."""
+    """This class builds, reads and checks the library's opaque algo structures for one shape."""
 
     def __init__(
         self, binding: Binding, call: Functions, described: Descriptors, built: _Built
@@ -185,7 +204,7 @@ class _Algos:
         return algo
 
     def built(self, index: int, config: Config) -> MatmulAlgo:
-        """Shared by all shapes of these types, so it must not be changed."""
+        """Returns a solution's algo, which all shapes of these types share and none may change."""
         if index not in self._built:
             self._built[index] = self.build(config)
         return self._built[index]
@@ -195,7 +214,7 @@ class _Algos:
             self._call.MatmulAlgoConfigGetAttribute(
                 byref(algo), attribute, byref(cell), ctypes.sizeof(cell), byref(c_size_t())
             )
-        return Config(*(cell.value for _, cell in self._cells.values()))
+        return Config._make(cell.value for _, cell in self._cells.values())
 
     def workspace_if_supported(
         self, algo: MatmulAlgo, resized: Descriptors | None = None
@@ -209,10 +228,12 @@ class _Algos:
         return None if status or needed > WORKSPACE_BYTES else needed
 
     def rounds_partial_sums(self, reduction: int) -> bool:
+        """Says whether a reduction scheme rounds each split's sum to a narrow output type."""
         in_fp32 = (0, self._constants["REDUCTION_SCHEME_COMPUTE_TYPE"])
         return reduction not in in_fp32 and self._out_dtype not in (DType.FP32, DType.INT32)
 
     def kernels(self) -> Iterator[_Kernels]:
+        """Yields the valid kernels of each algo, by checking every combination that it offers."""
         ids, count = (c_int * _MAX_ALGO_IDS)(), c_int()
         self._call.MatmulAlgoGetIds(self._binding.handle, *self._types, len(ids), ids, byref(count))
         for algo_id in ids[: count.value]:
@@ -236,7 +257,7 @@ class _Algos:
             yield _Kernels(configs, self._exact_reductions(algo), swizzles)
 
     def _clusters(self, algo: MatmulAlgo, tile: int, stages: int, custom: int) -> list[int]:
-        """The valid cluster shapes for these settings. This changes `algo`."""
+        """Returns the valid cluster shapes for these settings. It changes `algo`."""
 
         def takes(cluster: int) -> bool:
             self._set(algo, "cluster", cluster)
@@ -252,7 +273,10 @@ class _Algos:
         return [0] if ignores_clusters else valid
 
     def _exact_reductions(self, algo: MatmulAlgo) -> list[int]:
-        """A split that sums in 16 bits computes something less exact than was asked for."""
+        """Returns the algo's ways to sum a split K, except those that sum in 16 bits.
+
+        Those compute something less exact than was asked for.
+        """
         if not self._capability(algo, "SPLITK_SUPPORT")[0]:
             return []
         offered = self._capability(algo, "REDUCTION_SCHEME_MASK")[0]
@@ -266,7 +290,7 @@ class _Algos:
         return range(self._capability(algo, maximum)[0] + 1)
 
     def _capability(self, algo: MatmulAlgo, name: str) -> list[int]:
-        """A number or a list of them; [0] where the algo has none."""
+        """Returns a capability of the algo as a list of numbers, which is [0] if it has none."""
         attribute, size_bytes = self._constants[f"ALGO_CAP_{name}"], c_size_t()
         self._call.MatmulAlgoCapGetAttribute(byref(algo), attribute, None, 0, byref(size_bytes))
         values = (c_uint32 * max(1, size_bytes.value // 4))()
@@ -285,16 +309,22 @@ class _Algos:
 
 @lru_cache(maxsize=1 << 17)
 def _describe(index: int) -> tuple[Config, Solution] | None:
+    """Returns the settings and the names of a solution, or None if the index is not valid."""
     if (config := Config.unpack(index)) is None:
         return None
-    kernel = "algo{}_tile{}_stages{}_cluster{}_custom{}_inner{}".format(*config[:6])
-    settings = "splitk{}_reduction{}_swizzle{}".format(*config[6:])
+    kernel = (
+        f"algo{config.algo}_tile{config.tile}_stages{config.stages}"
+        f"_cluster{config.cluster}_custom{config.custom}_inner{config.inner}"
+    )
+    settings = f"splitk{config.splits}_reduction{config.reduction}_swizzle{config.swizzle}"
     return config, Solution(index, f"{kernel}_{settings}", kernel)
 
 
 class _CublasltSolutions(Solutions):
+    """These are the solutions for one shape: the heuristic's, and the catalog's on demand."""
+
     def __init__(
-        self, algos: _Algos, ranked: list[MatmulAlgo], catalog: Callable[[], dict[int, Family]]
+        self, algos: _Algos, ranked: list[MatmulAlgo], catalog: Callable[[], dict[int, IndexFamily]]
     ) -> None:
         self._algos, self._catalog = algos, catalog
         self._ranked: dict[int, MatmulAlgo] = {}
@@ -303,7 +333,7 @@ class _CublasltSolutions(Solutions):
         self.suggested = list(self._ranked)
 
     @cached_property
-    def space(self) -> Mapping[int, Family]:
+    def space(self) -> Mapping[int, IndexFamily]:
         return {index: (index,) for index in self.suggested} | self._catalog()
 
     def describe(self, index: int) -> Solution | None:
@@ -328,5 +358,6 @@ class _CublasltSolutions(Solutions):
 
     def roundings(self, index: int) -> int:
         config = Config.unpack(index)
-        is_narrow = config and self._algos.rounds_partial_sums(config.reduction)
-        return max(1, config.splits) if config and is_narrow else 1
+        if config is None or not self._algos.rounds_partial_sums(config.reduction):
+            return 1
+        return max(1, config.splits)

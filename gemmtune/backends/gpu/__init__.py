@@ -1,1 +1,1 @@
-"""The engine that hipBLASLt and cuBLASLt share: placement, launching, timing and canaries."""
+"""This package places, launches, times and checks GEMMs, for hipBLASLt and cuBLASLt alike."""

@@ -1,4 +1,4 @@
-"""All the plain device memory of a worker."""
+"""This module owns all the plain device memory of a worker."""
 
 from itertools import accumulate
 
@@ -18,22 +18,32 @@ from gemmtune.gemm import Buffer, DType, Shape
 
 
 class Arena:
-    """It is kept from shape to shape, and only grows.
+    """The arena holds the workspace and the operands. It is kept between shapes, and only grows.
 
-    Timed launches take their inputs from a ring of random numbers, which serves every shape of
-    one type without being filled again.
+    Timed launches take their inputs from a ring of random numbers, which serves every shape of one
+    type without being filled again.
     """
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self.workspace, self.inputs, self.outputs, self._check = (Region(stream) for _ in range(4))
+        self.workspace = Region(stream)
+        self.inputs = Region(stream)
+        self.outputs = Region(stream)
+        self._check = Region(stream)  # for the operands of checked launches
         self._filled_with: DType | None = None
 
     def place(self, shape: Shape) -> dict[str, Site]:
         """Makes room for the shape, and returns the plain sites of its checked operands."""
         sizes, pieces = operand_sizes(shape), guarded_sizes(shape)
-        regions = self.workspace, self.inputs, self.outputs, self._check
-        self._provide(dict(zip(regions, memory_needs(shape), strict=True)))
+        needs = memory_needs(shape)
+        self._provide(
+            {
+                self.workspace: needs.workspace_bytes,
+                self.inputs: needs.inputs_bytes,
+                self.outputs: needs.outputs_bytes,
+                self._check: needs.check_bytes,
+            }
+        )
         self._fill_inputs(shape.dtype)
         starts = accumulate(pieces, initial=self._check.address + GUARD_BYTES)
         return {
@@ -42,6 +52,7 @@ class Arena:
         }
 
     def _provide(self, needs: dict[Region, int]) -> None:
+        """Grows each region to the bytes that it needs, or raises OutOfMemoryError."""
         growth_bytes = sum(max(0, size - region.size_bytes) for region, size in needs.items())
         if growth_bytes == 0:
             return
@@ -61,6 +72,7 @@ class Arena:
             region.grow_to(size_bytes)
 
     def _fill_inputs(self, dtype: DType) -> None:
+        """Fills the ring of inputs with random numbers of a type, by doubling one block of them."""
         if self._filled_with is dtype:
             return
         block = random_block(dtype, seed=0)

@@ -1,4 +1,4 @@
-"""The little that each library must supply."""
+"""This module says what each GPU library must supply to the shared engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -7,61 +7,71 @@ from typing import ClassVar
 from gemmtune.backends.gpu.descriptors import Descriptors
 from gemmtune.backends.gpu.library import Algo, Library
 from gemmtune.backends.gpu.native import Functions
-from gemmtune.gemm import Device, Family, Shape, Solution
+from gemmtune.gemm import Device, Shape, Solution
+
+# This is a `Family` of a library, whose solution ids are all indices.
+IndexFamily = tuple[int, ...]
 
 
 class Solutions(ABC):
-    """The solutions that a library offers for one shape."""
+    """This class stands for the solutions that a library offers for one shape, by their index."""
 
-    suggested: list[int]
+    suggested: list[int]  # the heuristic's ranking, whose first is the default
 
     @property
     @abstractmethod
-    def space(self) -> Mapping[int, Family]: ...
+    def space(self) -> Mapping[int, IndexFamily]:
+        """The space maps the index of every distinct solution to its family."""
 
     @abstractmethod
-    def describe(self, index: int) -> Solution | None: ...
+    def describe(self, index: int) -> Solution | None:
+        """Returns a solution's names, or None if the library has no such solution."""
 
     @abstractmethod
     def prepare(self, index: int) -> tuple[Algo, int] | None:
-        """What to launch and its workspace in bytes, if it passes the library's support check."""
+        """Returns what to launch and its workspace in bytes, or None if it is not supported."""
 
     @abstractmethod
     def workspace_for(self, index: int, resized: Descriptors) -> int | None:
-        """The support check for the same layer with another token count: None if it fails."""
+        """Returns a solution's workspace at another token count, or None if it is unsupported."""
 
     @abstractmethod
     def default_for(self, resized: Descriptors) -> int | None:
-        """The heuristic's first answer for the same layer with another token count."""
+        """Returns the heuristic's first answer at another token count, if it gives one."""
 
     def roundings(self, index: int) -> int:
-        """How often the solution rounds a sum to the output type."""
+        """Returns how often the solution rounds a sum to the output type."""
         return 1
 
 
 class Binding(Library, ABC):
-    """Names, constants, structures and the enumeration of solutions. Loading touches no GPU."""
+    """A binding supplies one library's names, constants and structures, and lists its solutions.
 
-    # Whether one solution launches differently when it is told of less workspace.
+    Creating one loads the library, but touches no GPU.
+    """
+
+    # This says whether one solution launches differently when it is told of less workspace.
     adapts_to_workspace: ClassVar[bool] = False
 
     def devices(self) -> list[Device]:
         return [self.device(number) for number in range(self.runtime.device_count())]
 
     @abstractmethod
-    def device(self, number: int) -> Device: ...
+    def device(self, number: int) -> Device:
+        """Describes the visible device with this number."""
 
     @abstractmethod
     def mapping_calls(self) -> Functions:
-        """The runtime's virtual memory functions."""
+        """Returns the runtime's virtual memory functions."""
 
     @abstractmethod
     def identify_build(self) -> tuple[str, str]:
-        """The loaded library's version and fingerprint. Raises if it cannot serve this GPU."""
+        """Returns the library's version and fingerprint, or raises if it cannot serve this GPU."""
 
     @abstractmethod
     def missing_feature(self, shape: Shape) -> str | None:
-        """Why this build cannot be asked for the shape, if so."""
+        """Says why this build cannot be asked for the shape, or returns None if it can."""
 
     @abstractmethod
-    def enumerate(self, descriptors: Descriptors) -> Solutions: ...
+    def enumerate(self, descriptors: Descriptors) -> Solutions:
+        """Returns the library's solutions for the shape that is described."""

@@ -1,4 +1,4 @@
-"""Describes a shape to the library: exactly as aiter's hipb_mm does, where that can run it."""
+"""This module describes a shape to the library, exactly as aiter's hipb_mm does if it can."""
 
 import ctypes
 from collections.abc import Mapping
@@ -28,7 +28,10 @@ _POINTER_ATTRIBUTES = {
 
 
 class Descriptors:
-    """C is laid out like D. The bias type is left to the library unless the shape names one."""
+    """This class owns the library's descriptors of one shape's product and matrices.
+
+    C is laid out like D. The bias type is left to the library unless the shape names one.
+    """
 
     def __init__(self, library: Library, shape: Shape, addresses: Mapping[str, int]) -> None:
         self.shape = shape
@@ -63,31 +66,42 @@ class Descriptors:
         self._cleanup.close()
 
     def resize(self, m: int) -> None:
-        """To another token count. Coverage does this for thousands of them."""
+        """Changes the token count in place, which is cheap enough to do for thousands of them."""
         if m != self.shape.m:
             self.shape = self.shape.with_m(m)
             self._destroy(self._for_tokens)
             self._describe_tokens()
 
     def point_at(self, addresses: Mapping[str, int]) -> None:
-        """The bias and the scales are part of the description, not arguments of a launch."""
+        """Sets the addresses of the bias and the scales, which are not arguments of a launch."""
         for name, attribute in _POINTER_ATTRIBUTES.items():
             if name in addresses:
                 self._set("MatmulDesc", self.matmul, attribute, c_void_p(addresses[name]))
 
     @property
     def operations(self) -> tuple[int, int]:
+        """These are the library's constants for whether A and B are transposed."""
         first, second = self.shape.layout.value
         return self._constants[f"OP_{first}"], self._constants[f"OP_{second}"]
 
     def heuristic(self, count: int) -> list[Algo]:
-        """The library's ranking, as far as it goes."""
+        """Returns up to `count` solutions, in the order in which the library ranks them."""
         results, found = (self._library.result_type * count)(), c_int()
         status = self._library.call.MatmulAlgoGetHeuristic(
-            *(self._library.handle, self.matmul, self.a, self.b, self.d, self.d),
-            *(self._preference, count, results, byref(found)),
+            self._library.handle,
+            self.matmul,
+            self.a,
+            self.b,
+            self.d,  # for C
+            self.d,
+            self._preference,
+            count,
+            results,
+            byref(found),
         )
-        return [] if status else [result.algo for result in results[: found.value]]
+        if status:
+            return []
+        return [result.algo for result in results[: found.value]]
 
     def _describe_matmul(self) -> c_void_p:
         library, shape = self._library, self.shape
@@ -111,10 +125,12 @@ class Descriptors:
         return matmul
 
     def _describe_tokens(self) -> None:
+        """Describes the two matrices whose size depends on the token count."""
         self.b = self._describe_matrix(self.shape.b, self._for_tokens)
         self.d = self._describe_matrix(self.shape.d, self._for_tokens)
 
     def _describe_matrix(self, matrix: Matrix, owner: list[c_void_p]) -> c_void_p:
+        """Creates a matrix's descriptor, and adds it to `owner` to be destroyed with that list."""
         data_type = self._library.data_type(matrix.dtype)
         layout = self._create("MatrixLayout", data_type, matrix.rows, matrix.columns, matrix.ld)
         owner.append(layout)

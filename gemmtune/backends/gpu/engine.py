@@ -1,4 +1,4 @@
-"""The one GPU backend, beneath which hipBLASLt and cuBLASLt are interchangeable."""
+"""This is the one GPU backend, beneath which hipBLASLt and cuBLASLt are interchangeable."""
 
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref
@@ -8,7 +8,7 @@ import torch
 
 from gemmtune.backends.gpu import canaries
 from gemmtune.backends.gpu.arena import Arena
-from gemmtune.backends.gpu.binding import Binding
+from gemmtune.backends.gpu.binding import Binding, IndexFamily
 from gemmtune.backends.gpu.descriptors import Descriptors
 from gemmtune.backends.gpu.library import Algo
 from gemmtune.backends.gpu.mapping import MappingError, Windows
@@ -23,14 +23,17 @@ from gemmtune.backends.protocol import (
     UnsupportedShapeError,
     refuse_unsupported_mixes,
 )
-from gemmtune.gemm import Buffer, Family, Layout, Placement, Shape, Solution
+from gemmtune.gemm import Buffer, Layout, Placement, Shape, Solution
 from gemmtune.journal.records import TimingMethod
 
 _PRESHUFFLED_LINE_BYTES = 64
-_KEPT_DESCRIPTORS = 4  # of other token counts: a row's few telling ones come up again and again
+# Descriptors are kept for so many other token counts, because the same few come up repeatedly.
+_KEPT_DESCRIPTORS = 4
 
 
 class GpuBackend:
+    """This backend runs one library's GEMMs, and owns the stream and memory that all shapes use."""
+
     why_no_audit: str | None = None
 
     def __init__(self, binding: Binding, torch_device: str) -> None:
@@ -41,17 +44,18 @@ class GpuBackend:
         self.library_version, self.library_fingerprint = binding.identify_build()
         self.timer = Timer(self.stream)
         self.timer.calibrate()
-        self.warm_kernels: set[str] = set()  # those that have had a glance in this process
+        self.warm_kernels: set[str] = set()  # those that this process has launched singly
         self.arena = Arena(self.stream)
         self.canary_copies = self.stream.allocate_pinned(canaries.HOST_BYTES)
         self.windows = Windows(binding.mapping_calls, self.stream)
-        self.arranged_for: object = None  # the problems of one backend share its memory
+        self.arranged_for: object = None  # the shapes of one backend share its memory
 
     @property
     def timing_method(self) -> TimingMethod:
         return TimingMethod.GRAPHS if self.timer.uses_graphs else TimingMethod.PLAIN_BATCHES
 
     def open(self, shape: Shape) -> "GpuGemm":
+        """Sets a shape up. If memory is short, it frees what is cached and tries once more."""
         refuse_unsupported_mixes(shape)
         if reason := self.binding.missing_feature(shape) or _why_malformed(shape):
             raise UnsupportedShapeError(reason)
@@ -65,6 +69,7 @@ class GpuBackend:
 
 
 def _why_malformed(shape: Shape) -> str | None:
+    """Says why no build of either library can run the shape, or returns None."""
     if shape.bias and shape.bias_dtype.is_fp8:
         return "aiter gives a bias the output's type, and the library takes no fp8 bias"
     k_multiple = _PRESHUFFLED_LINE_BYTES // shape.dtype.size_bytes
@@ -79,6 +84,8 @@ def _why_malformed(shape: Shape) -> str | None:
 
 
 class GpuGemm:
+    """This class sets one shape up on a GPU. The `Gemm` protocol describes its methods."""
+
     def __init__(self, backend: GpuBackend, shape: Shape) -> None:
         self._backend = backend
         self._stream, self._timer = backend.stream, backend.timer
@@ -98,7 +105,7 @@ class GpuGemm:
         self._slot_bytes = [aligned(matrix.size_bytes) for matrix in (shape.a, shape.b, shape.d)]
 
     @property
-    def space(self) -> Mapping[int, Family]:
+    def space(self) -> Mapping[int, IndexFamily]:
         return self._solutions.space
 
     @cached_property
@@ -131,6 +138,7 @@ class GpuGemm:
         return self._solutions.default_for(self._described_at(m))
 
     def _described_at(self, m: int) -> Descriptors:
+        """Returns descriptors for another token count, reusing those that were used longest ago."""
         if (described := self._resized.pop(m, None)) is None:
             if len(self._resized) < _KEPT_DESCRIPTORS:
                 described = Descriptors(self._backend.binding, self._shape, self._addresses())
@@ -209,6 +217,7 @@ class GpuGemm:
         self._timer.start_busy(self._capturable_launcher(index), launches, repeats)
 
     def _capturable_launcher(self, index: int) -> Callable[[], None]:
+        """Returns the solution's rotating launcher, after a first launch if it has had none."""
         launch = self.rotating_launcher(index)
         if index not in self._launched:
             launch()  # a first launch fails under capture
@@ -247,11 +256,13 @@ class GpuGemm:
         return {name: site.buffer.address for name, site in self._sites.items()}
 
     def _copy_in(self, name: str, site: Site) -> None:
+        """Writes an operand's canaries, and its values if they have been loaded."""
         canaries.surround(self._stream, self._shape, site)
         if (tensor := self._tensors.get(name)) is not None:
             self._stream.copy(site.buffer.address, tensor.data_ptr(), site.buffer.size_bytes)
 
     def rotating_launcher(self, index: int) -> Callable[[], None]:
+        """Returns a function that launches the solution on the next operands of the rings."""
         if known := self._rotating_launchers.get(index):
             return known
         launch, arena = self._launcher(index), self._backend.arena
@@ -266,23 +277,37 @@ class GpuGemm:
         return launch_on_next_operands
 
     def _launcher(self, index: int) -> Callable[[int, int, int, int], None]:
+        """Returns a function that launches the solution on the addresses of A, B, C and D."""
         # hipblasLtMatmul launches whatever it is given, so the check is ours to make.
         self.workspace_bytes(index)
         if (prepared := self._prepared[index]) is None:
             raise RefusedLaunchError("it fails the library's support check")
         binding, described, workspace = self._backend.binding, self._descriptors, self._workspace
-        matmul, start = (
-            binding.call.Matmul,
-            (binding.handle, described.matmul, byref(described.alpha)),
-        )
-        beta = byref(described.beta)
+        matmul, handle, stream = binding.call.Matmul, binding.handle, self._stream.handle
+        alpha, beta, algo = byref(described.alpha), byref(described.beta), byref(prepared[0])
         # The audit maps only what the solution asks for, but must see the launch that is served.
         declared_bytes = WORKSPACE_BYTES if binding.adapts_to_workspace else workspace.size_bytes
-        end = (byref(prepared[0]), workspace.address, declared_bytes, self._stream.handle)
 
         def launch(a: int, b: int, c: int, d: int) -> None:
-            operands = (a, described.a, b, described.b, beta, c, described.d, d, described.d)
-            if status := matmul(*start, *operands, *end):
+            status = matmul(
+                handle,
+                described.matmul,
+                alpha,
+                a,
+                described.a,
+                b,
+                described.b,
+                beta,
+                c,
+                described.d,
+                d,
+                described.d,
+                algo,
+                workspace.address,
+                declared_bytes,
+                stream,
+            )
+            if status:
                 raise RefusedLaunchError(f"the launch returned status {status}")
 
         return launch

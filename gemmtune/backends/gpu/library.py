@@ -1,4 +1,4 @@
-"""The calls that hipBLASLt and cuBLASLt share."""
+"""This module declares the calls that hipBLASLt and cuBLASLt share."""
 
 import ctypes
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
@@ -34,6 +34,8 @@ _COMPUTE_NAMES = {
 
 
 def heuristic_result_type(algo_type: type[ctypes.Structure]) -> Any:
+    """Returns the structure of a heuristic's result, around one library's algo structure."""
+
     class HeuristicResult(ctypes.Structure):
         _fields_ = (
             ("algo", algo_type),
@@ -47,6 +49,8 @@ def heuristic_result_type(algo_type: type[ctypes.Structure]) -> Any:
 
 
 class Library:
+    """This class holds a loaded library's functions and handle, and translates types for it."""
+
     constants: ClassVar[Constants]
     result_type: ClassVar[Any]
 
@@ -63,7 +67,7 @@ class Library:
         return self.constants[dtype.api_name]
 
     def matrix_types(self, shape: Shape) -> tuple[int, ...]:
-        """Of A, B, C and D."""
+        """Returns the library's constants for the types of A, B, C and D."""
         types = shape.dtype, shape.b_dtype or shape.dtype, shape.out_dtype, shape.out_dtype
         return tuple(map(self.data_type, types))
 
@@ -71,5 +75,5 @@ class Library:
         return self.constants[_COMPUTE_NAMES[shape.dtype.compute]]
 
     def scalar_dtype(self, shape: Shape) -> DType:
-        """Of alpha and beta."""
+        """Returns the type of alpha and beta."""
         return shape.dtype.compute.stored

@@ -1,4 +1,4 @@
-"""Memory for the audit: next to unmapped pages, and on the 4 GiB address lines."""
+"""This module maps memory for the audit, next to unmapped pages and on 4 GiB address lines."""
 
 import ctypes
 import time
@@ -22,18 +22,25 @@ SIGNATURES: Signatures = {
     "MemUnmap": (c_int, c_void_p, c_size_t),
     "MemSetAccess": (c_int, c_void_p, c_size_t, c_void_p, c_size_t),
 }
-# The same numbers in HIP and CUDA.
-PINNED, ON_DEVICE, READ_WRITE, RECOMMENDED_GRANULARITY = 1, 1, 3, 1
+# These numbers are the same in HIP and CUDA.
+PINNED = 1
+ON_DEVICE = 1
+READ_WRITE = 3
+RECOMMENDED_GRANULARITY = 1
 
 _PROOF_TRIES, _PROOF_PAUSE_S = 10, 0.003
 _PROOF = bytes(range(1, 256))
 
 
 class Location(ctypes.Structure):
+    """This is the runtime's hipMemLocation or CUmemLocation."""
+
     _fields_ = (("type", c_int), ("id", c_int))
 
 
 class AllocationProperties(ctypes.Structure):
+    """This is the runtime's hipMemAllocationProp or CUmemAllocationProp."""
+
     _fields_ = (
         ("type", c_int),
         ("_handle_type", c_int),
@@ -43,6 +50,8 @@ class AllocationProperties(ctypes.Structure):
 
 
 class AccessDescription(ctypes.Structure):
+    """This is the runtime's hipMemAccessDesc or CUmemAccessDesc."""
+
     _fields_ = (("location", Location), ("flags", c_int))
 
 
@@ -51,7 +60,7 @@ class MappingError(Exception):
 
 
 class Window:
-    """One reservation with one mapping in it, which lies across a 4 GiB line.
+    """A window is one reservation of addresses, with one mapping that lies across a 4 GiB line.
 
     HIP has had bugs with several mappings in a reservation, and ignores the alignment asked for.
     """
@@ -88,6 +97,7 @@ class Window:
             self.close = undo.pop_all().close
 
     def site(self, name: str, size_bytes: int, placement: Placement) -> Site:
+        """Returns where in the window an operand lies, in one of the audit's placements."""
         address = {
             Placement.PAGE_END: self._end - aligned(size_bytes),
             Placement.PAGE_START: self._start,
@@ -99,7 +109,10 @@ class Window:
         return Site(Buffer(name, address, size_bytes), before_bytes, after_bytes)
 
     def _prove(self, stream: Stream) -> None:
-        """On gfx1201 a new mapping loses stores for a moment, which would accuse a good kernel."""
+        """Waits until the mapping keeps what is written to it, or raises MappingError.
+
+        On gfx1201 a new mapping loses stores for a moment, which would accuse a good kernel.
+        """
         pattern = ctypes.create_string_buffer(_PROOF, len(_PROOF))
         for _ in range(_PROOF_TRIES):
             echoes = []
@@ -115,13 +128,14 @@ class Window:
 
 
 class Windows:
-    """One for each operand, mapped once and reused, since some runtimes leak on release."""
+    """This class keeps a window for each operand, since some runtimes leak when one is released."""
 
     def __init__(self, calls: Callable[[], Functions], stream: Stream) -> None:
         self._calls, self._stream = calls, stream
         self._windows: dict[str, Window] = {}
 
     def sites(self, sizes: Mapping[str, int], placement: Placement) -> dict[str, Site]:
+        """Returns a site for each operand, after mapping or enlarging its window if need be."""
         for name, size_bytes in sizes.items():
             window = self._windows.get(name)
             if window is None or window.capacity_bytes < aligned(size_bytes):
@@ -135,6 +149,7 @@ class Windows:
             self._windows.popitem()[1].close()
 
     def _grow(self, name: str, size_bytes: int) -> None:
+        """Maps an operand's window. One that replaces another gets room to spare."""
         if old := self._windows.pop(name, None):
             old.close()
             size_bytes += size_bytes // 2

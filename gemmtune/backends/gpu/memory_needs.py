@@ -1,4 +1,4 @@
-"""How much plain device memory a shape takes. It needs no GPU, and no torch."""
+"""This module works out how much plain device memory a shape takes, with no GPU and no torch."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ _STEP_BYTES = 64 * MIB  # so that similar shapes do not each allocate and fill a
 
 
 class MemoryNeeds(NamedTuple):
+    """These are the sizes that a shape needs of the arena's four regions."""
+
     workspace_bytes: int
     inputs_bytes: int
     outputs_bytes: int
@@ -23,12 +25,21 @@ class MemoryNeeds(NamedTuple):
 
 
 def guarded_sizes(shape: Shape) -> list[int]:
-    """Of the checked operands, each with a canary on both sides."""
+    """Returns the size of each checked operand, with a canary on both sides."""
     return [aligned(size) + 2 * GUARD_BYTES for size in operand_sizes(shape).values()]
 
 
 def memory_needs(shape: Shape) -> MemoryNeeds:
+    """Returns a shape's needs, with enough sets of operands that timed launches miss the cache."""
     a, b, d = (aligned(matrix.size_bytes) for matrix in (shape.a, shape.b, shape.d))
     sets = 1 if a + b >= ROTATION_BYTES else -(-ROTATION_BYTES // (a + b + d)) + 1
-    sizes = WORKSPACE_BYTES, sets * (a + b), sets * d, sum(guarded_sizes(shape))
-    return MemoryNeeds(*(-(-size // _STEP_BYTES) * _STEP_BYTES for size in sizes))
+    return MemoryNeeds(
+        workspace_bytes=_in_whole_steps(WORKSPACE_BYTES),
+        inputs_bytes=_in_whole_steps(sets * (a + b)),
+        outputs_bytes=_in_whole_steps(sets * d),
+        check_bytes=_in_whole_steps(sum(guarded_sizes(shape))),
+    )
+
+
+def _in_whole_steps(size_bytes: int) -> int:
+    return -(-size_bytes // _STEP_BYTES) * _STEP_BYTES

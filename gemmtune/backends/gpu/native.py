@@ -1,4 +1,4 @@
-"""Finds shared libraries, binds their functions and fingerprints their files."""
+"""This module finds shared libraries, binds their functions and fingerprints their files."""
 
 import ctypes
 import hashlib
@@ -17,7 +17,7 @@ _FINGERPRINT_END_BYTES = 64 << 10
 
 
 class Constants:
-    """Declared under their C names, and looked up without the vendor's prefix."""
+    """These constants are declared under their C names, and read without the vendor's prefix."""
 
     def __init__(self, **by_c_name: int) -> None:
         self.by_c_name = by_c_name
@@ -31,7 +31,7 @@ class Constants:
 
 
 class Functions:
-    """A library's functions as attributes, named without the vendor's prefix."""
+    """This class offers a library's functions as attributes, named without the vendor's prefix."""
 
     def __init__(self, library: ctypes.CDLL, prefix: str, signatures: Signatures) -> None:
         for name, signature in signatures.items():
@@ -42,6 +42,7 @@ class Functions:
 
 
 def bind(library: ctypes.CDLL, symbol: str, signature: tuple[Any, ...]) -> Any:
+    """Returns a library's function with its types declared, or raises if the library lacks it."""
     try:
         function = library[symbol]
     except AttributeError:
@@ -54,7 +55,7 @@ def bind(library: ctypes.CDLL, symbol: str, signature: tuple[Any, ...]) -> Any:
 
 
 def loaded_paths(stem: str) -> list[Path]:
-    """The files named like `stem`.so that this process has loaded."""
+    """Returns the files named like `stem`.so that this process has loaded."""
     name = re.compile(rf"(/.*/{re.escape(stem)}(-[0-9a-f]+)?\.so[.\d]*)$", re.MULTILINE)
     maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
     return list(dict.fromkeys(Path(found[1]) for found in name.finditer(maps)))
@@ -63,13 +64,21 @@ def loaded_paths(stem: str) -> list[Path]:
 def load_library(
     stem: str, fallbacks: Sequence[str], override: Path | None = None
 ) -> tuple[ctypes.CDLL, Path]:
-    """The override, else the copy that torch has loaded, else the first fallback that loads."""
+    """Loads a library, and returns it with its path.
+
+    It takes the override, else the copy that torch has loaded, else the first fallback that loads.
+    """
     already_loaded = loaded_paths(stem)
     mode = ctypes.DEFAULT_MODE
     if override and already_loaded:
         mode |= os.RTLD_DEEPBIND  # or its calls to itself would land in torch's copy
+    candidates: Sequence[Path | str] = fallbacks
+    if override:
+        candidates = [override]
+    elif already_loaded:
+        candidates = already_loaded
     failures = []
-    for candidate in [override] if override else already_loaded or fallbacks:
+    for candidate in candidates:
         try:
             library = ctypes.CDLL(str(candidate), mode)
         except OSError as error:
@@ -82,7 +91,10 @@ def load_library(
 
 
 def fingerprint(files: Iterable[Path]) -> str:
-    """Tells builds apart by each file's size and both ends, where build ids and indices lie."""
+    """Returns a hash that tells builds apart.
+
+    It covers each file's size and both its ends, which is where build ids and indices lie.
+    """
     digest = hashlib.sha256()
     for path in files:
         size_bytes = path.stat().st_size

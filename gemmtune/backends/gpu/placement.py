@@ -1,4 +1,4 @@
-"""Decides where operands lie in device memory."""
+"""This module decides where operands lie in device memory."""
 
 from dataclasses import dataclass
 
@@ -17,17 +17,20 @@ _PLACEMENT_TRIES = 3
 
 
 def aligned(size_bytes: int) -> int:
+    """Rounds a size up to the alignment that torch's allocator gives."""
     return -(-size_bytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
 
 
 def touches_address_line(address: int, size_bytes: int) -> bool:
+    """Says whether a range of memory starts at, ends at or crosses a multiple of 4 GiB."""
     return (address - 1) // ADDRESS_LINE_BYTES != (address + size_bytes) // ADDRESS_LINE_BYTES
 
 
 class Region:
-    """A plain allocation with slack at both ends, clear of the 4 GiB address lines if possible.
+    """A region is a plain allocation with slack at both ends.
 
-    Some kernels seem to do 32-bit address arithmetic, and fault only at such a line.
+    It keeps clear of the 4 GiB address lines if possible, because some kernels seem to do 32-bit
+    address arithmetic, and fault only at such a line.
     """
 
     def __init__(self, stream: Stream) -> None:
@@ -41,6 +44,7 @@ class Region:
         return self._allocation + SLACK_BYTES
 
     def grow_to(self, size_bytes: int) -> None:
+        """Allocates the region anew if it is too small, which loses its contents."""
         if size_bytes <= self.size_bytes:
             return
         self.release()
@@ -63,7 +67,7 @@ class Region:
         self._allocation = self.size_bytes = self._cursor = 0
 
     def take(self, size_bytes: int) -> int:
-        """The next piece of the region, used as a ring."""
+        """Returns the address of the region's next piece, starting over when it reaches the end."""
         if self._cursor + size_bytes > self.size_bytes:
             self._cursor = 0
         address = self.address + self._cursor
@@ -73,7 +77,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Site:
-    """An operand's place, and how many bytes on each side may be used as a canary."""
+    """A site is an operand's place, with how many bytes on each side may be used as a canary."""
 
     buffer: Buffer
     before_bytes: int = GUARD_BYTES
@@ -81,6 +85,7 @@ class Site:
 
 
 def operand_sizes(shape: Shape) -> dict[str, int]:
+    """Returns the bytes of each operand that the shape has, by name."""
     sizes = {"A": shape.a.size_bytes, "B": shape.b.size_bytes, "D": shape.d.size_bytes}
     if shape.bias:
         sizes["bias"] = shape.n * shape.bias_dtype.size_bytes
@@ -91,5 +96,11 @@ def operand_sizes(shape: Shape) -> dict[str, int]:
 
 
 def mapped_sizes(shape: Shape) -> dict[str, int]:
-    """Elsewhere C is D, as when gradients accumulate. So the audit sees the other way too."""
-    return operand_sizes(shape) | ({"C": shape.d.size_bytes} if shape.beta else {})
+    """Returns the bytes of each operand in the audit, where C has memory of its own.
+
+    Everywhere else C is D, as when gradients accumulate, so both ways are tried.
+    """
+    sizes = operand_sizes(shape)
+    if shape.beta:
+        sizes["C"] = shape.d.size_bytes
+    return sizes

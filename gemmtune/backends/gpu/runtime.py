@@ -1,4 +1,4 @@
-"""The calls that HIP and CUDA share, on one stream."""
+"""This module wraps the calls that HIP and CUDA share."""
 
 import ctypes
 from collections.abc import Callable
@@ -38,13 +38,14 @@ SIGNATURES: Signatures = {
 
 
 class Runtime:
-    """Asks about devices without creating a context on any."""
+    """This class asks the runtime about devices, without creating a context on any."""
 
     def __init__(self, library: ctypes.CDLL, prefix: str, constants: Constants) -> None:
         self.call = Functions(library, prefix, SIGNATURES)
         self.constants = constants
 
     def check(self, status: int) -> None:
+        """Raises OutOfMemoryError or DeviceError unless the status means success."""
         if status == 0:
             return
         name, text = self.call.GetErrorName(status), self.call.GetErrorString(status)
@@ -71,7 +72,7 @@ class Runtime:
 
 
 class Stream:
-    """Memory, copies, events and graphs on the one visible device."""
+    """This class handles memory, copies, events and graphs, on one stream of the visible device."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._call, self._check, self._constants = runtime.call, runtime.check, runtime.constants
@@ -79,7 +80,10 @@ class Stream:
         self.renew()
 
     def renew(self) -> None:
-        """On HIP 6.2 a stream whose capture failed stays invalid. `handle` changes in place."""
+        """Replaces the stream with a new one, and changes `handle` in place.
+
+        On HIP 6.2, a stream whose capture failed stays invalid.
+        """
         if self.handle:
             self._call.StreamDestroy(self.handle)
         flags = self._constants["StreamNonBlocking"]
@@ -89,7 +93,7 @@ class Stream:
         self._check(self._call.StreamSynchronize(self.handle))
 
     def forget_error(self) -> None:
-        """Clear a passing error. One that sticks is raised."""
+        """Clears a passing error, and raises one that sticks."""
         self._call.GetLastError()
         self.synchronize()
 
@@ -112,7 +116,10 @@ class Stream:
         self._check(self._call.Free(address))
 
     def copy(self, target: int, source: int, size_bytes: int) -> None:
-        """Within the device, or to or from the host. Synchronise before touching either end."""
+        """Starts a copy within the device, or to or from the host.
+
+        The caller must synchronise before touching either end.
+        """
         kind = self._constants["MemcpyDefault"]
         self._check(self._call.MemcpyAsync(target, source, size_bytes, kind, self.handle))
 
@@ -130,6 +137,7 @@ class Stream:
         self._check(self._call.EventRecord(event, self.handle))
 
     def has_reached(self, event: c_void_p) -> bool:
+        """Says, without waiting, whether the stream has got as far as a recorded event."""
         status = self._call.EventQuery(event)
         if status == self._constants["ErrorNotReady"]:
             self._call.GetLastError()  # or the library might take it for its own
@@ -143,7 +151,7 @@ class Stream:
         return elapsed_ms.value * 1e3
 
     def capture(self, work: Callable[[], None]) -> c_void_p:
-        """A graph of what `work` enqueues, ready to launch."""
+        """Returns a graph of what `work` enqueues, ready to launch."""
         graph, executable = c_void_p(), c_void_p()
         mode = self._constants["StreamCaptureModeThreadLocal"]
         self._check(self._call.StreamBeginCapture(self.handle, mode))

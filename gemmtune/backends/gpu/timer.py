@@ -1,4 +1,4 @@
-"""Times launches on the device, with the host's gaps kept out."""
+"""This module times launches on the device, with the host's gaps kept out."""
 
 import time
 from collections import defaultdict
@@ -7,35 +7,40 @@ from ctypes import c_void_p
 from functools import partial
 from statistics import median
 
-from gemmtune.backends.gpu import stream_blocker as lead_in
+from gemmtune.backends.gpu import stream_blocker
 from gemmtune.backends.gpu.runtime import Stream
 from gemmtune.backends.protocol import DeviceError, RefusedLaunchError
 
-_LONG_INTERVAL_US = 2000  # from here on, taking samples again costs more than a long lead-in
+_LONG_INTERVAL_US = 2000  # from here on, taking samples again costs more than a long blocker
 _LOADING_US = 200  # a launch that keeps the host longer than this is loading code
 _FEW_FILLS, _MANY_FILLS, _CALIBRATION_SAMPLES = 2, 10, 7
 _MAX_GAP_US = 4.0  # a fill that waits longer than this says nothing about kernels
 _MIN_SHARE_LEFT = 0.05  # of an interval, so that a fixed cost measured too high loses no solution
+_SINGLE_LAUNCH = "single launch"  # a kind of sample; each kind has a blocker of its own
 
 Work = Callable[[], None]
 
 
 class Timer:
-    """A batch is a graph that runs once, so its operands rotate like those of plain launches.
+    """A timer takes one sample at a time: a `start_*` method submits it, and `finish` reads it.
 
-    Events stay outside the graph, as HIP demands. Before the first one comes a lead-in, a copy
+    A batch is a graph that runs once, so its operands rotate like those of plain launches. Events
+    stay outside the graph, as HIP demands. Before the first event comes the stream blocker, a copy
     to the host, which keeps the stream waiting while the work is submitted and disturbs no cache.
     """
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._start, self._stop = stream.create_event(), stream.create_event()
-        self._source, self._scratch = stream.allocate(lead_in.MAX_BYTES), stream.allocate(256)
-        self._pinned = stream.allocate_pinned(lead_in.MAX_BYTES)
-        self._lead_ins: dict[object, lead_in.StreamBlocker] = defaultdict(
-            partial(lead_in.StreamBlocker, lead_in.BATCH_DECAY)
+        self._source = stream.allocate(stream_blocker.MAX_BYTES)
+        self._scratch = stream.allocate(256)
+        self._pinned = stream.allocate_pinned(stream_blocker.MAX_BYTES)
+        self._blockers: dict[object, stream_blocker.StreamBlocker] = defaultdict(
+            partial(stream_blocker.StreamBlocker, stream_blocker.BATCH_DECAY)
         )
-        self._lead_ins["glance"] = lead_in.StreamBlocker(lead_in.GLANCE_DECAY)
+        self._blockers[_SINGLE_LAUNCH] = stream_blocker.StreamBlocker(
+            stream_blocker.SINGLE_LAUNCH_DECAY
+        )
         self._graph: c_void_p | None = None
         self._launches = 1
         self._delay_us = self._fixed_us = 0.0
@@ -63,17 +68,23 @@ class Timer:
         self._gap_us = min(_MAX_GAP_US, max(0.0, plain_us - in_graph_us))
 
     def start_single_launch(self, launch: Work, is_cold: bool = False, kernels: int = 1) -> None:
-        """A cold launch is void, unless it is too long for that to matter."""
+        """Starts one launch, which consists of so many `kernels`.
+
+        The sample of a kernel's first, cold launch is void, unless it is too long for that to
+        matter.
+        """
         # Where the host is late twice, taking off all its time leaves a lower bound.
-        self._launches, self._delay_us = 1, self._submit(launch, "glance", is_cold)
+        self._delay_us = self._submit(launch, _SINGLE_LAUNCH, is_cold)
+        self._launches = 1
         self._fixed_us = (kernels - 1) * self._gap_us
 
     def start_batch(self, launch: Work, launches: int) -> None:
+        """Starts a batch of launches, behind a stream blocker that is sized for such batches."""
         work = self._batch(launch, launches)
         self._submit(work, kind=(bool(self._graph), launches.bit_length()))
 
     def start_busy(self, launch: Work, launches: int, repeats: int) -> None:
-        """The batch runs `repeats` times in place of a lead-in, and then half as often timed."""
+        """Runs the batch `repeats` times in place of a blocker, and then half as often timed."""
         work = self._batch(launch, launches)
         timed = repeats // 2 + 1
         for count, event in ((repeats, self._start), (timed, self._stop)):
@@ -84,6 +95,8 @@ class Timer:
         self._is_void = self._is_cold = False
 
     def _batch(self, launch: Work, launches: int) -> Work:
+        """Returns a function that submits the launches, as one graph where graphs work."""
+
         def launch_all() -> None:
             for _ in range(launches):
                 launch()
@@ -94,7 +107,7 @@ class Timer:
         return partial(self._stream.launch_graph, self._graph) if self._graph else launch_all
 
     def finish(self) -> float:
-        """Not positive if the sample should be taken again."""
+        """Waits, and returns microseconds a launch. If that is not positive, the sample is void."""
         self._stream.synchronize()
         elapsed_us = self._stream.elapsed_us(self._start, self._stop) - self._delay_us
         self._was_long = elapsed_us > _LONG_INTERVAL_US
@@ -107,12 +120,13 @@ class Timer:
         return max(elapsed_us - self._fixed_us, elapsed_us * _MIN_SHARE_LEFT) / self._launches
 
     def _fit_line(self, in_graph: bool) -> tuple[float, float]:
-        """The microseconds that an interval of fills takes anyway, and those of each fill."""
+        """Returns the microseconds that an interval of fills takes anyway, and those of a fill."""
         few_us, many_us = (self._time_fills(n, in_graph) for n in (_FEW_FILLS, _MANY_FILLS))
         each_us = max(0.0, many_us - few_us) / (_MANY_FILLS - _FEW_FILLS)
         return few_us - _FEW_FILLS * each_us, each_us
 
     def _time_fills(self, count: int, in_graph: bool) -> float:
+        """Returns the typical microseconds of an interval that holds `count` tiny fills."""
         stream, samples_us = self._stream, []
 
         def fill_all() -> None:
@@ -132,10 +146,14 @@ class Timer:
         return median(in_time_us) if in_time_us else min(time_us for _, time_us in samples_us)
 
     def _submit(self, work: Work, kind: object, is_cold: bool = False) -> float:
-        """Returns 0 if the lead-in lasted, and else the microseconds that the host took."""
-        stream, lead = self._stream, self._lead_ins[kind]
+        """Enqueues the work between two events, behind the stream blocker for its `kind`.
+
+        It returns 0 if the blocker lasted until all was enqueued, and else the microseconds that
+        the host took.
+        """
+        stream, blocker = self._stream, self._blockers[kind]
         must_last = self._is_void or self._was_long
-        stream.copy(self._pinned, self._source, lead.size_bytes(must_last))
+        stream.copy(self._pinned, self._source, blocker.size_bytes(must_last))
         stream.fill(self._scratch, 0, 4)  # back from the copy engine before the clock starts
         began = time.perf_counter()
         stream.record(self._start)
@@ -143,16 +161,20 @@ class Timer:
         stream.record(self._stop)
         host_us = (time.perf_counter() - began) * 1e6
         is_late = stream.has_reached(self._start)
-        # Never two in a row, or a host that is always late would get no time at all.
-        self._is_void, self._is_cold = is_late and not (self._is_void or is_cold), is_cold
+        # Two samples in a row are never void, or a host that is always late would get no time.
+        self._is_void = is_late and not (self._is_void or is_cold)
+        self._is_cold = is_cold
         if not (is_late or must_last):
-            lead.shorten()
-        elif is_late and not is_cold and (kind != "glance" or host_us < _LOADING_US):
-            lead.lengthen()
+            blocker.shorten()
+        elif is_late and not is_cold and (kind != _SINGLE_LAUNCH or host_us < _LOADING_US):
+            blocker.lengthen()
         return host_us if is_late else 0.0
 
     def _capture(self, work: Work) -> c_void_p | None:
-        """The first capture tests the method: if it fails, this process times plain batches."""
+        """Captures the work as a graph, or returns None if graphs do not work here.
+
+        The first capture tests the method: if it fails, this process times plain batches.
+        """
         try:
             graph = self._stream.capture(work)
         except (DeviceError, RefusedLaunchError) as error:

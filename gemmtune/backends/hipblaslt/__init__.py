@@ -1,1 +1,1 @@
-"""hipBLASLt's names, constants, structures and solutions."""
+"""This package holds hipBLASLt's names, constants and structures, and lists its solutions."""

@@ -1,4 +1,4 @@
-"""The hipBLASLt binding, for ROCm 6.2 to 7.x."""
+"""This module binds hipBLASLt, from ROCm 6.2 to 7.x."""
 
 import ctypes
 import os
@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from gemmtune.backends.gpu import mapping
-from gemmtune.backends.gpu.binding import Binding, Solutions
+from gemmtune.backends.gpu.binding import Binding, IndexFamily, Solutions
 from gemmtune.backends.gpu.descriptors import Descriptors
 from gemmtune.backends.gpu.library import Algo
 from gemmtune.backends.gpu.native import (
@@ -25,7 +25,7 @@ from gemmtune.backends.gpu.runtime import Runtime
 from gemmtune.backends.hipblaslt.extension import Extension, HeuristicResult
 from gemmtune.backends.protocol import UnsupportedShapeError
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.gemm import Activation, Device, DType, Family, Scale, Shape, Solution
+from gemmtune.gemm import Activation, Device, DType, Scale, Shape, Solution
 
 CONSTANTS = Constants(
     hipErrorMemoryAllocation=2,
@@ -87,7 +87,7 @@ _COUNTS_WORKGROUP_PROCESSORS = re.compile(r"gfx(10..|11..|120.)")
 
 
 class DeviceProperties(ctypes.Structure):
-    """hipDeviceProp_t, revision R0600."""
+    """This is HIP's hipDeviceProp_t, in revision R0600."""
 
     _fields_ = (
         ("name", c_char * 256),
@@ -100,7 +100,10 @@ class DeviceProperties(ctypes.Structure):
 
 
 def missing_feature(shape: Shape, version: int) -> str | None:
-    """`version` is hipblasLtGetVersion's. The limits are those of aiter's hipb_mm."""
+    """Says why a version of hipBLASLt cannot run the shape, or returns None if it can.
+
+    `version` is what hipblasLtGetVersion gives. The limits are those of aiter's hipb_mm.
+    """
     this_build = f"this is {format_version(version)}"
     for dtype in (shape.dtype, shape.b_dtype, shape.out_dtype):
         if dtype in (DType.FP8, DType.BF8) and version < 1000:
@@ -124,6 +127,8 @@ def format_version(version: int) -> str:
 
 
 class Hipblaslt(Binding):
+    """This binding loads hipBLASLt, and the HIP runtime that it is linked to."""
+
     constants = CONSTANTS
     result_type = HeuristicResult
     adapts_to_workspace = True  # stream-K turns data-parallel
@@ -162,7 +167,7 @@ class Hipblaslt(Binding):
         version = format_version(self._version())
         # The library descends into its own folder, but takes the variable's as it is.
         in_reach = [path for path in tables if not chosen or path.parent == folder]
-        # Tables may lie where we do not look, so the library has the last word.
+        # Tables may lie where we do not search, so the library has the last word.
         if not in_reach and not self._has_any_kernel():
             remedy = (
                 f"It does not search subfolders: set {_TABLES_VARIABLE}={tables[0].parent}"
@@ -185,9 +190,10 @@ class Hipblaslt(Binding):
         shape = descriptors.shape
         gemm_type = (*descriptors.operations, *self.matrix_types(shape), self.compute_type(shape))
         if gemm_type not in self._catalogs:
-            algos = self._extension.all_algos(*gemm_type)
-            described = ((self._extension.describe(algo), algo) for algo in algos)
-            self._catalogs[gemm_type] = {entry[0].index: entry for entry in described}
+            self._catalogs[gemm_type] = {
+                self._extension.index_of(algo): (self._extension.describe(algo), algo)
+                for algo in self._extension.all_algos(*gemm_type)
+            }
         solutions = _HipblasltSolutions(self._extension, descriptors, self._catalogs[gemm_type])
         if shape.dtype is DType.TF32 and not solutions.suggested and descriptors.heuristic(1):
             # Such a solution fails the support check, at which TunableOp would launch nothing.
@@ -203,18 +209,23 @@ class Hipblaslt(Binding):
         return version.value
 
     def _has_any_kernel(self) -> bool:
-        gemm_type = CONSTANTS["OP_T"], CONSTANTS["OP_N"], *[self.data_type(DType.FP16)] * 4
-        return bool(self._extension.all_algos(*gemm_type, CONSTANTS["COMPUTE_32F"]))
+        fp16 = self.data_type(DType.FP16)
+        algos = self._extension.all_algos(
+            CONSTANTS["OP_T"], CONSTANTS["OP_N"], fp16, fp16, fp16, fp16, CONSTANTS["COMPUTE_32F"]
+        )
+        return bool(algos)
 
 
 class _HipblasltSolutions(Solutions):
+    """These are the solutions for one shape, out of the catalog of all for its types and layout."""
+
     def __init__(self, extension: Extension, descriptors: Descriptors, catalog: _Catalog) -> None:
         self._extension, self._descriptors, self._catalog = extension, descriptors, catalog
         self._workspaces: dict[int, int | None] = {}
         self.suggested = self._distinct(self._listed(descriptors.heuristic(_SUGGESTIONS)))
 
     @cached_property
-    def space(self) -> Mapping[int, Family]:
+    def space(self) -> Mapping[int, IndexFamily]:
         # Kernels with one tile differ too much to speak for each other, so each is its own family.
         return {
             index: (index,) for index in self._distinct([*self.suggested, *sorted(self._catalog)])
@@ -238,7 +249,10 @@ class _HipblasltSolutions(Solutions):
         return next(iter(self._listed(resized.heuristic(1))), None)
 
     def _listed(self, algos: Iterable[Algo]) -> list[int]:
-        """Their indices. The heuristic knows solutions that getAllAlgos leaves out."""
+        """Returns the indices of the heuristic's algos, and adds any new ones to the catalog.
+
+        The heuristic knows solutions that getAllAlgos leaves out.
+        """
         indices = [self._extension.index_of(algo) for algo in algos]
         for index in indices:
             if index not in self._catalog and (algo := self._extension.algo_from_index(index)):
@@ -246,7 +260,10 @@ class _HipblasltSolutions(Solutions):
         return [index for index in indices if index in self._catalog]
 
     def _distinct(self, indices: Iterable[int]) -> list[int]:
-        """Equal solution names mean identical launches. Equal kernel names do not."""
+        """Returns the supported solutions, keeping only the first of those that launch alike.
+
+        Equal solution names mean identical launches. Equal kernel names do not.
+        """
         by_launch: dict[str | int, int] = {}
         for index in indices:
             name = self._catalog[index][0].name
@@ -262,16 +279,21 @@ class _HipblasltSolutions(Solutions):
         return self._workspaces[index]
 
     def _check_support(self, index: int, described: Descriptors) -> int | None:
-        """None unless it runs within aiter's workspace. Else what it asks for with no limit.
+        """Returns the workspace that a solution asks for, or None if it cannot run within aiter's.
 
-        For a batch that can be many times what it uses. Yet it is the figure by which TunableOp
-        decides to launch nothing.
+        It asks as if there were no limit, and for a batch that can be many times what it uses. Yet
+        it is the figure by which TunableOp decides to launch nothing.
         """
         check = partial(
             self._extension.workspace_if_supported,
             self._catalog[index][1],
-            *(described.matmul, byref(described.alpha), described.a, described.b),
-            *(byref(described.beta), described.d, described.d),
+            described.matmul,
+            byref(described.alpha),
+            described.a,
+            described.b,
+            byref(described.beta),
+            described.d,  # for C
+            described.d,
         )
         asked_bytes = check()
         if asked_bytes is None or asked_bytes <= WORKSPACE_BYTES:

@@ -1,4 +1,4 @@
-"""hipBLASLt's C++ extension, called through its mangled names (x86-64, libstdc++)."""
+"""This module calls hipBLASLt's C++ extension through its mangled names (x86-64, libstdc++)."""
 
 import ctypes
 from ctypes import byref, c_int, c_size_t, c_void_p
@@ -10,14 +10,20 @@ from gemmtune.gemm import Solution
 
 
 class MatmulAlgo(ctypes.Structure):
+    """This is hipBLASLt's hipblasLtMatmulAlgo_t."""
+
     _fields_ = (("data", ctypes.c_uint8 * 16), ("max_workspace_bytes", c_size_t))
 
 
 class StdVector(ctypes.Structure):
+    """This is how libstdc++ lays out a std::vector."""
+
     _fields_ = (("begin", c_void_p), ("end", c_void_p), ("capacity_end", c_void_p))
 
 
 class StdString(ctypes.Structure):
+    """This is how libstdc++ lays out a std::string, whose text is `inline` if it is short."""
+
     _fields_ = (("text", c_void_p), ("length", c_size_t), ("inline", ctypes.c_char * 16))
 
 
@@ -53,6 +59,8 @@ def mangled_name(function: str) -> str:
 
 
 class Extension:
+    """This class lists, names and checks solutions, which hipBLASLt's C interface cannot do."""
+
     def __init__(self, library: ctypes.CDLL, handle: c_void_p) -> None:
         self._handle = handle
         self._call = {
@@ -62,12 +70,13 @@ class Extension:
         self._delete = bind(library, "_ZdlPv", (None, c_void_p))
 
     def all_algos(self, *operations_and_types: int) -> list[MatmulAlgo]:
+        """Lists the solutions for two transposes, the types of A to D, and a compute type."""
         results = StdVector()
         self._call["getAllAlgos"](self._handle, PLAIN_GEMM, *operations_and_types, byref(results))
         return self._take_algos(results)
 
     def algo_from_index(self, index: int) -> MatmulAlgo | None:
-        """The index must come from this library: a stranger's can crash it."""
+        """Returns the algo of an index, which must be this build's: another's can crash it."""
         element, results = c_int(index), StdVector()
         end = ctypes.addressof(element) + ctypes.sizeof(element)
         indices = StdVector(ctypes.addressof(element), end, end)
@@ -77,6 +86,7 @@ class Extension:
     def workspace_if_supported(
         self, algo: MatmulAlgo, *problem: Any, limit_bytes: int | None = None
     ) -> int | None:
+        """Returns the bytes of workspace that the algo asks for, or None if it is not supported."""
         workspace_bytes = c_size_t()
         scratch = MatmulAlgo.from_buffer_copy(algo)  # the check writes to it
         if limit_bytes is not None:
@@ -98,6 +108,7 @@ class Extension:
         return Solution(index, name or kernel, kernel)
 
     def _take_algos(self, results: StdVector) -> list[MatmulAlgo]:
+        """Copies the algos out of a vector that the library filled, and frees its memory."""
         if not results.begin:
             return []
         starts = range(results.begin, results.end, ctypes.sizeof(HeuristicResult))
@@ -106,6 +117,7 @@ class Extension:
         return algos
 
     def _take_name(self, function: str, algo: MatmulAlgo) -> str:
+        """Calls a function that returns a std::string, and frees the string's memory."""
         string = StdString()
         self._call[function](byref(string), self._handle, byref(algo))
         name = ctypes.string_at(string.text, string.length).decode(errors="replace")

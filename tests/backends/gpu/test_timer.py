@@ -11,14 +11,14 @@ def sample(timer):
     return timer.finish()
 
 
-def test_a_late_host_gets_a_longer_lead_in_and_one_more_try():
+def test_a_late_host_gets_a_longer_stream_blocker_and_one_more_try():
     stream = Mock(**{"elapsed_us.return_value": 100.0})
     stream.has_reached.side_effect = [False, True, True, False]
     timer = Timer(stream)
 
     assert [sample(timer) for _ in range(4)] == [10.0, 0.0, 10.0, 10.0]
-    lead_in_bytes = [call.args[2] for call in stream.copy.call_args_list]
-    usual, late, again, after = lead_in_bytes
+    blocker_bytes = [call.args[2] for call in stream.copy.call_args_list]
+    usual, late, again, after = blocker_bytes
     assert usual > late and again > 4 * late and late < after < 2 * late
 
 
@@ -38,7 +38,7 @@ def test_a_host_that_is_late_now_and_then_does_not_make_every_sample_wait():
     assert median(call.args[2] for call in stream.copy.call_args_list) < 1.3 * (1 << 20)
 
 
-def test_a_glance_that_waited_for_the_host_is_void_once_and_then_a_lower_bound():
+def test_a_single_launch_that_waited_for_the_host_is_void_once_and_then_a_lower_bound():
     stream = Mock(**{"elapsed_us.return_value": 3000.0, "has_reached.return_value": True})
     timer, times_us = Timer(stream), []
     for _ in range(2):
@@ -58,7 +58,7 @@ def test_a_graphs_fixed_cost_comes_off_and_never_leaves_nothing():
     assert sample(timer) == 10.0 and 0 < sample(timer) < 1
 
 
-def test_a_cold_glance_is_void_unless_it_is_long():
+def test_a_cold_single_launch_is_void_unless_it_is_long():
     stream = Mock(**{"has_reached.return_value": False})
     stream.elapsed_us.side_effect = [50.0, 20.0, 9000.0]
     timer, times_us = Timer(stream), []
@@ -69,7 +69,7 @@ def test_a_cold_glance_is_void_unless_it_is_long():
     assert times_us == [0.0, 20.0, 9000.0]
 
 
-def test_a_cold_glance_that_is_late_lengthens_no_lead_in_and_leaves_a_late_host_its_second_try():
+def test_a_late_cold_launch_lengthens_no_blocker_and_leaves_a_late_host_its_second_try():
     stream = Mock(**{"elapsed_us.return_value": 1000.0})
     stream.has_reached.side_effect = [True, True, False]
     timer, times_us = Timer(stream), []

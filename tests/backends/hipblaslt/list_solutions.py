@@ -1,4 +1,4 @@
-"""Run on the stand-in: checks solutions of the shapes in a pickle, and puts its findings there."""
+"""This script checks solutions of the shapes in a pickle on the stand-in, and saves the result."""
 
 import pickle
 import re
@@ -16,7 +16,7 @@ CHECKED_SOLUTIONS = 4
 SPLITS_K = re.compile(r"_GSU([2-9]|\d\d)")
 
 
-def bounds(backend, shape):
+def findings_of(backend, shape):
     try:
         problem = backend.open(shape)
     except UnsupportedShapeError as error:
@@ -43,4 +43,4 @@ if __name__ == "__main__":
     name, (device,) = find_devices("hipblaslt", None)
     backend = open_backend(name, device, None)
     shapes = pickle.loads(path.read_bytes())
-    path.write_bytes(pickle.dumps({shape: bounds(backend, shape) for shape in shapes}))
+    path.write_bytes(pickle.dumps({shape: findings_of(backend, shape) for shape in shapes}))

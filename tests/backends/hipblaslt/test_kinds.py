@@ -1,4 +1,4 @@
-"""Each kind of GEMM on the real library, on a stand-in GPU whose tables have it."""
+"""These tests run each kind of GEMM on the real library, on a stand-in GPU that has its tables."""
 
 import re
 

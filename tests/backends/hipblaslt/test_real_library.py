@@ -9,8 +9,8 @@ from gemmtune.gemm import DType, Layout, Scale
 from tests.support import shape
 
 
-def bounds(project, on, *shapes):
-    path = project.folder / "survey.pickle"
+def list_solutions(project, on, *shapes):
+    path = project.folder / "shapes.pickle"
     path.write_bytes(pickle.dumps(shapes))
     project.spawn(
         sys.executable, "-m", "tests.backends.hipblaslt.list_solutions", path, on=on
@@ -30,7 +30,7 @@ def test_every_layout_is_right_packed_padded_and_batched(project, gpus):
     batched = [replace(each, batch=3) for each in (*packed, padded[0])]
     deep = shape(8, 16, 2048, bias=True)
 
-    findings = bounds(project, gpus(), *packed, *padded, *batched, deep)
+    findings = list_solutions(project, gpus(), *packed, *padded, *batched, deep)
 
     assert_all_right(findings)
     assert findings[deep]["splits_k"]
@@ -43,14 +43,14 @@ def test_types_bias_and_both_scale_modes_are_right(project, gpus):
     shapes += [replace(each, bias=True) for each in shapes]
     preshuffled = shape(32, preshuffled=True)
 
-    findings = bounds(project, gpus(arch="gfx1201"), *shapes, preshuffled)
+    findings = list_solutions(project, gpus(arch="gfx1201"), *shapes, preshuffled)
 
     assert not findings.pop(preshuffled).get("names"), "this build has no such kernels"
     assert_all_right(findings)
 
 
 def test_identical_solutions_are_offered_once(project, gpus):
-    findings = bounds(project, gpus(arch="gfx90a"), shape(64, dtype=DType.FP16), shape(64))
+    findings = list_solutions(project, gpus(arch="gfx90a"), shape(64, dtype=DType.FP16), shape(64))
 
     assert_all_right(findings)
     for found in findings.values():
