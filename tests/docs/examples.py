@@ -44,22 +44,27 @@ _VARYING = re.compile(
 
 
 def comparable(text: str) -> str:
-    """Widths of numbers move columns and line breaks, so only the words' order counts."""
+    """Returns the words of a text, with those that vary from run to run masked.
+
+    Spacing is dropped, because the widths of numbers move columns and line breaks.
+    """
     return " ".join(_VARYING.sub("#", text).split())
 
 
 def sequences() -> list[list[Path]]:
-    """The pages with examples. Those of one list share a folder."""
+    """Returns the pages that have examples, grouped by the folder in which they run."""
     by_first = {}
-    for page in sorted((REPOSITORY / "docs").glob("*.md")):
+    for page in sorted((REPOSITORY / "docs").rglob("*.md")):
         if MARKER.search(text := page.read_text()):
-            first = page.with_name(found[1]) if (found := _FOLLOWS.search(text)) else page
+            first = page
+            if follows := _FOLLOWS.search(text):
+                first = (page.parent / follows[1]).resolve()
             by_first.setdefault(first, {first: None})[page] = None
     return [list(pages) for pages in by_first.values()]
 
 
 def run_examples(pages: list[Path], project: Project) -> Iterator[tuple[Path, re.Match, str]]:
-    """Each `prints` block, with all that its run printed."""
+    """Runs the pages' examples, and yields each `prints` block with all that its run printed."""
     machine, printed = _Machine(project), ""
     for page in pages:
         for block in BLOCK.finditer(page.read_text()):
@@ -75,7 +80,7 @@ def run_examples(pages: list[Path], project: Project) -> Iterator[tuple[Path, re
 
 
 class _Machine:
-    """One folder, and one memory of faults, for all the blocks of a page."""
+    """Runs a page's blocks in one folder, where they share their files and known faults."""
 
     def __init__(self, project: Project) -> None:
         self._project, folder = project, project.folder

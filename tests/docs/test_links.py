@@ -9,7 +9,7 @@ PAGES = [
     *(
         page
         for folder in ("docs", "shapes", "tuned")
-        for page in (REPOSITORY / folder).glob("*.md")
+        for page in (REPOSITORY / folder).rglob("*.md")
     ),
 ]
 
@@ -19,7 +19,7 @@ def prose(page):
 
 
 def anchors(page):
-    """As GitHub makes them."""
+    """Returns the link target of each heading, spelt as GitHub spells it."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
@@ -40,9 +40,8 @@ def test_every_link_resolves():
 
 def test_readme_links_to_every_page():
     readme = (REPOSITORY / "README.md").read_text()
-    assert not [
-        p.name for p in (REPOSITORY / "docs").glob("*.md") if f"(docs/{p.name})" not in readme
-    ]
+    paths = [page.relative_to(REPOSITORY) for page in (REPOSITORY / "docs").rglob("*.md")]
+    assert not [path for path in paths if f"({path})" not in readme]
 
 
 def test_missing_file_and_missing_heading_are_seen(tmp_path):
