@@ -25,7 +25,7 @@ from gemmtune.journal.records import Effort, Tuned
 from gemmtune.journal.store import read_state
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.screen import ranked
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.plan import Plan
 
 # Workloads that use the same kernels share a process, since loading them all takes a minute.
 PROCESSES = (("router", "one"), ("llama", "unrelated"), ("llama-fp8",))
@@ -83,8 +83,8 @@ def run_gemmtune(folder: Path, workload: str, other: Path | None) -> None:
         workload=workload,
         seconds=seconds,
         others_seconds=others_s,
-        rows=len(state.rows()),
-        audit_s=sum(row.audit.duration_s for row in state.rows()),
+        rows=len(state.row_results()),
+        audit_s=sum(row.audit.duration_s for row in state.row_results()),
         accused=len(state.quarantine) + sum(map(len, state.rejected.values())),
     )
 

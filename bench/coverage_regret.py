@@ -14,6 +14,10 @@ from collections import Counter
 from contextlib import closing
 from statistics import geometric_mean, mean
 
+from gemmtune.supervisor.scheduling.spans import plan_spans
+from gemmtune.worker.coverage import cover_span
+from gemmtune.worker.tuning import tune_shape
+
 from bench.gpu import Gpu
 from bench.in_model import BANDS, LARGEST, MODELS, SMALLEST, layers_of
 from bench.tabulate import table
@@ -23,11 +27,8 @@ from gemmtune.ipc.messages import Tune
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.screen import ranked
 from gemmtune.sizes import Sizes
-from gemmtune.supervisor.scheduling.plan import Plan
-from gemmtune.supervisor.scheduling.spans import plan_spans
-from gemmtune.worker.coverage import cover_span
+from gemmtune.supervisor.plan import Plan
 from gemmtune.worker.launcher import JobState, Launcher
-from gemmtune.worker.tuning import tune_shape
 
 DRAWS, FINALISTS, ROUNDS = 400, 12, 5
 samples = Counter()

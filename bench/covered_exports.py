@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from gemmtune.supervisor.scheduling.spans import plan_spans
+
 from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.exports.folder import exports_folder
 from gemmtune.exports.publisher import Publisher
@@ -18,8 +20,7 @@ from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Covered, Pick, Started, Timing, TorchBuild, Tuned
 from gemmtune.journal.store import open_journal, read_state
 from gemmtune.sizes import Sizes
-from gemmtune.supervisor.scheduling.plan import Plan
-from gemmtune.supervisor.scheduling.spans import plan_spans
+from gemmtune.supervisor.plan import Plan
 
 LAYERS = ((1280, 8192), (8192, 1024), (7168, 8192), (8192, 3584))
 GPU = Device(0, "0000:03:00.0", "MI300X", "gfx942", 304)

@@ -123,7 +123,7 @@ def measure_finalists(decoder, model: str, output: Path, rounds: int, note) -> N
     from bench.model_graph import BLOCKS, linear
 
     state = read_state(RunFiles.of(output))
-    for row in (state.row(linear(m, layer)) for m in BUSY_SIZES for layer in layers_of(model)):
+    for row in (state.result(linear(m, layer)) for m in BUSY_SIZES for layer in layers_of(model)):
         shape, winner = row.shape, row.solution.index
         indices = dict.fromkeys(
             [winner, row.default.solution.index, *row.search.leaders[:FINALISTS]]

@@ -23,7 +23,7 @@ from gemmtune.search.explore import Space, explore, leaders, lower_bounds_of
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.race import THOROUGH, USUAL, confirm, race
 from gemmtune.search.screen import Screen, contenders
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.plan import Plan
 
 RECORDED = Path(__file__).with_name("tables")
 SUBSET_SEEDS = range(2, 7)

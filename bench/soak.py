@@ -35,7 +35,7 @@ def scripted(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:
     count, kinds = faults // FAULTS_A_KERNEL, [kind for kind in CAUSES if kind != "poison"]
     faulty = [kinds[number % len(kinds)] for number in range(count)]
     world = World(seed, SCRIPTED_GPUS, count // 3 + 1, 2 * count + 10, faulty).run()
-    rows = world.state.rows()
+    rows = world.state.row_results()
     checks = {
         "a shape has no row": len(rows) != len(world.shapes),
         "a row names a faulty kernel": any(row.solution in world.kinds for row in rows),

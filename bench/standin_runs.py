@@ -164,8 +164,8 @@ def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple
     remembered = [entry for entry in entries if entry.is_convicted]
     unsafe = {
         row.default.solution.kernel
-        for row in state.rows()
-        if row.default and not state.allows(row.shape, row.default.solution)
+        for row in state.row_results()
+        if row.default and not state.table.may_serve(row.shape, row.default.solution)
     }
     checks = {
         "a shape has no row": len(project.rows()) != len(state.started.shapes),
@@ -225,7 +225,7 @@ def run_scenario(name: str, other_checkout: Path | None) -> bool:
     ratios = [covered_us[m] / us for m, us in clean.covered_us.items() if m in covered_us]
     slowdowns = (f"{each - 1:+.2%}" for each in (slowdown, geometric_mean(ratios or [1.0])))
     print_row(
-        *(name, len(state.rows()), *slowdowns, len(run.events("fault")), convicted),
+        *(name, len(state.row_results()), *slowdowns, len(run.events("fault")), convicted),
         *(len(state.quarantine) - convicted, retired or "", starts, f"{wall_s:.0f} s"),
         f"{'; '.join(missed)}: see {folder}" if missed else "passed",
     )

@@ -62,8 +62,8 @@ from gemmtune.journal.records import (
 )
 from gemmtune.report.progress import Progress
 from gemmtune.search.lower_bounds import LowerBounds
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Request, run
-from gemmtune.supervisor.scheduling.plan import Plan
 
 IDENTITY = Identity("hipblaslt", "simulated", "gfx942", 304, "1.0.0", "simulated")
 SOLUTIONS, LEADERS, LOOKS, NAME_CHARACTERS = 1700, 128, 170, 600

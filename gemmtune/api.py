@@ -24,10 +24,10 @@ from gemmtune.inputs.workload import (
     read_contents,
 )
 from gemmtune.ipc.messages import Settings
-from gemmtune.journal.coverage import MAX_COVERED_M
 from gemmtune.journal.files import RunFiles, default_output, expanded
-from gemmtune.journal.records import Effort, Layer
+from gemmtune.journal.records import Effort
 from gemmtune.journal.store import read_state
+from gemmtune.layers import MAX_COVERED_TOKENS, ModelLayer
 from gemmtune.machine.aiter_package import is_timing_wanted
 from gemmtune.report.dry_run import DryRun, memory_bytes
 from gemmtune.report.facts import run_facts
@@ -41,9 +41,9 @@ from gemmtune.report.unsafe import (
 )
 from gemmtune.report.wording import LISTED, typed
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.plan_on_gpu import plan_on_gpu
 from gemmtune.supervisor.run import Request
-from gemmtune.supervisor.scheduling.plan import Plan
 from gemmtune.text.cells import parse_cell, parse_dtype
 from gemmtune.text.errors import MAX_LISTED
 
@@ -87,8 +87,10 @@ def tune(
     for name, value in (("gpus", gpus), ("budget_s", budget_s)):
         if value is not None and not value > 0:
             raise InputError(f"{name} is {value}; expected a positive number")
-    if up_to is not None and not (isinstance(up_to, int) and 0 <= up_to <= MAX_COVERED_M):
-        raise InputError(f"up_to is {up_to!r}; expected a whole number from 0 to {MAX_COVERED_M}")
+    if up_to is not None and not (isinstance(up_to, int) and 0 <= up_to <= MAX_COVERED_TOKENS):
+        raise InputError(
+            f"up_to is {up_to!r}; expected a whole number from 0 to {MAX_COVERED_TOKENS}"
+        )
     library_path = None if library is None else Path(library).absolute()
     if library_path and not library_path.is_file():
         raise InputError(f"library {library}: no such file")
@@ -179,7 +181,7 @@ def _planned(dry_run: DryRun) -> pandas.DataFrame:
     return table
 
 
-def _layer_columns(layer: Layer | None) -> dict[str, object]:
+def _layer_columns(layer: ModelLayer | None) -> dict[str, object]:
     return {"layer": layer and layer.name, "calls_in_step": layer and layer.calls}
 
 
@@ -198,7 +200,7 @@ def _shape_columns(shape: Shape) -> dict[str, object]:
 
 
 def _record(shape: Shape, status: RunStatus) -> dict[str, object]:
-    row, failure = status.state.row(shape), status.state.failures.get(shape)
+    row, failure = status.state.result(shape), status.state.failures.get(shape)
     reason = failure.reason if failure else "the output has a row for it that is not ours"
     return {
         **_shape_columns(shape),

@@ -1,4 +1,4 @@
-"""What is tuned (a shape), what can run it (a solution), and where (a device)."""
+"""The value types for what is tuned (a shape), what runs it (a solution) and where (a device)."""
 
 import hashlib
 import math
@@ -11,7 +11,7 @@ _LARGEST_BETA = 4096  # beyond it, a C that leaves the product visible is too sm
 
 
 class DType(Enum):
-    """The table of element types. The value is the name in torch, or in TunableOp for tf32."""
+    """An element type. Its value is the name in torch, or in TunableOp for tf32."""
 
     _value_: str
     size_bytes: int
@@ -49,12 +49,12 @@ class DType(Enum):
 
     @property
     def stored(self) -> "DType":
-        """The type in memory."""
+        """Gives the type that elements of this type have in memory."""
         return DType.FP32 if self is DType.TF32 else self
 
     @property
     def compute(self) -> "DType":
-        """The library's compute type for inputs of this type."""
+        """Gives the library's compute type for inputs of this type."""
         if self.is_integer:
             return DType.INT32
         return self if self is DType.TF32 else DType.FP32
@@ -71,7 +71,7 @@ class Scale(Enum):
     ROW = "row"
 
     def count(self, rows: int) -> int:
-        """How many float32 scales an input has."""
+        """Returns how many float32 scales an input with so many rows has."""
         return rows if self is Scale.ROW else int(self is Scale.TENSOR)
 
 
@@ -116,7 +116,7 @@ class Matrix:
 
     @property
     def overlaps_itself(self) -> bool:
-        """Whether two members of the batch may share an element."""
+        """Says whether two members of the batch may share an element."""
         if self.stride is None or self.stride >= self.ld * (self.columns - 1) + self.rows:
             return False
         side_by_side = self.rows <= self.stride and (
@@ -129,9 +129,9 @@ class Matrix:
         return self.elements * self.dtype.size_bytes
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Shape:
-    """out[m, n] = activations[m, k] @ weights[n, k].T, with m, n and k as aiter names them.
+    """One concrete call: out[m, n] = activations[m, k] @ weights[n, k].T, in aiter's names.
 
     The library sees the swapped product: A is the weights, B the activations, and D has n rows.
     A leading dimension of None means packed. In full, with C laid out like D:
@@ -156,32 +156,6 @@ class Shape:
     b_dtype: DType | None = None  # the activations' type, if it is not `dtype`
     bias_type: DType | None = None  # if it is not the one that the library assumes
     strides: tuple[int, int, int] | None = None  # of a batch's A, B and D, unless all are packed
-
-    def __init__(
-        self,
-        m: int,
-        n: int,
-        k: int,
-        dtype: DType,
-        out_dtype: DType,
-        bias: bool = bias,
-        scale: Scale = scale,
-        preshuffled: bool = preshuffled,
-        layout: Layout = layout,
-        lda: int | None = lda,
-        ldb: int | None = ldb,
-        ldd: int | None = ldd,
-        batch: int = batch,
-        beta: float = beta,
-        activation: Activation = activation,
-        b_dtype: DType | None = b_dtype,
-        bias_type: DType | None = bias_type,
-        strides: tuple[int, int, int] | None = strides,
-    ) -> None:
-        # Written out because a frozen dataclass's own sets one field at a time, and slowly.
-        vars(self).update(locals())
-        del vars(self)["self"]
-        self.__post_init__()
 
     def __post_init__(self) -> None:
         if self.m < 1 or self.n < 1 or self.k < 1 or self.batch < 1:
@@ -251,14 +225,14 @@ class Shape:
 
     @property
     def _assumed_bias_dtype(self) -> DType:
-        """How the library reads a bias whose type it is not told."""
+        """Gives the type in which the library reads a bias whose type it is not told."""
         if self.dtype.is_integer:
             return DType.INT32
         return DType.BF16 if self.dtype.is_fp8 and self.out_dtype is DType.FP32 else self.out_dtype
 
     @property
     def unsupported_mixes(self) -> list[str]:
-        """What the fields can say, but hipBLASLt has no kernel or we have no exact answer for."""
+        """Lists the features of this call that hipBLASLt cannot run, or that we cannot check."""
         given, bias = self.dtype, self.bias_type
         found = []
         if self.b_dtype and not (given.is_fp8 and self.b_dtype.is_fp8):
@@ -290,21 +264,19 @@ class Shape:
 
     @property
     def is_plain_linear(self) -> bool:
-        """One packed TN product, which is all that aiter's key can describe."""
+        """Says whether this is one packed TN product, which is all that aiter's key can describe."""
         return (
             self.layout is Layout.TN and self.batch == 1 and not (self.lda or self.ldb or self.ldd)
         )
 
-    @property
-    def layer(self) -> "Shape":
-        """Equal for shapes that differ only in m. They tend to share their best solutions."""
-        return self._changed(m=1, ldb=None, strides=None)
-
     def with_m(self, m: int) -> "Shape":
         return self._changed(m=m)
 
+    def with_k(self, k: int) -> "Shape":
+        return self._changed(k=k)
+
     def _changed(self, **changes: object) -> "Shape":
-        """As dataclasses.replace, at a fraction of its cost."""
+        """Does what dataclasses.replace does, at a fraction of its cost."""
         shape = object.__new__(Shape)
         vars(shape).update(vars(self), **changes)
         shape.__post_init__()
@@ -329,7 +301,7 @@ class Shape:
 
 @lru_cache(maxsize=1 << 16)
 def kernel_id(kernel: str) -> str:
-    """A short name for a kernel, the same in every run. It is also its id in the quarantine."""
+    """Returns a kernel's short name, which is the same in every run. The quarantine lists it."""
     return hashlib.sha256(kernel.encode()).hexdigest()[:10]
 
 
@@ -340,14 +312,14 @@ SolutionId = int | str
 
 @dataclass(frozen=True)
 class Solution:
-    """A kernel with its launch settings. The index means something in one library build only."""
+    """A kernel with its launch settings. Its index means something to one build of one backend."""
 
     index: SolutionId
     name: str
     kernel: str
 
 
-# Indices of solutions that divide the work alike, so that the first hints at the speed of all.
+# Solutions that divide the work alike, so that the first hints at the speed of all.
 Family = tuple[SolutionId, ...]
 
 
@@ -364,6 +336,8 @@ class Placement(Enum):
 
 @dataclass(frozen=True)
 class Buffer:
+    """The memory that one operand of a launch occupies."""
+
     name: str
     address: int
     size_bytes: int
@@ -371,7 +345,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class LaunchSetup:
-    """The circumstances of a launch: enough to explain a fault in it, and to repeat it."""
+    """The circumstances of a launch, which suffice to explain a fault in it and to repeat it."""
 
     m: int  # in the audit this may differ from the shape's
     placement: Placement
@@ -396,7 +370,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Identity:
-    """What must stay the same for results to belong together."""
+    """The GPU model and library build, which must stay the same for results to belong together."""
 
     backend: str
     model: str

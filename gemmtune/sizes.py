@@ -1,6 +1,7 @@
 """Sets of token counts. A model has tens of thousands, so they are kept as the bits of an int."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ Runs = tuple[tuple[int, int], ...]  # the first and the last of consecutive size
 
 @dataclass(frozen=True)
 class Sizes:
+    """A set of token counts. Its memory grows with the largest, so huge ones stay `Runs`."""
+
     bits: int = 0
 
     @classmethod
@@ -17,11 +20,18 @@ class Sizes:
 
     @classmethod
     def of(cls, sizes: Iterable[int]) -> "Sizes":
-        return cls(sum(1 << m for m in set(sizes)))
+        return cls(sum(1 << size for size in set(sizes)))
 
     @classmethod
     def of_runs(cls, runs: Runs) -> "Sizes":
         return cls(sum((2 << last) - (1 << first) for first, last in runs))
+
+    @classmethod
+    def union(cls, parts: Iterable["Sizes"]) -> "Sizes":
+        bits = 0
+        for part in parts:
+            bits |= part.bits
+        return cls(bits)
 
     @property
     def runs(self) -> Runs:
@@ -48,24 +58,68 @@ class Sizes:
     def __len__(self) -> int:
         return self.bits.bit_count()
 
-    def __contains__(self, m: int) -> bool:
-        return bool(self.bits >> m & 1)
+    def __contains__(self, size: int) -> bool:
+        return bool(self.bits >> size & 1)
 
     def __iter__(self) -> Iterator[int]:
-        return (m for first, last in self.runs for m in range(first, last + 1))
+        return sizes_in(self.runs)
 
     def __str__(self) -> str:
         return describe_runs(self.runs)
 
 
+@dataclass(frozen=True)
+class ServedSizes:
+    """The other token counts at which consumers' look-ups will run the solution of one entry."""
+
+    runs: Runs = ()  # the library must support the solution at each of these
+    samples: tuple[int, ...] = ()  # and the audit launches it at these
+
+    def __bool__(self) -> bool:
+        return bool(self.runs or self.samples)
+
+    def __contains__(self, size: int) -> bool:
+        return any(first <= size <= last for first, last in self.runs)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The token counts that consumers pad up to. All sizes of one step can share an entry."""
+
+    ends: tuple[int, ...]  # ascending
+
+    def number_of(self, size: int) -> int:
+        """Returns the number of the step that holds the size. All beyond the last end share one."""
+        return bisect_left(self.ends, size)
+
+
+def sizes_in(runs: Runs) -> Iterator[int]:
+    return (size for first, last in runs for size in range(first, last + 1))
+
+
+def count_sizes(runs: Runs) -> int:
+    return sum(last - first + 1 for first, last in runs)
+
+
+def joined_runs(runs: Iterable[tuple[int, int]]) -> Runs:
+    """Sorts runs, and joins those that touch or overlap."""
+    joined: list[tuple[int, int]] = []
+    for first, last in sorted(runs):
+        if joined and first <= joined[-1][1] + 1:
+            joined[-1] = joined[-1][0], max(last, joined[-1][1])
+        else:
+            joined.append((first, last))
+    return tuple(joined)
+
+
 def smallest_odd(sizes: Iterable[int]) -> int:
-    """Or the smallest, if all are even."""
-    return min(sizes, key=lambda m: (m % 2 == 0, m))
+    """Returns the smallest odd size, or the smallest size if all are even."""
+    return min(sizes, key=lambda size: (size % 2 == 0, size))
 
 
-def describe_runs(runs: Runs) -> str:
-    """Like M=17-32,40, or 40 values of M from 17 to 96."""
+def describe_runs(runs: Runs, dimension: str = "M") -> str:
+    """Writes runs like "M=17-32,40", or if they are many, like "40 values of M from 17 to 96"."""
     if len(runs) > 3:
-        count = sum(last - first + 1 for first, last in runs)
-        return f"{count:,} values of M from {runs[0][0]} to {runs[-1][1]}"
-    return "M=" + ",".join(f"{a}-{b}" if a < b else str(a) for a, b in runs)
+        return f"{count_sizes(runs):,} values of {dimension} from {runs[0][0]} to {runs[-1][1]}"
+    texts = (f"{first}-{last}" if first < last else str(first) for first, last in runs)
+    return f"{dimension}={','.join(texts)}"

@@ -13,6 +13,8 @@ from gemmtune.backends.registry import CPU, GPU_LIBRARIES
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Device
 
+CPU_ADVICE = " To tune on the CPU, give --backend cpu."
+
 
 class MaskIgnoredError(UnusableDeviceError):
     """A worker that was masked to one GPU sees several, which are listed in `visible`.
@@ -51,7 +53,7 @@ def find_devices(requested: str, library: Path | None) -> tuple[str, list[Device
         return CPU, _cores()
     if masks := describe_masks(os.environ):
         causes.append(f"the device masks are {masks}")
-    raise UnusableDeviceError("; ".join(causes) + ". To tune on the CPU, give --backend cpu.")
+    raise UnusableDeviceError("; ".join(causes) + "." + CPU_ADVICE)
 
 
 def open_backend(name: str, device: Device, library: Path | None) -> Backend:

@@ -14,10 +14,9 @@ from gemmtune.cli.options import add_gpu_count, add_worker_options, worker_setti
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
 from gemmtune.gemm import kernel_id
 from gemmtune.inputs.models.source import LARGEST_STEP
-from gemmtune.report.coverage import layer_text
+from gemmtune.layers import LayerSizes
 from gemmtune.report.details import audit_left_out
 from gemmtune.report.quarantine import entry_as_json
-from gemmtune.sizes import describe_runs
 from gemmtune.supervisor.listener import Listener
 from gemmtune.verification.check import InterruptedRunError
 from gemmtune.verification.defaults import DefaultsReport, check_defaults
@@ -84,7 +83,7 @@ def _as_text(report: DefaultsReport, remedy: str | None) -> Iterator[str]:
         yield f"UNSAFE: kernel {kernel_id(each.solution.kernel)}: {each.reason}"
         yield f"  {each.solution.kernel}"
         for layer, runs in each.sizes[:_LISTED]:
-            yield f"  It is the default at {describe_runs(runs)} of {layer_text(layer)}"
+            yield f"  It is the default at {LayerSizes(layer, runs)}"
         if len(each.sizes) > _LISTED:
             yield f"  and in {len(each.sizes) - _LISTED} more layers: see --json"
         if each.fault and each.fault.is_convicted:
@@ -115,7 +114,9 @@ def _as_json(report: DefaultsReport, remedy: str | None) -> str:
                 "solution": each.solution,
                 "reason": each.reason,
                 "fault": each.fault and entry_as_json(each.fault),
-                "default_at": [{"layer": layer, "sizes": runs} for layer, runs in each.sizes],
+                "default_at": [
+                    {"layer": layer.one_token, "sizes": runs} for layer, runs in each.sizes
+                ],
             }
             for each in report.unsafe
         ],

@@ -1,31 +1,39 @@
 """`gemmtune export OUT`"""
 
 import argparse
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
+from gemmtune.backends.discovery import CPU_ADVICE
 from gemmtune.cli.aiter_flags import add_min_improvement
-from gemmtune.cli.options import positive_count
+from gemmtune.cli.options import library_path, positive_count
 from gemmtune.consumers.consumer import ExportOptions, NotApplicableError
-from gemmtune.errors import InputError, StorageError
+from gemmtune.errors import InputError, StorageError, UnusableDeviceError
 from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
 from gemmtune.exports.folder import FORMATS
 from gemmtune.exports.publisher import Publisher, export_options, write_all_exports
 from gemmtune.inputs.logs.hipblaslt_log import COUNTS_NOTICE
 from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.workload import read_workload
+from gemmtune.ipc.messages import Settings
 from gemmtune.journal.files import RunFiles, expanded
 from gemmtune.journal.known_faults import news_for, read_current_state
 from gemmtune.journal.state import State
-from gemmtune.journal.store import Journal, open_journal
+from gemmtune.journal.store import Journal, OtherIdentityError, open_journal
 from gemmtune.report.export_advice import Traffic, describe_export, describe_exports
+from gemmtune.report.progress import Progress
+from gemmtune.report.unsafe import describe_withdrawn
+from gemmtune.supervisor.goals.wanted import needs_worker
+from gemmtune.supervisor.plan import Plan
+from gemmtune.supervisor.run import Request, run
 
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "gemmtune export",
-        description="Write a run's results for a server, from its journal. Needs no GPU. "
-        "Without --format and --to, it rewrites every export in OUT.exports/.",
+        description="Write a run's results for a server, from its journal. Without --format and "
+        "--to, it rewrites every export in OUT.exports/. It needs no GPU, but if a kernel that "
+        "served has been found unsafe, it uses one where it can to choose replacements.",
     )
     add = parser.add_argument
     add("output", type=Path, metavar="OUT", help="the run's tuned CSV")
@@ -36,6 +44,10 @@ def parser() -> argparse.ArgumentParser:
     add("--log", type=Path, nargs="+", action="extend", metavar="LOG",
         help="say what share of this hipBLASLt log's calls is covered")  # fmt: skip
     add("--force", action="store_true", help="replace a file that is not an earlier export")
+    add("--no-gpu", action="store_true",
+        help="choose no replacements, and leave their sizes to the library's default")  # fmt: skip
+    add("--library", type=Path, metavar="PATH",
+        help="the libhipblaslt.so to choose them with, if OUT was tuned with one")  # fmt: skip
     add_min_improvement(parser, default=None)
     return parser
 
@@ -52,6 +64,8 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.to:
         lines = _export_one(arguments, options, state, traffic)
     else:
+        if not arguments.no_gpu and (interrupt := _replace_withdrawn(state, options, arguments)):
+            return 128 + interrupt
         with open_journal(files) as journal:
             state = journal.state  # a run may have ended since
             _withdraw_known_faults(journal, options)
@@ -59,19 +73,42 @@ def execute(arguments: argparse.Namespace) -> int:
             if errors := [error for written in exports for error in written.errors]:
                 raise StorageError("\n".join(errors))
             lines = describe_exports(state, exports, traffic, more=None)[1:]
+    lines += describe_withdrawn(state, files)
     if arguments.log:
         lines.append(f"Note: {COUNTS_NOTICE}")
     print("\n".join(lines))
     return 0
 
 
+def _replace_withdrawn(
+    state: State, options: ExportOptions, arguments: argparse.Namespace
+) -> int | None:
+    """Chooses again what verdicts have withdrawn.
+
+    It returns the number of a signal that stops it.
+    """
+    if state.identity is None or not needs_worker(state):
+        return None
+    settings = Settings(state.identity.backend, library_path(arguments.library))
+    request = Request(Plan((), audit=False, only_replaces=True), options, settings, max_workers=1)
+    with closing(Progress()) as progress:
+        try:
+            return run(request, progress).interrupt
+        except UnusableDeviceError as error:
+            cause = str(error).removesuffix(CPU_ADVICE)
+        except OtherIdentityError as error:
+            cause = f"this is another GPU model or library build ({error.difference})."
+        progress.notice(f"No replacements can be chosen here: {cause}")
+    return None
+
+
 def _withdraw_known_faults(journal: Journal, options: ExportOptions) -> None:
     """The tuned CSV can be what is served, so it must lose those rows too."""
-    state, rows = journal.state, len(journal.state.rows())
+    state, rows = journal.state, len(journal.state.row_results())
     with suppress(StorageError):
         for record in news_for(state):
             journal.append(record)
-    if len(state.rows()) != rows:
+    if len(state.row_results()) != rows:
         shapes = state.started.shapes if state.started else ()
         Publisher(options, state, shapes, replace_all=False).publish()
 

@@ -30,10 +30,14 @@ def add_scale(parser: argparse._ActionsContainer) -> None:
 
 
 def worker_settings(arguments: argparse.Namespace) -> Settings:
-    library = arguments.library
-    if library and not library.is_file():
-        raise InputError(f"--library {library}: no such file")
-    return Settings(arguments.backend, library and library.absolute(), arguments.timeout)
+    return Settings(arguments.backend, library_path(arguments.library), arguments.timeout)
+
+
+def library_path(given: Path | None) -> Path | None:
+    """Returns the absolute path of --library, and refuses one that is no file."""
+    if given and not given.is_file():
+        raise InputError(f"--library {given}: no such file")
+    return given.absolute() if given else None
 
 
 def positive_count(text: str) -> int:

@@ -50,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> int:
     identity, entries = max(holders, key=lambda holder: holder[1][wanted].time)
     entry = entries[wanted]
     is_run = arguments.force or entry.cause is not Cause.MACHINE_DOWN
-    rerun = reproduce(entry, identity, frozenset(entries), settings) if is_run else None
+    rerun = reproduce(entry, identity, entries.values(), settings) if is_run else None
     as_default = where_default(read_state(files), entry.solution.kernel) if files else []
     print("\n".join(_report(entry, identity, as_default, is_run, rerun)))
     return 0
@@ -79,7 +79,7 @@ def _report(
     yield "\n## Run again, alone in a fresh process\n"
     if not is_run:
         yield "Not run, since it took the machine down. `--force` runs it."
-    elif rerun and rerun.cause is not Cause.WRONG:
+    elif rerun and (rerun.cause is not Cause.WRONG or entry.cause is Cause.WRONG):
         yield f"Reproduced: {rerun.cause}.\n"
         yield from _evidence(rerun.message, rerun.signal, rerun.setup)
     else:
@@ -87,7 +87,7 @@ def _report(
         yield f"It did not fault this time, so the fault is intermittent.{flaw}"
     if identity.backend == "hipblaslt":
         yield "\n## The same launch in hipblaslt-bench\n"
-        yield f"```\n{bench_command(shape, solution.index)}\n```"
+        yield f"```\n{bench_command(shape, int(solution.index))}\n```"
         if special:
             yield "\nhipblaslt-bench places its operands otherwise, which can hide this fault."
 

@@ -16,7 +16,7 @@ from gemmtune.inputs.lists.shape_list import untuned_lines, why_not_held
 from gemmtune.inputs.models.aiter_lists import AiterLists, write_aiter_lists
 from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.workload import SourceContents, describe_workload, read_contents
-from gemmtune.journal.coverage import MAX_COVERED_M
+from gemmtune.layers import MAX_COVERED_TOKENS, Layer
 from gemmtune.text.cells import parse_cell, parse_counts, parse_dimension, parse_dtype
 
 SOURCE_HELP = (
@@ -71,10 +71,11 @@ def _describe_not_held(reasons: dict[Shape, str]) -> list[str]:
         return []
     by_layer = defaultdict(list)
     for shape, reason in reasons.items():
-        by_layer[shape.layer, reason].append(shape)
+        by_layer[Layer.of(shape), reason].append(shape)
     lines = [f"Not in the CSV ({len(reasons)}); to tune these, give the source itself to -i:"]
-    for (_, reason), (first, *others) in by_layer.items():
-        more = f" and {len(others)} more that differ in M" if others else ""
+    for (layer, reason), (first, *others) in by_layer.items():
+        dimension = "K" if layer.is_weight_gradient else "M"
+        more = f" and {len(others)} more that differ in {dimension}" if others else ""
         lines.append(f"  {first}{more}: {reason}")
     return [*lines, "--json holds them all."]
 
@@ -116,8 +117,10 @@ def add_up_to(parser: argparse.ArgumentParser, text: str) -> None:
 
 
 def _parse_bound(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) <= MAX_COVERED_M):
-        raise ValueError(f'"{text}" is not a whole number from 0 to {MAX_COVERED_M}')
+    if not (
+        text.isascii() and text.isdigit() and len(text) < 10 and int(text) <= MAX_COVERED_TOKENS
+    ):
+        raise ValueError(f'"{text}" is not a whole number from 0 to {MAX_COVERED_TOKENS}')
     return int(text)
 
 

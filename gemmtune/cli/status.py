@@ -30,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
     holder, state = current_holder(files), read_current_state(files)
     status = RunStatus.of(state)
     unsafe_rows = unsafe_rows_of_others(state, files)
-    activity = holder and Activity.of(status, files, holder, time.time())
+    activity = holder and Activity.of(status, holder, time.time())
     if arguments.json:
         facts = run_facts(status, files, unsafe_rows, holder)
         print(json.dumps(facts | {"activity": msgspec.to_builtins(activity)}, indent=2))

@@ -85,9 +85,9 @@ def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespa
     settings = replace(worker_settings(arguments), core_dumps=arguments.core_dumps)
     # Only now, so that help and bad input are answered at once.
     from gemmtune.cli import tune_output
+    from gemmtune.supervisor.plan import Plan
     from gemmtune.supervisor.plan_on_gpu import plan_on_gpu
     from gemmtune.supervisor.run import Request, run
-    from gemmtune.supervisor.scheduling.plan import Plan
 
     workload, max_listed = contents.workload(gfx=None), None if arguments.verbose else MAX_LISTED
     effort = Effort.EXHAUSTIVE if arguments.exhaustive else Effort.FULL

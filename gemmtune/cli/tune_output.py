@@ -15,8 +15,8 @@ from gemmtune.report.run_status import RunStatus
 from gemmtune.report.summary import Summary
 from gemmtune.report.wording import LISTED
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Ending
-from gemmtune.supervisor.scheduling.plan import Plan
 
 
 class _Quiet(Listener):

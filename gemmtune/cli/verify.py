@@ -17,7 +17,7 @@ from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Failed, Tuned
 from gemmtune.plural import counted
-from gemmtune.report.coverage import coverage_of, layer_text
+from gemmtune.report.coverage import coverage_of
 from gemmtune.report.details import audit_left_out
 from gemmtune.report.quarantine import entry_as_json, entry_as_text
 from gemmtune.supervisor.listener import Listener
@@ -76,7 +76,7 @@ def execute(arguments: argparse.Namespace) -> int:
         print(json.dumps(_as_json(verification, source, target), indent=2))
     else:
         print("\n".join(_as_text(verification, source, target)))
-        if listing.journal and listing.journal.coverage.by_layer and not target:
+        if listing.journal and listing.journal.table.covered_layers and not target:
             print("Its ranges were not checked. To do that, verify one of its exports.")
     is_bad = any(judged.result is None for judged in verification.having(RowStatus.BAD))
     is_bad |= any(layer.missing for layer in coverage_of(verification.state))
@@ -141,7 +141,7 @@ def _as_text(verification: Verification, source: Path, target: Path | None) -> I
     if target:
         for layer in coverage_of(verification.state):
             done = len(layer.wanted - layer.missing)
-            yield f"Covered {done:,} of {len(layer.wanted):,} sizes of {layer_text(layer.layer)}."
+            yield f"Covered {done:,} of {len(layer.wanted):,} sizes of {layer.layer}."
         if lost := sum(judged.row.is_exact for judged in unchecked):
             yield f"Not checked, and so not carried over: {counted(lost, 'entry', 'entries')}."
         yield f"Wrote {target}." + f" Its exports are in {exports_folder(target)}." * bool(identity)

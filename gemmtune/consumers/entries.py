@@ -5,17 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from gemmtune.choices import Choice, ChoiceTable, Range
 from gemmtune.consumers.consumer import Export
-from gemmtune.consumers.range_entries import RangeEntry, range_entries
+from gemmtune.consumers.range_entries import range_entries
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import TORCH_WORKSPACE_LIMITS_BYTES, Covered, Pick, TorchBuild, Tuned
 from gemmtune.journal.state import State
+from gemmtune.layers import Layer, coverable_size
 
 
 @dataclass(frozen=True)
 class Entry:
     shapes: list[Shape]
-    pick: Pick
+    choice: Choice
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Entries:
     by_key: dict[str, Entry]
     left_out: dict[Shape, str]
     own_keys: Callable[[], Iterable[str]]
-    ranges: list[RangeEntry]
+    ranges: list[Range]
     sizes_left_out: int
     limit_bytes: float = math.inf
 
@@ -39,8 +40,8 @@ class Entries:
         return Export(lines, held, self.left_out, self.own_keys, notes, covered_sizes=sizes)
 
     def _workspace_notes(self) -> tuple[str, ...]:
-        needs_bytes = [entry.pick.workspace_bytes for entry in self.by_key.values()]
-        needs_bytes += (entry.covered.workspace_bytes for entry in self.ranges)
+        needs_bytes = [entry.choice.workspace_bytes for entry in self.by_key.values()]
+        needs_bytes += (entry.choice.workspace_bytes for entry in self.ranges)
         most_bytes = max(needs_bytes, default=0)
         if not most_bytes or self.limit_bytes == math.inf:
             return ()
@@ -66,8 +67,7 @@ def choose_entries(
     """A shape with no row still counts: the server runs it, and its key would serve it."""
     sharing, left_out = defaultdict(list), {}
     asked = state.started.shapes if state.started else ()
-    spans = {covered.shape for covered in state.coverage.records()}
-    rejected = (shape for shape in state.rejected if shape not in spans)
+    rejected = (each.shape for each in state.rejections() if not _is_covered(each.shape, state))
     for shape in dict.fromkeys([*state.results, *asked, *rejected]):
         if reason := why_not_held(shape):
             left_out[shape] = reason
@@ -76,45 +76,51 @@ def choose_entries(
     by_key = {}
     for key, shapes in sharing.items():
         try:
-            pick = _common_pick(state, shapes, limit_bytes)
-            if pick.solution.index < lowest_index:
-                raise _NoEntryError(f"its reader drops solution {pick.solution.index}")
-            by_key[key] = Entry(shapes, pick)
+            choice = _common_choice(state.table, shapes, limit_bytes)
+            if int(choice.solution.index) < lowest_index:
+                raise _NoEntryError(f"its reader drops solution {choice.solution.index}")
+            by_key[key] = Entry(shapes, choice)
         except _NoEntryError as error:
             left_out.update(dict.fromkeys(shapes, str(error)))
-    tuned_yet_left_out = {shape: why for shape, why in left_out.items() if state.row(shape)}
+    tuned_yet_left_out = {shape: why for shape, why in left_out.items() if state.table.row(shape)}
 
-    def is_held(layer: Shape) -> bool:
-        return with_ranges and not why_not_held(layer)
+    def is_held(layer: Layer) -> bool:
+        return with_ranges and not why_not_held(layer.one_token)
 
-    def is_usable(covered: Covered) -> bool:
-        return covered.workspace_bytes < limit_bytes and covered.solution.index >= lowest_index
+    def is_usable(choice: Choice) -> bool:
+        return choice.workspace_bytes < limit_bytes and int(choice.solution.index) >= lowest_index
 
     def own_keys() -> Iterator[str]:
         yield from sharing
-        for layer in filter(is_held, state.coverage.by_layer):
-            yield from (key_of(replace(layer, m=m)) for m in state.coverage.ever_covered(layer))
+        for layer in filter(is_held, state.table.covered_layers):
+            yield from (key_of(layer.at(m)) for m in state.table.ever_covered(layer))
 
     keyed = (shape for shapes in sharing.values() for shape in shapes)
-    ranges = range_entries(state, is_held, key_of, is_usable, keyed)
+    ranges = range_entries(state.table, is_held, key_of, is_usable, keyed)
     return Entries(by_key, tuned_yet_left_out, own_keys, *ranges, limit_bytes)
 
 
-def _common_pick(state: State, shapes: list[Shape], limit_bytes: float) -> Pick:
+def _is_covered(shape: Shape, state: State) -> bool:
+    return (size := coverable_size(shape)) is not None and bool(state.table.all_ranges(size[0]))
+
+
+def _common_choice(table: ChoiceTable, shapes: list[Shape], limit_bytes: float) -> Choice:
     by_shape = []
     for shape in shapes:
-        row = state.row(shape)
+        row = table.row(shape)
         if row is None:
             raise _NoEntryError(f"it shares its key with {shape}, which has no row")
-        if len(shapes) > 1 and not row.audit.wanted:
+        if len(shapes) > 1 and not row.winner.proof.is_audited:
             raise _NoEntryError(f"several shapes share its key, and {shape} was not audited")
-        picks = [pick for pick in usable_picks(state, row) if pick.workspace_bytes < limit_bytes]
-        if not picks:
+        choices = [
+            choice for choice in table.row_choices(shape) if choice.workspace_bytes < limit_bytes
+        ]
+        if not choices:
             limit = f"{limit_bytes / 2**20:g} MiB"
             raise _NoEntryError(f"no safe solution for {shape} needs less workspace than {limit}")
         if len(shapes) == 1:
-            return picks[0]  # in the tuner's order, in which a tie has been settled already
-        by_shape.append({pick.solution.index: pick for pick in reversed(picks)})
+            return choices[0]  # in the tuner's order, in which a tie has been settled already
+        by_shape.append({choice.solution.index: choice for choice in reversed(choices)})
     common = [index for index in by_shape[0] if all(index in each for each in by_shape)]
     if not common:
         names = "; ".join(map(str, shapes))
@@ -124,25 +130,3 @@ def _common_pick(state: State, shapes: list[Shape], limit_bytes: float) -> Pick:
     best = min(common, key=lambda index: sum(each[index].time_us for each in by_shape))
     most_bytes = max(each[best].workspace_bytes for each in by_shape)
     return replace(by_shape[0][best], workspace_bytes=most_bytes)
-
-
-def usable_picks(state: State, row: Tuned) -> list[Pick]:
-    """The safe picks for the row's very size, the best first.
-
-    Only the winner is known to be supported at the sizes that aiter pads to the row.
-    """
-    picks, default = [row.winner, *row.small_workspace], row.default
-    if row.exact_size:
-        picks = [row.exact_size, *sorted(picks, key=lambda pick: pick.time_us)]
-    if default and default.time_us and not default.flaw and default.workspace_bytes is not None:
-        picks.append(Pick(default.solution, default.time_us, default.workspace_bytes))
-    picks += row.also_safe
-    return [pick for pick in picks if state.allows(row.shape, pick.solution)]
-
-
-def torch_workspace_bytes(build: TorchBuild | None) -> int:
-    """A solution must need less than this. An unknown torch is taken for a recent one."""
-    if build and build.workspace_bytes is not None:
-        return build.workspace_bytes
-    recent_bytes, older_bytes = TORCH_WORKSPACE_LIMITS_BYTES
-    return older_bytes if build and build.release < (2, 6) else recent_bytes

@@ -1,68 +1,54 @@
-"""The entries that a layer's ranges give to a format which matches M exactly."""
+"""The entries that a layer's ranges give to a consumer which matches the token count exactly."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
 from functools import reduce
-from operator import and_, or_
+from operator import and_
 
-from gemmtune.gemm import Shape
-from gemmtune.journal.coverage import MAX_COVERED_M, covered_layer
-from gemmtune.journal.records import Covered
-from gemmtune.journal.state import State
+from gemmtune.choices import Choice, ChoiceTable, Range
+from gemmtune.gemm import Shape, SolutionId
+from gemmtune.layers import Layer, coverable_size
 from gemmtune.sizes import Sizes
 
 
-@dataclass(frozen=True)
-class RangeEntry:
-    layer: Shape
-    covered: Covered
-    sizes: Sizes
-
-    def times_us(self) -> Iterator[tuple[int, float]]:
-        """For each size, the time at the next one that was measured, or else at the last."""
-        timings, place = self.covered.timings, 0
-        for m in self.sizes:
-            while timings[place].m + 1 < m and place + 1 < len(timings):  # it is often the odd one
-                place += 1
-            yield m, timings[place].time_us
-
-
 def range_entries(
-    state: State,
-    is_held: Callable[[Shape], bool],
+    table: ChoiceTable,
+    is_held: Callable[[Layer], bool],
     key_of: Callable[[Shape], str],
-    is_usable: Callable[[Covered], bool],
+    is_usable: Callable[[Choice], bool],
     keyed_shapes: Iterable[Shape],
-) -> tuple[list[RangeEntry], int]:
-    """With the number of sizes left out. The keys of `keyed_shapes` are theirs alone.
+) -> tuple[list[Range], int]:
+    """Returns the ranges to write, and the number of covered sizes that get no entry.
 
-    Where several layers share their keys, a size needs the same solution in all of them.
+    The keys of `keyed_shapes` are theirs alone. Where several layers share their keys, a size
+    needs the same solution in all of them.
     """
     sharing = defaultdict(list)
-    for layer, ranges in state.ranges_by_layer().items():
+    for layer, ranges in table.ranges_between_rows().items():
         if is_held(layer):
-            sharing[key_of(layer)].append([RangeEntry(layer, *each) for each in ranges])
+            sharing[key_of(layer.one_token)].append(ranges)
+    if not sharing:
+        return [], 0
     taken: dict[str, Sizes] = defaultdict(Sizes)
-    for shape in keyed_shapes if sharing else ():
-        if shape.m <= MAX_COVERED_M and (layer_of_shape := covered_layer(shape)):
-            taken[key_of(layer_of_shape)] |= Sizes.of([shape.m])
+    for layer, size in filter(None, map(coverable_size, keyed_shapes)):
+        taken[key_of(layer.one_token)] |= size
+
     found, left_out = [], 0
     for key, by_layer in sorted(sharing.items()):
-        usable = [[each for each in entries if is_usable(each.covered)] for entries in by_layer]
-        by_index = list(map(_sizes_by_index, usable))
-        wanted = reduce(or_, (each.sizes for entries in by_layer for each in entries), Sizes())
+        usable = [[each for each in ranges if is_usable(each.choice)] for ranges in by_layer]
+        by_solution = list(map(_sizes_by_solution, usable))
+        wanted = Sizes.union(each.sizes for ranges in by_layer for each in ranges)
         left_out += len(wanted - taken[key])
-        for entry in usable[0]:
-            agreed = reduce(and_, (each[entry.covered.solution.index] for each in by_index))
-            if sizes := (entry.sizes & agreed) - taken[key]:
-                found.append(replace(entry, sizes=sizes))
+        for choice, served in usable[0]:
+            agreed = reduce(and_, (each[choice.solution.index] for each in by_solution))
+            if sizes := (served & agreed) - taken[key]:
+                found.append(Range(choice, sizes))
                 left_out -= len(sizes)
     return found, left_out
 
 
-def _sizes_by_index(entries: list[RangeEntry]) -> dict[int, Sizes]:
-    by_index: dict[int, Sizes] = defaultdict(Sizes)
-    for entry in entries:
-        by_index[entry.covered.solution.index] |= entry.sizes
-    return by_index
+def _sizes_by_solution(ranges: list[Range]) -> dict[SolutionId, Sizes]:
+    by_solution: dict[SolutionId, Sizes] = defaultdict(Sizes)
+    for choice, sizes in ranges:
+        by_solution[choice.solution.index] |= sizes
+    return by_solution

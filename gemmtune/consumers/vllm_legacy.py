@@ -16,7 +16,7 @@ def _render(state: State, options: ExportOptions) -> Export:
     identity_of(state)
     entries = choose_entries(state, _why_not_held, _key, with_ranges=False)
     rows = [
-        f"{key},hipblaslt,{entry.pick.solution.index},{entry.pick.time_us / 1000:.6g}"
+        f"{key},hipblaslt,{entry.choice.solution.index},{entry.choice.time_us / 1000:.6g}"
         for key, entry in sorted(entries.by_key.items())
     ]
     return entries.export(lambda: [_HEADER, *rows])

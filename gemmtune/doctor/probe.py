@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from gemmtune.backends.discovery import open_backend
 from gemmtune.backends.gpu.native import loaded_paths
+from gemmtune.backends.worker_backends import open_backends
 from gemmtune.errors import UnusableDeviceError
-from gemmtune.gemm import DType, LaunchSetup, Placement, Shape
+from gemmtune.gemm import DType, LaunchSetup, Placement, Shape, SolutionId
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, InFlight
 from gemmtune.ipc.link import Link
 from gemmtune.ipc.messages import Open, Probed, Settings
@@ -36,7 +36,7 @@ def probe(link: Link, in_flight: InFlight, settings: Settings) -> None:
     if not flaw and not why_no_mapping:
         flaw = launcher.flaw(default, Placement.ACROSS_LINE)
     launcher.time(default, 2)  # which shows whether graphs work
-    backend = launcher.worker.backend
+    backend = launcher.backend
     in_use = settings.library or loaded_paths(stem)[0]
     link.send(
         Probed(
@@ -48,7 +48,7 @@ def probe(link: Link, in_flight: InFlight, settings: Settings) -> None:
             hip_runtimes=tuple(map(str, loaded_paths("libamdhip64"))),
             solutions=len(launcher.gemm.space),
             timing_method=backend.timing_method,
-            flaw=flaw,
+            flaw=flaw.text if flaw else None,
             why_no_mapping=why_no_mapping,
         )
     )
@@ -62,13 +62,13 @@ def go_out_of_bounds(operand: str, link: Link, in_flight: InFlight, settings: Se
     order = link.next_order()
     assert isinstance(order, Open)
     launcher, default = _open(order, link, in_flight, settings)
-    assert isinstance(launcher.worker.backend, GpuBackend)
-    launcher.gemm = OutOfBoundsGemm(launcher.worker.backend, TINY, operand)
+    assert isinstance(launcher.backend, GpuBackend)
+    launcher.gemm = OutOfBoundsGemm(launcher.backend, TINY, operand)
     launcher.load()
     launch_and_await_fault(launcher, default)
 
 
-def launch_and_await_fault(launcher: Launcher, index: int) -> None:
+def launch_and_await_fault(launcher: Launcher, index: SolutionId) -> None:
     """Returning means that none came. Each step leaves its time, which shows how late one did."""
     gemm, in_flight, solution = launcher.gemm, launcher.worker.in_flight, launcher.solution(index)
     buffers = gemm.arrange(Placement.PAGE_END, index)
@@ -83,13 +83,15 @@ def launch_and_await_fault(launcher: Launcher, index: int) -> None:
         gemm.settle()
 
 
-def _open(order: Open, link: Link, in_flight: InFlight, settings: Settings) -> tuple[Launcher, int]:
+def _open(
+    order: Open, link: Link, in_flight: InFlight, settings: Settings
+) -> tuple[Launcher, SolutionId]:
     from gemmtune.worker.launcher import JobState, Launcher, WorkerContext
 
     mask_to(order.backend, order.device)
-    backend = open_backend(order.backend, order.device, settings.library)
+    backends = open_backends(order.backend, order.device, settings.library)
     launcher = Launcher(
-        WorkerContext(backend, order.device, link, in_flight, settings), JobState(TINY)
+        WorkerContext(backends, order.device, link, in_flight, settings), JobState(TINY)
     )
     if not launcher.gemm.suggested:
         raise UnusableDeviceError(f"the library has no kernel for {TINY} on {order.device.gfx}")

@@ -1,5 +1,6 @@
 """Runs one quarantined solution again, alone in one worker."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 
@@ -7,16 +8,18 @@ from gemmtune.errors import UnusableDeviceError
 from gemmtune.fleet.processes.pool import Pool
 from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.gemm import Identity
-from gemmtune.ipc.messages import Death, Postponed, Quarantine, Ready, Report, Retrial, Settings
+from gemmtune.ipc.messages import Death, Postponed, Ready, Report, Settings
 from gemmtune.journal.known_faults import build_of
 from gemmtune.journal.records import Cause, Failed, Quarantined
 from gemmtune.journal.store import describe_difference
 from gemmtune.supervisor.faults.assignment import RETRIAL_LAUNCHES
 from gemmtune.supervisor.faults.deaths import NOBODYS_FAULT
+from gemmtune.verdicts import Verdicts
+from gemmtune.worker.jobs.retrial import Retrial
 
 
 def reproduce(
-    entry: Quarantined, recorded: Identity, quarantined: frozenset[str], settings: Settings
+    entry: Quarantined, recorded: Identity, quarantine: Iterable[Quarantined], settings: Settings
 ) -> Death | None:
     """None if it survives."""
     if settings.backend == "auto":
@@ -37,7 +40,7 @@ def reproduce(
                 f"solution {entry.solution.index} means something else here. "
                 "Run this where it faulted, or name that build with --library."
             )
-        pool.send(device, Quarantine(dict.fromkeys(quarantined, 0)))
+        pool.send(device, Verdicts({each.id: (each.verdict,) for each in quarantine}))
         spoils = entry.cause is Cause.SPOILS
         pool.send(
             device, Retrial(entry.shape, entry.solution, entry.setup, RETRIAL_LAUNCHES, spoils)

@@ -16,8 +16,8 @@ from gemmtune.journal.records import Cause
 from gemmtune.journal.state import State
 from gemmtune.machine.checks import Finding, ok, problem, warning
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Request, run
-from gemmtune.supervisor.scheduling.plan import Plan
 
 _SEND = "Send us this report."
 
@@ -41,7 +41,7 @@ def self_test(found: Devices, settings: Settings, folder: Path) -> Iterator[Find
         yield warning("kernel", text, f"`gemmtune repro {entry.id}` prints a bug report.")
     for retired in ending.state.retired:
         yield problem("tuning", f"{retired.device} was retired: {retired.reason}", _SEND)
-    if any(not row.audit.left_out for row in ending.state.rows()):
+    if any(not row.audit.left_out for row in ending.state.row_results()):
         yield from _fault_drill(found, settings, folder)
     else:
         yield warning("fault", "none was staged, since memory cannot be mapped", _SEND)
@@ -62,17 +62,18 @@ def _shapes(gfx: str) -> tuple[list[Shape], list[Shape]]:
 
 
 def _shape_finding(shape: Shape, state: State, is_required: bool) -> Finding:
-    if (row := state.row(shape)) is None:
+    rejections = [each for each in state.rejections() if each.shape == shape]
+    if (row := state.result(shape)) is None:
         failure = state.failures.get(shape)
         text = f"{shape}: {failure.reason if failure else 'no result'}"
-        if is_required or state.rejected.get(shape):
+        if is_required or rejections:
             return problem("tuning", text, _SEND)
         return warning("tuning", text, "This matters only if you serve such GEMMs.")
     default = f"{row.default_time_us:.2f} us" if row.default_time_us else "unsafe"
     text, search = f"{shape}: {row.time_us:.2f} us (default {default}), ", row.search
     text += f"{search.solutions_timed} of {search.solutions} solutions timed with "
     text += f"{search.timing_method} in {search.duration_s:.1f} s"
-    if rejections := list(state.rejected.get(shape, {}).values()):
+    if rejections:
         return warning("tuning", f"{text}; rejected: {rejections[0].reason}", _SEND)
     return ok("tuning", text)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from gemmtune.errors import InputError
 from gemmtune.gemm import Identity
 from gemmtune.journal.known_faults import build_of
-from gemmtune.journal.lines import FORMAT_VERSION, NewerFormatError, decode, encode
+from gemmtune.journal.lines import FORMAT_VERSION, LineReader, NewerFormatError, encode
 from gemmtune.journal.records import Header, Quarantined
 from gemmtune.text.decoding import decode_lines, read_bytes
 
@@ -21,16 +21,16 @@ def export_text(by_build: Mapping[Identity, Mapping[str, Quarantined]]) -> str:
 
 def read_export(path: Path) -> dict[Identity, dict[str, Quarantined]]:
     by_build: dict[Identity, dict[str, Quarantined]] = {}
-    entries, version = None, FORMAT_VERSION
+    entries, reader = None, LineReader()
     for number, line in enumerate(decode_lines(path, read_bytes(path)), 1):
         try:
-            record = decode(line.encode(), version)
+            record = reader.decode(line.encode())
         except NewerFormatError:
             raise InputError(
                 f"{path}:{number}: written by a newer gemmtune; upgrade to import it"
             ) from None
         if isinstance(record, Header):
-            entries, version = by_build.setdefault(record.identity, {}), record.format_version
+            entries = by_build.setdefault(record.identity, {})
         elif isinstance(record, Quarantined) and entries is not None:
             entries[record.id] = record
         elif line.strip():

@@ -1,14 +1,13 @@
 """Keeps the tuned CSV, and the exports beside it, in step with the journal."""
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gemmtune.choices import Range
 from gemmtune.consumers.aiter.rows import Key
 from gemmtune.consumers.consumer import Export, ExportOptions, Format
-from gemmtune.consumers.entries import usable_picks
 from gemmtune.exports.files import holds_another_format
 from gemmtune.exports.folder import exports_folder, plan_exports, write_exports
 from gemmtune.exports.output_csv import TunedCsv
@@ -16,6 +15,7 @@ from gemmtune.gemm import TORCH_NAMES, Identity, Scale, Shape, Solution, kernel_
 from gemmtune.journal.records import Pick
 from gemmtune.journal.state import State
 from gemmtune.journal.store import gc_paused
+from gemmtune.verdicts import may_serve, sizes_it_may_serve
 
 _MIN_INTERVAL_S = 1.0
 # The whole file is written each time, so at a fixed interval a run's cost would be quadratic.
@@ -63,7 +63,7 @@ class Publisher:
         self, options: ExportOptions, state: State, shapes: Sequence[Shape], replace_all: bool
     ) -> None:
         self.options, self._state, self._shapes = options, state, shapes
-        self._asked = set(shapes)
+        self._asked = set(shapes or (state.started.shapes if state.started else ()))
         self._replaceable = shapes if replace_all else ()
         with gc_paused():
             expected = (state.identity, self._rows()) if state.identity else None
@@ -71,10 +71,8 @@ class Publisher:
         self._published: tuple[int, int] | None = None
         self._due = 0.0
         self._withdrawals_seen: int | None = None
-        self._in_csv = PublishedSolutions({})
-        self._in_exports: PublishedSolutions | None = (
-            None  # unknown, while they are an earlier run's
-        )
+        self._in_csv = PublishedChoices()
+        self._in_exports: PublishedChoices | None = None  # unknown, while they are an earlier run's
         self.rows_written = 0
         self.exports: list[WrittenExport] = []
 
@@ -92,7 +90,7 @@ class Publisher:
         )
         if may_be_stale and self._may_export_unusable_solution():
             self.publish()  # an earlier run's exports must not wait for an end that may not come
-        elif (may_be_stale and self._in_csv.has_unusable(state)) or time.monotonic() >= self._due:
+        elif (may_be_stale and self._in_csv.has_forbidden(state)) or time.monotonic() >= self._due:
             self._publish_csv()
 
     def publish(self) -> None:
@@ -105,23 +103,23 @@ class Publisher:
     def _may_export_unusable_solution(self) -> bool:
         if self._in_exports is None:
             return exports_folder(self.options.output).exists()
-        return self._in_exports.has_unusable(self._state)
+        return self._in_exports.has_forbidden(self._state)
 
     @gc_paused()
     def _publish_exports(self) -> None:
         state = self._state
         self.exports = write_all_exports(state, self.options)  # the summary reports failures
         exports = [written.export for written in self.exports if written.export]
-        solutions: dict[Shape, list[Solution]] = defaultdict(list)
-        for row in state.rows():
-            solutions[row.shape] += (pick.solution for pick in usable_picks(state, row))
-        for covered in state.coverage.records():
-            if state.allows(covered.shape, covered.solution):
-                solutions[covered.shape].append(covered.solution)
-        self._in_exports = PublishedSolutions(
-            solutions,
-            (kernel for export in exports for kernel in export.others_kernels),
-            (index for export in exports for index in export.others_indices),
+        table = state.table
+        self._in_exports = PublishedChoices(
+            [
+                (row.shape, choice.solution)
+                for row in table.rows()
+                for choice in table.row_choices(row.shape)
+            ],
+            [each for ranges in table.ranges_between_rows().values() for each in ranges],
+            frozenset(kernel_id(kernel) for export in exports for kernel in export.others_kernels),
+            frozenset(index for export in exports for index in export.others_indices),
         )
 
     @gc_paused()
@@ -132,7 +130,7 @@ class Publisher:
             return
         rows = self._rows()
         self.rows_written = self._csv.write(state.identity, rows, self._replaceable)
-        self._in_csv = PublishedSolutions({shape: (pick.solution,) for shape, pick in rows})
+        self._in_csv = PublishedChoices([(shape, pick.solution) for shape, pick in rows])
         self._published, ended = current, time.monotonic()
         self._due = ended + max(
             _MIN_INTERVAL_S, len(rows) * _INTERVAL_S_A_ROW, (ended - began) / _MAX_SHARE_OF_TIME
@@ -140,7 +138,7 @@ class Publisher:
 
     def _rows(self) -> list[tuple[Shape, Pick]]:
         # Both scale modes share one key. The one that was asked for goes last, and wins.
-        rows = ((row.shape, row.winner) for row in self._state.rows())
+        rows = ((row.shape, row.winner) for row in self._state.row_results())
         return sorted(
             rows, key=lambda row: row[0].scale is not Scale.NONE and row[0] in self._asked
         )
@@ -155,31 +153,29 @@ class Publisher:
                 shape = Shape(key.m, key.n, key.k, *dtypes, key.bias, scale, key.preshuffled)
             except (KeyError, ValueError):
                 return False
-            if index in self._state.winners.get(shape, ()):
+            if index in self._state.table.past_winners(shape):
                 return True
         return False
 
 
-class PublishedSolutions:
-    """The solutions in a file when it was written. Only the loss of one is urgent."""
+@dataclass(frozen=True)
+class PublishedChoices:
+    """The choices that a file named when it was written. Only the loss of one is urgent."""
 
-    def __init__(
-        self,
-        solutions: Mapping[Shape, Sequence[Solution]],
-        other_kernels: Iterable[str] = (),
-        other_indices: Iterable[int] = (),
-    ) -> None:
-        self._solutions = solutions
-        names = {solution.kernel for each in solutions.values() for solution in each}
-        self._kernels = set(map(kernel_id, names.union(other_kernels)))
-        self._other_indices = set(other_indices)
+    choices: Sequence[tuple[Shape, Solution]] = ()
+    ranges: Sequence[Range] = ()
+    others_kernels: frozenset[str] = frozenset()  # by id
+    others_indices: frozenset[int] = frozenset()
 
-    def has_unusable(self, state: State) -> bool:
-        """Any of them."""
-        if any(entry.solution.index in self._other_indices for entry in state.quarantine.values()):
-            return True
-        return not self._kernels.isdisjoint(state.quarantine) or any(
-            solution.index in rejected
-            for shape, rejected in state.rejected.items()
-            for solution in self._solutions.get(shape, ())
+    def has_forbidden(self, state: State) -> bool:
+        """Says whether a verdict now forbids any of them."""
+        verdicts = state.verdicts
+        for kernel, its_verdicts in verdicts.by_kernel.items():
+            if kernel in self.others_kernels:
+                return True
+            if any(verdict.solution_id in self.others_indices for verdict in its_verdicts):
+                return True
+        return not all(may_serve(verdicts, *each) for each in self.choices) or any(
+            sizes_it_may_serve(verdicts, choice.layer, sizes, choice.solution) != sizes
+            for choice, sizes in self.ranges
         )

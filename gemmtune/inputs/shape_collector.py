@@ -8,7 +8,7 @@ from gemmtune.errors import InputError
 from gemmtune.gemm import Shape
 from gemmtune.inputs.call import Call, UntunableError
 from gemmtune.inputs.read_options import ReadOptions
-from gemmtune.journal.records import Model
+from gemmtune.layers import Model
 from gemmtune.plural import counted
 from gemmtune.text.errors import InputErrors
 

@@ -22,7 +22,7 @@ from gemmtune.inputs.shape_collector import (
     ShapeCollector,
     TooManyShapesError,
 )
-from gemmtune.journal.records import Model
+from gemmtune.layers import Model
 from gemmtune.text.decoding import (
     BLOCK_BYTES,
     decode_lines,

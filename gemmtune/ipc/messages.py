@@ -1,14 +1,14 @@
-"""What a supervisor and a worker say to each other, besides the outcomes themselves."""
+"""What a supervisor and a worker say to each other, besides the journal's records."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 
-from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution
+from gemmtune.choices import Choice
+from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution, SolutionId
 from gemmtune.journal.records import (
     Cause,
-    Covered,
     DefaultChecked,
-    Effort,
     Failed,
     Launched,
     LaunchFinished,
@@ -19,13 +19,14 @@ from gemmtune.journal.records import (
     TimingMethod,
     Tuned,
 )
-from gemmtune.search.explore import Hints
 from gemmtune.search.lower_bounds import LowerBounds
-from gemmtune.sizes import Runs, Sizes
+from gemmtune.verdicts import Flaw, Verdicts
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The user's options that every worker is started with."""
+
     backend: str = "auto"
     library: Path | None = None
     timeout_s: float | None = None
@@ -34,22 +35,16 @@ class Settings:
 
 @dataclass(frozen=True)
 class Open:
+    """Tells a new worker which device is its own."""
+
     backend: str
     device: Device
     threads: int
 
 
 @dataclass(frozen=True)
-class Quarantine:
-    """Sent whenever it changes, even in the middle of a job."""
-
-    kernels: dict[str, int] = field(default_factory=dict)  # by id: the flops from which it holds
-    known_wrong: frozenset[str] = frozenset()  # ids of kernels that are rejected at some shape
-
-
-@dataclass(frozen=True)
 class Quit:
-    """The GPU is retired, so its worker drops its job and exits."""
+    """Tells a worker to drop its job and exit."""
 
 
 @dataclass(frozen=True)
@@ -58,93 +53,27 @@ class Proceed:
 
 
 @dataclass(frozen=True)
-class RowToVerify:
-    """What a row of somebody's tuned file says."""
+class JobOrder:
+    """A job, as far as those who only carry it need to know. Its kinds are in `worker/jobs/`."""
 
-    index: int
-    kernel: str  # empty if the row names none
-    repair: bool = False  # if it does not hold, find the kernel by name or else tune afresh
-    is_exact: bool = False  # its file goes to torch or the library, which pad no M
-    further_sizes: Runs = ()  # at which that file names the same solution
-    shadowed_sizes: Runs = ()  # that aiter would pad to the row, but for the file's other rows
+    shape: Shape  # the call that the worker sets up for it
 
 
-@dataclass(frozen=True)
-class Tune:
-    shape: Shape
-    effort: Effort = Effort.FULL
-    audit: bool = True
-    time_aiter: bool = True
-    hints: Hints = field(default_factory=Hints)
-    screened: dict[Device, dict[int, float]] = field(default_factory=dict)
-    rejected: dict[int, str] = field(default_factory=dict)
-    earlier: Tuned | None = None  # a result whose winner must be chosen again
-    is_earlier_intact: bool = False  # and the only reason is that kernels were released
-    row_to_verify: RowToVerify | None = None
-    torch_on_host: bool = False
-    announce_launches: bool = False  # a kernel of this shape may take the machine down
-    may_load_gpu: bool = True  # to time it busy, which takes thousands of launches
-    times_padded_sizes: bool = True  # needless where coverage follows
-    sizes: Sizes = field(default_factory=Sizes)  # if any: cover these, up to the shape's own
-    row_leaders: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of rows near them, by M
-    kernels_to_try_first: tuple[str, ...] = ()  # that served them in another library build
-    others_picks: tuple[int, ...] = ()  # of shapes that share its key, to be audited here too
-    checks_default: bool = False  # and does nothing else
-
-
-@dataclass(frozen=True)
-class Control:
-    """Run a GEMM that is known to have passed. With no solution, find one that does."""
-
-    shape: Shape
-    solution: Solution | None = None
-    is_long: bool = False  # it does all that a retrial does
-
-
-@dataclass(frozen=True)
-class Retrial:
-    """Run a suspect by itself, in the recorded placement and the audit's, with pauses."""
-
-    shape: Shape
-    solution: Solution
-    setup: LaunchSetup | None
-    launches: int
-    spoils: bool = False  # the charge is that other kernels go wrong after it
-
-
-@dataclass(frozen=True)
-class Replay:
-    """Run the solutions that finished just before a fault, each followed by a pause."""
-
-    shape: Shape
-    indices: tuple[int, ...]  # the latest first
-    setup: LaunchSetup | None
-    pause_s: float
-    suspect: str | None = None  # the id of the kernel that was in flight
-
-
-@dataclass(frozen=True)
-class Recheck:
-    """Check a wrong solution in a fresh worker. If it is right, find what had spoiled it."""
-
-    shape: Shape
-    solution: Solution
-    setup: LaunchSetup | None
-    launched_before: tuple[int, ...]
-
-
-Job = Tune | Control | Retrial | Replay | Recheck
-Order = Open | Quarantine | Proceed | Quit | Job
+Order = Open | Verdicts | Proceed | Quit | JobOrder
 
 
 @dataclass(frozen=True)
 class Devices:
+    """The devices that a child process can see."""
+
     backend: str
     devices: tuple[Device, ...]
 
 
 @dataclass(frozen=True)
 class Ready:
+    """The worker has opened its device, and waits for a job."""
+
     identity: Identity
 
 
@@ -166,7 +95,7 @@ class Probed:
 
 @dataclass(frozen=True)
 class LowerBoundsFound:
-    """Tells the shape's neighbours what they can pass over."""
+    """A shape's screening times, from which its neighbours learn what they can skip."""
 
     shape: Shape
     bounds: LowerBounds
@@ -174,10 +103,39 @@ class LowerBoundsFound:
 
 @dataclass(frozen=True)
 class Survived:
-    """Ends any job but the tuning of a shape."""
+    """Ends a job that gives no row."""
 
     launches: int = 0
-    solution: Solution | None = None  # that a control ran, or that a recheck found right
+    solution: Solution | None = None  # one that passed its checks and was timed at the job's shape
+
+
+@dataclass(frozen=True)
+class Passed:
+    """A GEMM that has given the right output, and so can serve as a control."""
+
+    shape: Shape
+    solution: Solution
+
+
+class RecheckFinding(Enum):
+    """What a fresh worker made of a rejected solution."""
+
+    RIGHT = auto()
+    SELDOM_WRONG = auto()  # too seldom to rule the GPU out
+    KERNEL_WRONG = auto()  # while another kernel is right there, or no other can run there
+    SHAPE_WRONG = auto()  # so is every other kernel, while a GEMM of another shape is right
+    GPU_IN_DOUBT = auto()  # nothing that was tried is right
+
+
+@dataclass(frozen=True)
+class Rechecked:
+    """Ends a recheck."""
+
+    launches: int
+    finding: RecheckFinding
+    flaw: Flaw | None = None  # if it is confirmed
+    control: Passed | None = None
+    is_worker_sound: bool = False  # so that it is as good as fresh for another recheck
 
 
 @dataclass(frozen=True)
@@ -188,12 +146,20 @@ class Postponed:
 
 
 @dataclass(frozen=True)
+class BadOutput:
+    """The check that a worker ended on, and the solutions that may have spoiled its output."""
+
+    flaw: Flaw
+    launched_before: tuple[SolutionId, ...] = ()  # the latest first
+
+
+@dataclass(frozen=True)
 class ExitReport:
-    """The worker is about to exit. Without a cause, the supervisor reads it from the text."""
+    """The worker is about to exit. Without a cause, the supervisor reads that from the text."""
 
     text: str
     cause: Cause | None = None
-    launched_before: tuple[int, ...] = ()  # any of which may have spoiled a wrong output
+    bad_output: BadOutput | None = None  # if that is the cause
 
 
 class WorkerExitError(Exception):
@@ -204,22 +170,15 @@ class WorkerExitError(Exception):
         self.exit_report = exit_report
 
 
-_Recorded = (
-    Screened
-    | Launching
-    | LaunchFinished
-    | Launched
-    | Rejected
-    | Tuned
-    | Covered
-    | DefaultChecked
-    | Failed
-)
-Report = Devices | Ready | Probed | LowerBoundsFound | Survived | Postponed | ExitReport | _Recorded
+JobEnd = Tuned | Failed | Survived | Rechecked | Postponed
+_Recorded = Screened | Launching | LaunchFinished | Launched | Rejected | Choice | DefaultChecked
+Report = Devices | Ready | Probed | LowerBoundsFound | ExitReport | JobEnd | _Recorded
 
 
 @dataclass(frozen=True)
 class Death:
+    """How a worker ended, and what it was doing then."""
+
     cause: Cause
     message: str = ""
     signal: str | None = None
@@ -227,13 +186,14 @@ class Death:
     solution: Solution | None = None  # in flight
     setup: LaunchSetup | None = None
     launches: int = 0  # begun in its job
-    predecessors: dict[int, str] = field(default_factory=dict)  # as in `Position`
+    predecessors: dict[SolutionId, str] = field(default_factory=dict)  # as in `Position`
     since_launch_s: float = 0.0
-    launched_before: tuple[int, ...] = ()  # as in `ExitReport`
+    bad_output: BadOutput | None = None
     together: bool = False  # with other workers, and perhaps because of them
     unreaped: bool = False
 
     def was_in(self, solution: Solution) -> bool:
+        """Says whether the solution's kernel was in flight."""
         return self.solution is not None and self.solution.kernel == solution.kernel
 
     def __str__(self) -> str:

@@ -13,11 +13,13 @@ _JOURNAL_SUFFIX = ".journal.jsonl"
 
 @dataclass(frozen=True)
 class RunFiles:
+    """The paths of one output: its tuned CSV, and the files beside it."""
+
     output: Path
 
     @classmethod
     def of(cls, path: Path) -> "RunFiles":
-        """From the output's path or its journal's. Two names for one file share one lock."""
+        """Takes the output's path or its journal's. Two names for one file share one lock."""
         return cls(Path(str(resolved(path)).removesuffix(_JOURNAL_SUFFIX)))
 
     @cached_property
@@ -45,7 +47,7 @@ class RunFiles:
 
 
 def expanded(path: Path) -> Path:
-    """A path of the user's, without `~`."""
+    """Returns a path of the user's with `~` expanded."""
     try:
         return path.expanduser()
     except RuntimeError:
@@ -53,7 +55,7 @@ def expanded(path: Path) -> Path:
 
 
 def resolved(path: Path) -> Path:
-    """A path of the user's, without `~` and symbolic links. It need not exist."""
+    """Returns a path of the user's without `~` and symbolic links. It need not exist."""
     real = Path(os.path.realpath(expanded(path)))
     if any(map(os.path.islink, (real, *real.parents))):
         raise InputError(f"{path}: its symbolic links form a loop")
@@ -65,6 +67,7 @@ def has_extension(path: Path) -> bool:
 
 
 def default_output(first_input: Path) -> Path:
+    """Returns the output for a run with no -o, which is named after its first input."""
     # The dot in a folder or a Hugging Face id like Llama-3.1-70B starts no extension.
     if first_input.is_dir():
         stem = first_input.resolve().name

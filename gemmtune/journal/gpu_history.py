@@ -12,6 +12,8 @@ _SCATTERED_KERNELS = 5
 
 
 class UnexplainedFault(NamedTuple):
+    """A fault that no kernel was convicted of."""
+
     device: Device
     kernel: str  # the id of the one in flight, which then passed its retrial
     gpu_retired: bool = False
@@ -19,6 +21,8 @@ class UnexplainedFault(NamedTuple):
 
 @dataclass
 class GpuHistory:
+    """The launches and unexplained faults of every GPU that has worked for an output."""
+
     launches: Counter[Device] = field(default_factory=Counter)
     faults: list[UnexplainedFault] = field(default_factory=list)
 
@@ -29,7 +33,7 @@ class GpuHistory:
             self.faults += [UnexplainedFault(tally.device, entry.id)] * tally.faults
 
     def note_retired(self, retired: Retired) -> None:
-        """The next run gives the GPU a fresh start, since it may have been mended."""
+        """Gives a retired GPU a fresh start in the next run, since it may have been mended."""
         del self.launches[retired.device]
         self.faults = [
             each._replace(gpu_retired=True) if each.device == retired.device else each
@@ -42,6 +46,6 @@ class GpuHistory:
 
 
 def are_scattered(faults: Sequence[UnexplainedFault], gpu_count: int) -> bool:
-    """Over many kernels, and over several GPUs where there are several."""
+    """Says whether faults came in many kernels, and on several GPUs where there are several."""
     kernels, devices = {each.kernel for each in faults}, {each.device for each in faults}
     return len(kernels) >= _SCATTERED_KERNELS and len(devices) >= min(2, gpu_count)

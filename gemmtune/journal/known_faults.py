@@ -20,12 +20,15 @@ _LOCK_WAIT_S = 5.0
 
 
 def is_worth_remembering(entry: Quarantined) -> bool:
-    """A missed deadline says something of one size and one --timeout only."""
+    """Says whether an entry holds for other outputs too.
+
+    A missed deadline does not, since it says something of one size and one --timeout only.
+    """
     return entry.remembered or (entry.is_convicted and entry.cause is not Cause.DEADLINE)
 
 
 def news_for(state: State) -> list[Quarantined | Released]:
-    """What this machine has learnt, or been told to forget, since the output last heard."""
+    """Returns what this machine has learnt, or been told to forget, since the output last heard."""
     if state.identity is None or not (files := _files(state.identity)).journal.exists():
         return []
     known = read_state(files)
@@ -41,7 +44,7 @@ def news_for(state: State) -> list[Quarantined | Released]:
 
 
 def read_current_state(files: RunFiles) -> State:
-    """An output's state with those news. It changes no file."""
+    """Returns an output's state with the machine's news applied. It changes no file."""
     state = read_state(files)
     with suppress(StorageError):  # a run says what is wrong with that file
         for record in news_for(state):
@@ -51,15 +54,19 @@ def read_current_state(files: RunFiles) -> State:
 
 def _adds_to(state: State, known: Quarantined) -> bool:
     own = state.quarantine.get(known.id)
-    return own is None or (known.is_convicted and not own.is_convicted)
+    if own is None or own.spares_smaller_shapes:
+        return True
+    return known.is_convicted and not own.is_convicted
 
 
 def recall(identity: Identity) -> Entries:
+    """Returns the faults that this machine remembers for one architecture and build."""
     files = _files(identity)
     return read_state(files).quarantine if files.journal.exists() else {}
 
 
 def recall_all() -> dict[Identity, Entries]:
+    """Returns all the faults that this machine remembers, by architecture and build."""
     states = (read_state(RunFiles.of(path)) for path in sorted(_folder().glob("*.journal.jsonl")))
     return {state.identity: state.quarantine for state in states if state.identity}
 
@@ -67,8 +74,9 @@ def recall_all() -> dict[Identity, Entries]:
 def remember(
     identity: Identity, entries: Iterable[Quarantined], released: Iterable[str] = ()
 ) -> None:
+    """Adds entries to the machine's known faults, and removes the released ones."""
     known = recall(identity)
-    marked = (replace(entry, remembered=True, predecessors={}) for entry in entries)
+    marked = (replace(entry, remembered=True, predecessors=()) for entry in entries)
     records: list[Quarantined | Released] = [each for each in marked if known.get(each.id) != each]
     records += (Released(each, "released") for each in released if each in known)
     if records:
@@ -80,7 +88,7 @@ def remember(
 
 
 def build_of(identity: Identity) -> Identity:
-    """A kernel's bug does not depend on which model of the architecture runs it."""
+    """Drops the GPU model, since a kernel's bug shows on every model of its architecture."""
     return replace(identity, model="", cu_num=0)
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from gemmtune.gemm import Shape
-from gemmtune.journal import version_1
+from gemmtune.journal.old_formats import version_1, version_3
 from gemmtune.journal.records import KINDS, Header, Quarantined, Record
 
-FORMAT_VERSION = 3  # 3 added kinds and fields to 2, whose lines need no migration
+FORMAT_VERSION = 4
 
 
 class NewerFormatError(Exception):
@@ -32,12 +32,23 @@ _KnownShape: Any = msgspec.defstruct(
     [(each.name, msgspec.Raw, msgspec.Raw()) for each in fields(Shape)],
     forbid_unknown_fields=True,
 )
+_KnownLayer: Any = msgspec.defstruct(
+    "Layer", [("one_token", _KnownShape)], forbid_unknown_fields=True
+)
 _SHAPE_CHECKER = msgspec.json.Decoder(
-    msgspec.defstruct("Shapes", [("shape", _KnownShape, None), ("shapes", list[_KnownShape], [])])
+    msgspec.defstruct(
+        "Shapes",
+        [
+            ("shape", _KnownShape, None),
+            ("shapes", list[_KnownShape], []),
+            ("layer", _KnownLayer, None),
+        ],
+    )
 )
 
 
 def encode(record: Record) -> bytes:
+    """Returns the record's line, or for a record that must not be lost, two copies of it."""
     kind, data = _KIND_OF[type(record)], msgspec.json.encode(record)
     line = msgspec.json.encode(_Line(kind, _checksum(kind, data), msgspec.Raw(data))) + b"\n"
     if isinstance(record, Header | Quarantined):
@@ -46,25 +57,41 @@ def encode(record: Record) -> bytes:
     return line
 
 
-def decode(text: bytes, version: int = FORMAT_VERSION) -> Record | None:
-    """None if the line is damaged. `version` is that of the latest header above it."""
-    try:
-        line = _LINE_DECODER.decode(text)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    data = bytes(line.data)
-    if line.crc32 != _checksum(line.kind, data):
-        return None
-    try:
-        _SHAPE_CHECKER.decode(data)
-        if version == 1:
-            data = version_1.migrate(line.kind, data)
-        record: Record = _DECODERS[line.kind].decode(data)
-    except (msgspec.ValidationError, KeyError):
-        raise NewerFormatError from None  # such as a kind or a type that came later
-    if isinstance(record, Header) and record.format_version > FORMAT_VERSION:
-        raise NewerFormatError
-    return record
+class LineReader:
+    """Reads one file's lines from the top, each in the format of the latest header above it."""
+
+    def __init__(self) -> None:
+        self._version = FORMAT_VERSION
+        self._converter = version_3.Converter()
+
+    def decode(self, text: bytes) -> Record | None:
+        """Returns the line's record in today's form, or None if the line is damaged."""
+        try:
+            line = _LINE_DECODER.decode(text)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        kind, data = line.kind, bytes(line.data)
+        if line.crc32 != _checksum(kind, data):
+            return None
+        try:
+            _SHAPE_CHECKER.decode(data)
+            if self._version < FORMAT_VERSION:
+                kind, data = self._converted(kind, data)
+            record: Record = _DECODERS[kind].decode(data)
+        except (msgspec.ValidationError, KeyError):
+            raise NewerFormatError from None  # such as a kind or a type that came later
+        if isinstance(record, Header):
+            if record.format_version > FORMAT_VERSION:
+                raise NewerFormatError
+            self._version = record.format_version
+        return record
+
+    def _converted(self, kind: str, data: bytes) -> tuple[str, bytes]:
+        record = msgspec.json.decode(data)
+        if self._version == 1:
+            record = version_1.convert(kind, record)
+        kind, record = self._converter.convert(kind, record)
+        return kind, msgspec.json.encode(record)
 
 
 def _checksum(kind: str, data: bytes) -> int:

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from gemmtune.gemm import Shape
 from gemmtune.journal.records import (
     Failed,
+    Finished,
     LaunchFinished,
     Launching,
     Quarantined,
-    SpanFinished,
     Stage,
     Started,
     Stopped,
+    Subject,
     Taken,
     Tuned,
 )
@@ -19,15 +19,15 @@ from gemmtune.journal.records import (
 
 @dataclass
 class MachineCrashes:
-    suspect_shapes: set[Shape] = field(default_factory=set)  # in hand at a crash, and unfinished
+    """What was in hand when a run was followed by another boot of the machine."""
+
+    suspect_subjects: set[Subject] = field(default_factory=set)  # unfinished at a crash
     culprit: Launching | None = None  # announced just before a crash, and not yet quarantined
-    fatal_retrials: set[str] = field(
-        default_factory=set
-    )  # kernel ids whose retrial was due at a crash
+    fatal_retrials: set[str] = field(default_factory=set)  # ids of kernels on retrial at a crash
     _boot_id: str = ""
     _awaiting_retrial: set[str] = field(default_factory=set)
     _is_running: bool = False
-    _in_hand: set[Shape] = field(default_factory=set)
+    _in_hand: set[Subject] = field(default_factory=set)
     _launching: Launching | None = None
 
     @property
@@ -38,26 +38,32 @@ class MachineCrashes:
         match record:
             case Started():
                 if self._boot_id and record.boot_id and record.boot_id != self._boot_id:
-                    self.suspect_shapes |= self._in_hand
+                    self.suspect_subjects |= self._in_hand
                     self.culprit = self._launching or self.culprit
-                    self.fatal_retrials |= self._awaiting_retrial if self._is_running else set()
+                    if self._is_running:
+                        self.fatal_retrials |= self._awaiting_retrial
                 self._is_running = True
                 self._boot_id, self._in_hand, self._launching = record.boot_id, set(), None
             case Stopped():
                 self._in_hand, self._launching, self._is_running = set(), None, False
             case Taken():
-                self._in_hand.add(record.shape)
+                self._in_hand.add(record.subject)
                 self._launching = None
             case Launching():
                 self._launching = record
             case LaunchFinished():
                 self._launching = None
-            case Tuned() | Failed() | SpanFinished():
-                self._in_hand.discard(record.shape)
-                self.suspect_shapes.discard(record.shape)
-                self._launching = None
+            case Tuned():
+                self._note_end(record.shape)
+            case Failed() | Finished():
+                self._note_end(record.subject)
             case Quarantined():
                 self._note_quarantine(record)
+
+    def _note_end(self, subject: Subject) -> None:
+        self._in_hand.discard(subject)
+        self.suspect_subjects.discard(subject)
+        self._launching = None
 
     def _note_quarantine(self, entry: Quarantined) -> None:
         if entry.stage is Stage.AWAITING_RETRIAL:

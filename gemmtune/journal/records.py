@@ -1,19 +1,23 @@
-"""What a run finds out. A change here, other than a new field with a default, needs a migration."""
+"""The records of the journal. Any change but a new field with a default needs a new format."""
 
 import re
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
-from typing import NamedTuple
 
-from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution, kernel_id
+from gemmtune.choices import Choice, Origin, Proof, Row, Timing
+from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution, SolutionId, kernel_id
+from gemmtune.layers import Layer, LayerSizes, Model, token_count
 from gemmtune.sizes import Runs
+from gemmtune.verdicts import Verdict, VerdictKind
 
 # What PyTorch gives the library, from 2.6 and before. It skips a GEMM that needs as much or more.
 TORCH_WORKSPACE_LIMITS_BYTES = (76 << 20, 32 << 20)
 
+Subject = Shape | LayerSizes  # what a job is about: one shape, or many token counts of a layer
+
 
 class Code(Enum):
-    """The journal holds the value, so the words that users read are free to change."""
+    """An enum whose value the journal holds, so that its wording for users can change."""
 
     _text: str
 
@@ -48,6 +52,8 @@ class Cause(Code):
 
 
 class Phase(Code):
+    """What a worker was doing. Each phase has its own deadline."""
+
     IDLE = "idle"
     LOAD = "load"
     REFERENCE = "reference"
@@ -56,6 +62,8 @@ class Phase(Code):
 
 
 class TimingMethod(Code):
+    """How launches were timed."""
+
     GRAPHS = "graphs"
     PLAIN_BATCHES = "plain_batches"
     HOST_CLOCK = "host_clock", "the host's clock"
@@ -72,6 +80,15 @@ class Stage(Code):
     CONVICTED = "convicted"
 
 
+class RecheckStage(Code):
+    """What a fresh worker has said of a rejected solution."""
+
+    AWAITED = "awaited", "no fresh worker has checked it yet"
+    CONFIRMED = "confirmed", "a fresh worker confirmed it"
+    NOT_REPRODUCED = "not_reproduced", "a fresh worker did not confirm it"
+    NOT_NEEDED = "not_needed", "it needs no fresh worker"
+
+
 class Retirement(Code):
     """Why a GPU is used no more."""
 
@@ -83,39 +100,16 @@ class Retirement(Code):
 
     @property
     def doubts_results(self) -> bool:
+        """Says whether the GPU may have caused the faults and wrong outputs seen on it."""
         return self not in (Retirement.MEMORY, Retirement.STARTS)
 
 
 class Effort(IntEnum):
+    """How many of a shape's solutions its search tries."""
+
     QUICK = 0  # the library's suggestions and the neighbours' winners
     FULL = 1
     EXHAUSTIVE = 2
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One GEMM of a model, whatever the token count."""
-
-    shape: Shape  # with m=1
-    name: str
-    calls: int  # in one step
-    up_to: int = 0  # the token count to which it is covered, unless --up-to says otherwise
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str
-    layers: tuple[Layer, ...]
-    reach: float | None = None  # the share of its dense work that those layers do
-    routed_share: float | None = None  # that routed experts do, of dense and routed work together
-
-
-@dataclass(frozen=True)
-class Span:
-    """Token counts of one layer that one job covers."""
-
-    shape: Shape  # at the largest
-    sizes: Runs
 
 
 @dataclass(frozen=True)
@@ -128,7 +122,7 @@ class Started:
     boot_id: str = ""
     calls: tuple[int, ...] = ()  # for each shape, where the input counts them; else 0
     models: tuple[Model, ...] = ()
-    spans: tuple[Span, ...] = ()
+    sizes: tuple[LayerSizes, ...] = ()  # the further token counts, as they are cut into jobs
     is_verification: bool = False
     deadline_s: float | None = None  # of its budget, since the epoch
     min_improvement_pct: float | None = None  # that its exports were made with
@@ -140,24 +134,42 @@ class Stopped:
 
 
 @dataclass(frozen=True)
-class Taken:
-    """A worker has the shape in hand."""
+class JobRecord:
+    """A record of one job. Its `shape` is the largest call that the worker sets up."""
 
     shape: Shape
+    sizes: LayerSizes | None = field(default=None, kw_only=True)  # if it is about many
+
+    @property
+    def subject(self) -> Subject:
+        return self.sizes or self.shape
+
+
+@dataclass(frozen=True)
+class Taken(JobRecord):
+    """A worker was given the job."""
+
     device: Device | None = None
     time_s: float = 0.0  # since the epoch
 
 
 @dataclass(frozen=True)
-class SpanFinished:
-    """Its worker has it in hand no more."""
+class Finished(JobRecord):
+    """A job that gives no row has ended well. Its results are records of their own."""
 
-    shape: Shape
+
+@dataclass(frozen=True)
+class Failed(JobRecord):
+    """The job was given up for this run."""
+
+    reason: str
+    quarantined: str | None = None  # the id of a verified row's kernel, if that is the reason
+    skipped: tuple[str, ...] = ()  # ids of forbidden kernels, whose release voids the failure
 
 
 @dataclass(frozen=True)
 class Launching:
-    """Written before the launch, when a kernel is suspected of taking the machine down."""
+    """A worker is about to launch a kernel that may take the machine down."""
 
     shape: Shape
     device: Device
@@ -183,17 +195,17 @@ class SavedLowerBounds:
     """A shape's times, which rule solutions out for its neighbours."""
 
     shape: Shape
-    indices: bytes  # int64, compressed with zlib
+    solution_ids: bytes  # a list in MessagePack, compressed with zlib
     times_us: bytes  # float32
 
 
 @dataclass(frozen=True)
 class Screened:
-    """First looks at solutions of an unfinished shape, by index."""
+    """The first, rough times of solutions at a shape whose search has not ended."""
 
     shape: Shape
     device: Device
-    times_us: dict[int, float]
+    times_us: tuple[tuple[SolutionId, float], ...]
 
 
 @dataclass(frozen=True)
@@ -219,9 +231,20 @@ class TorchBuild:
         return tuple(map(int, re.findall(r"\d+", self.version)[:2]))
 
 
+def torch_workspace_bytes(build: TorchBuild | None) -> int:
+    """Returns the workspace that this torch gives the library. A solution must need less.
+
+    An unknown torch is taken for a recent one.
+    """
+    if build and build.workspace_bytes is not None:
+        return build.workspace_bytes
+    recent_bytes, older_bytes = TORCH_WORKSPACE_LIMITS_BYTES
+    return older_bytes if build and build.release < (2, 6) else recent_bytes
+
+
 @dataclass(frozen=True)
 class AiterTiming:
-    """The winner and aiter's own choice, timed turn about."""
+    """The times of our winner and of aiter's own choice, which were timed in turns."""
 
     our_time_us: float
     aiter_time_us: float
@@ -240,9 +263,11 @@ class Default:
 
 @dataclass(frozen=True)
 class SearchSummary:
+    """How a shape was searched, and what its neighbours can learn from that."""
+
     effort: Effort = Effort.FULL
-    leaders: tuple[int, ...] = ()  # the fastest solutions' indices, best first
-    quarantined: tuple[str, ...] = ()  # ids of the kernels that it had to skip
+    leaders: tuple[SolutionId, ...] = ()  # the fastest solutions, best first
+    skipped: tuple[str, ...] = ()  # ids of the kernels that a verdict kept out
     solutions: int = 0
     solutions_timed: int = 0
     timing_method: TimingMethod | None = None
@@ -252,14 +277,18 @@ class SearchSummary:
 
 @dataclass(frozen=True)
 class AuditSummary:
+    """How far the audit of a shape's winner went, and what it measured."""
+
     wanted: bool = False
     left_out: str | None = None  # which checks, and why
     duration_s: float = 0.0
-    slower_at: dict[int, float] = field(default_factory=dict)  # routed M: its time / the default's
+    slower_at: dict[int, float] = field(default_factory=dict)  # by served M: time / default's
 
 
 @dataclass(frozen=True)
 class Tuned:
+    """The search of one shape has ended, with these picks. They become the shape's row."""
+
     shape: Shape
     device: Device
     winner: Pick
@@ -272,10 +301,43 @@ class Tuned:
     why_aiter_untimed: str | None = None  # although it is installed
     exact_size: Pick | None = None  # faster, but unsupported at a size that aiter pads to this one
     also_safe: tuple[Pick, ...] = ()  # the picks of other shapes that share its key in an export
+    origin: Origin = Origin.SEARCH
+
+    def as_row(self) -> Row:
+        """Returns the choices of this search, as the table holds them."""
+        layer, tokens = Layer.of(self.shape), token_count(self.shape)
+        proof = Proof(self.device, self.audit.wanted)
+
+        def choice_of(pick: Pick) -> Choice:
+            return Choice(
+                layer,
+                runs=((tokens, tokens),),
+                solution=pick.solution,
+                proof=proof,
+                timings=(Timing(tokens, pick.time_us, self.default_time_us),),
+                workspace_bytes=pick.workspace_bytes,
+                origin=self.origin,
+            )
+
+        winner = choice_of(self.winner)
+        choices = [winner, *map(choice_of, self.small_workspace)]
+        if self.exact_size:
+            choices = [choice_of(self.exact_size), *sorted(choices, key=lambda each: each.time_us)]
+        default = self.default
+        if default and default.time_us and not default.flaw and default.workspace_bytes is not None:
+            choices.append(
+                choice_of(Pick(default.solution, default.time_us, default.workspace_bytes))
+            )
+        choices += map(choice_of, self.also_safe)
+        return Row(self.shape, winner, tuple(choices))
 
     @property
-    def picks(self) -> tuple[Pick, ...]:
-        return self.winner, *self.small_workspace, *filter(None, [self.exact_size])
+    def picks(self) -> list[Pick]:
+        """Gives the solutions that won a race at this shape, each for some consumer."""
+        picks = [self.winner, *self.small_workspace]
+        if self.exact_size:
+            picks.append(self.exact_size)
+        return picks
 
     @property
     def solution(self) -> Solution:
@@ -294,70 +356,72 @@ class Tuned:
         return self.default_time_us / self.time_us if self.default_time_us else None
 
 
-class Timing(NamedTuple):
-    m: int
-    time_us: float
-    default_us: float | None = None  # None if that is unsafe, or the time is a nearby size's
-
-
-@dataclass(frozen=True)
-class Covered:
-    """A range: the sizes in a part of a span that one solution serves. It may have gaps."""
-
-    shape: Shape  # the span's
-    device: Device
-    solution: Solution
-    sizes: Runs
-    timings: tuple[Timing, ...]  # ascending; one for each of aiter's padding steps, at least
-    workspace_bytes: int = 0  # the most that it needs
-    is_audited: bool = True
-    unsafe_default: Solution | None = None  # the library's pick at these sizes, if it was out
-
-
 @dataclass(frozen=True)
 class DefaultChecked:
-    """The library's default at these sizes of the shape's layer has had its check and audit."""
+    """The library's default at these token counts of the shape's layer was checked and audited."""
 
     shape: Shape
     solution: Solution
-    sizes: Runs
+    runs: Runs
     passed: bool
     audit_left_out: str | None = None
 
 
 @dataclass(frozen=True)
 class Outdated:
-    """These are to be tuned and covered afresh. What they have serves until then."""
+    """These shapes and layers are to be tuned afresh. Their choices serve until then."""
 
     shapes: tuple[Shape, ...]
-    layers: tuple[Shape, ...]
-
-
-@dataclass(frozen=True)
-class Failed:
-    shape: Shape
-    reason: str
-    quarantined: str | None = None  # the id of a verified row's kernel, if that is the reason
-    skipped: tuple[str, ...] = ()  # ids of quarantined kernels, whose release voids the failure
+    layers: tuple[Layer, ...]
 
 
 @dataclass(frozen=True)
 class Rejected:
-    """The solution must not be used for this shape."""
+    """A solution's output failed its check, or the library refused it. A later record replaces it.
 
-    shape: Shape
+    A wrong kernel is kept out of the whole output at once. If a fresh worker confirms that it is
+    wrong, it is also quarantined, and so remembered for the machine.
+    """
+
+    shape: Shape  # the job's
     device: Device
     solution: Solution
     reason: str
+    kind: VerdictKind = VerdictKind.WRONG
+    recheck: RecheckStage = RecheckStage.AWAITED
+    setup: LaunchSetup | None = None
 
     @property
     def id(self) -> str:
         return kernel_id(self.solution.kernel)
 
+    @property
+    def key(self) -> tuple[Shape, SolutionId]:
+        """Gives what a later record shares with the one that it replaces."""
+        return self.shape, self.solution.index
+
+    @property
+    def launched_shape(self) -> Shape:
+        return launched_shape(self.shape, self.setup)
+
+    @property
+    def verdict(self) -> Verdict:
+        # A solution that is refused at any size of a job is of no use to that job.
+        shape = self.shape if self.kind is VerdictKind.REFUSED else self.launched_shape
+        reason = self.reason
+        if self.kind is VerdictKind.EVERY_KERNEL_WRONG:
+            reason = f"every kernel is wrong there: {reason}"
+        return Verdict(self.kind, self.id, self.solution.index, shape, reason)
+
+
+def launched_shape(job_shape: Shape, setup: LaunchSetup | None) -> Shape:
+    """Returns the call that was really launched, which may have another M than its job's."""
+    return job_shape.with_m(setup.m) if setup else job_shape
+
 
 @dataclass(frozen=True)
 class Tally:
-    """Faults in so many launches on one GPU."""
+    """The number of faults in so many launches on one GPU."""
 
     device: Device
     faults: int = 0
@@ -366,7 +430,10 @@ class Tally:
 
 @dataclass(frozen=True)
 class Quarantined:
-    """No solution of this kernel may run again. A later record replaces it."""
+    """A kernel faulted, hung or was confirmed wrong.
+
+    A later record for the kernel replaces this.
+    """
 
     shape: Shape
     device: Device
@@ -381,7 +448,8 @@ class Quarantined:
     remembered: bool = False  # from another output or another machine
     retrial: tuple[Tally, ...] = ()
     controls: tuple[Tally, ...] = ()  # other kernels on the same GPUs, when it was convicted
-    predecessors: dict[int, str] = field(default_factory=dict)  # kernel ids by index, latest first
+    # The solutions that had just finished, the latest first, each with its kernel's id.
+    predecessors: tuple[tuple[SolutionId, str], ...] = ()
     in_incident: bool = False  # other workers died with this one
     gpu_retired: Retirement | None = None
 
@@ -394,20 +462,33 @@ class Quarantined:
         return self.stage is Stage.CONVICTED
 
     @property
-    def from_flops(self) -> int:
-        """A kernel that is too slow at one size may be the best at a smaller one."""
-        return self.shape.flops if self.cause is Cause.DEADLINE and not self.remembered else 0
+    def spares_smaller_shapes(self) -> bool:
+        """A missed deadline says nothing about shapes with less work."""
+        return self.cause is Cause.DEADLINE and not self.remembered
+
+    @property
+    def verdict(self) -> Verdict:
+        kind, shape = VerdictKind.FAULTED, launched_shape(self.shape, self.setup)
+        if self.cause is Cause.WRONG:
+            kind = VerdictKind.WRONG
+        elif self.spares_smaller_shapes:
+            # It must also hold for the job's shape, or the job would run into the hang again.
+            kind, shape = VerdictKind.HUNG, min(shape, self.shape, key=lambda each: each.flops)
+        reason = f"{self.cause}, quarantined as {self.id}"
+        return Verdict(kind, self.id, self.solution.index, shape, reason)
 
 
 @dataclass(frozen=True)
 class Released:
+    """The kernel with this id has left the quarantine."""
+
     id: str
     reason: str
 
 
 @dataclass(frozen=True)
 class RejectionsReleased:
-    """Those of this kernel, or else all, are void."""
+    """The rejections of one kernel are void, or with no kernel named, all of them."""
 
     kernel: str | None = None  # its id
 
@@ -429,11 +510,9 @@ class Header:
     identity: Identity
 
 
-Bookkeeping = (
-    Taken | SpanFinished | Launching | LaunchFinished | Launched | Screened | SavedLowerBounds
-)
+Bookkeeping = Taken | Finished | Launching | LaunchFinished | Launched | Screened | SavedLowerBounds
 _Blame = Rejected | RejectionsReleased | Quarantined | Released | Retired
-_Result = Tuned | Covered | DefaultChecked | Failed
+_Result = Tuned | Choice | DefaultChecked | Failed
 Record = Header | Started | Stopped | Outdated | _Result | Bookkeeping | _Blame
 # The names in the file. They stay when a class is renamed.
 KINDS: dict[str, type[Record]] = {
@@ -444,11 +523,11 @@ KINDS: dict[str, type[Record]] = {
     "launching": Launching,
     "launch_finished": LaunchFinished,
     "launched": Launched,
-    "survey": SavedLowerBounds,
+    "lower_bounds": SavedLowerBounds,
     "screened": Screened,
     "tuned": Tuned,
-    "covered": Covered,
-    "span_finished": SpanFinished,
+    "choice": Choice,
+    "finished": Finished,
     "default_checked": DefaultChecked,
     "outdated": Outdated,
     "failed": Failed,

@@ -1,93 +1,110 @@
-"""What the records of a journal add up to."""
+"""What the records of a journal add up to: the table of choices, and the evidence behind it."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from gemmtune.gemm import Device, Identity, Shape, Solution, kernel_id
+from gemmtune.choices import Choice, ChoiceTable
+from gemmtune.gemm import Device, Identity, Shape, Solution, SolutionId, kernel_id
 from gemmtune.journal import records
-from gemmtune.journal.coverage import MAX_COVERED_M, Coverage
 from gemmtune.journal.gpu_history import GpuHistory
 from gemmtune.journal.lines import FORMAT_VERSION
 from gemmtune.journal.machine_crashes import MachineCrashes
 from gemmtune.journal.records import (
-    Covered,
     Failed,
     Pick,
     Quarantined,
+    RecheckStage,
     Record,
     Rejected,
     Retired,
     Stage,
     Started,
+    Subject,
     Tuned,
 )
+from gemmtune.journal.run_activity import RunActivity
+from gemmtune.layers import Layer
 from gemmtune.sizes import Sizes
+from gemmtune.verdicts import Verdict, Verdicts, is_kernel_forbidden, verdict_against
 
-_MAX_SURVEYS = 2048  # some 20 MB; losing one only costs time
+_MAX_LOWER_BOUNDS = 2048  # some 20 MB; losing one only costs time
 
 
 @dataclass
 class State:
+    """All that is known of one output. `table` alone says what may be served."""
+
     identity: Identity | None = None
     format_version: int = field(default=FORMAT_VERSION, compare=False)
-    started: Started | None = None  # the latest run
+    table: ChoiceTable = field(default_factory=ChoiceTable)
+    damaged_lines: list[int] = field(default_factory=list)
+
+    # The latest run
+    started: Started | None = None
+    failures: dict[Subject, Failed] = field(default_factory=dict)
+    retired: list[Retired] = field(default_factory=list)
+    activity: RunActivity = field(default_factory=RunActivity)
+
+    # How the choices were found
     results: dict[Shape, Tuned] = field(default_factory=dict)  # the latest of each, oldest first
-    winners: dict[Shape, set[int]] = field(default_factory=lambda: defaultdict(set))  # ever
-    coverage: Coverage = field(default_factory=Coverage)
+    screened: dict[Shape, dict[Device, dict[SolutionId, float]]] = field(default_factory=dict)
+    lower_bounds: dict[Shape, records.SavedLowerBounds] = field(default_factory=dict)
     checked_defaults: list[records.DefaultChecked] = field(default_factory=list)
     outdated: set[Shape] = field(default_factory=set)  # by --retune, and not tuned since
-    screened: dict[Shape, dict[Device, dict[int, float]]] = field(default_factory=dict)
-    rejected: dict[Shape, dict[int, Rejected]] = field(default_factory=dict)
-    quarantine: dict[str, Quarantined] = field(default_factory=dict)
-    failures: dict[Shape, Failed] = field(default_factory=dict)  # of the latest run
-    retired: list[Retired] = field(default_factory=list)  # in the latest run
-    gpus: GpuHistory = field(default_factory=GpuHistory)
+    stale: set[Shape] = field(default_factory=set)  # outdated, or tuned under void rejections
+    displaced: dict[Shape, Pick] = field(default_factory=dict)  # the last winner that was withdrawn
+    # By layer and kernel id: the sizes whose latest range was chosen while that kernel was out.
+    chosen_without: dict[Layer, dict[str, Sizes]] = field(default_factory=dict)
+
+    # The evidence for the verdicts
+    quarantine: dict[str, Quarantined] = field(default_factory=dict)  # by kernel id
+    rejected: dict[tuple[Shape, SolutionId], Rejected] = field(default_factory=dict)
     awaiting_retrial: dict[str, None] = field(default_factory=dict)  # kernel ids, oldest first
     released: set[str] = field(default_factory=set)  # kernel ids that have not come back since
-    stale: set[Shape] = field(default_factory=set)  # tuned under rejections that are void now
-    displaced: dict[Shape, Pick] = field(default_factory=dict)  # the last winner lost to quarantine
-    lower_bounds: dict[Shape, records.SavedLowerBounds] = field(default_factory=dict)
-    damaged_lines: list[int] = field(default_factory=list)
+    gpus: GpuHistory = field(default_factory=GpuHistory)
     crashes: MachineCrashes = field(default_factory=MachineCrashes)
+
+    # Counters by which others notice a change
     revision: int = 0  # counts the records that can change a row
-    withdrawals: int = 0  # counts those that can withdraw one
-    releases: int = 0  # counts those that can let a solution back in
+    withdrawals: int = 0  # counts the times that a verdict was added
+    releases: int = 0  # counts the times that one was lifted
 
     def apply(self, record: Record) -> None:
-        self.revision += not isinstance(record, records.Bookkeeping | Covered)
-        self.withdrawals += isinstance(record, Quarantined | Rejected)
-        self.releases += isinstance(record, records.Released | records.RejectionsReleased | Retired)
+        if not isinstance(record, records.Bookkeeping | Choice):
+            self.revision += 1
         self.crashes.apply(record)
+        self.activity.apply(record)
         match record:
             case records.Header():
                 self.identity, self.format_version = record.identity, record.format_version
             case Started():
                 self.started, self.failures, self.retired = record, {}, []
+                self.activity = RunActivity()
             case records.Screened():
                 by_device = self.screened.setdefault(record.shape, {})
                 by_device.setdefault(record.device, {}).update(record.times_us)
             case records.SavedLowerBounds():
                 self.lower_bounds[record.shape] = record
-                if len(self.lower_bounds) > _MAX_SURVEYS:
+                if len(self.lower_bounds) > _MAX_LOWER_BOUNDS:
                     del self.lower_bounds[next(iter(self.lower_bounds))]
             case records.Launched():
                 self.gpus.launches[record.device] += record.count
             case Tuned():
                 self._add_result(record)
-            case Covered():
-                self.coverage.add(record, self.quarantine)
+            case Choice():
+                self._add_range(record)
             case records.DefaultChecked():
                 self.checked_defaults.append(record)
             case records.Outdated():
                 self._outdate(record)
             case Failed():
-                self.outdated.discard(record.shape)
-                self.failures[record.shape] = record
+                if record.sizes is None:
+                    self.outdated.discard(record.shape)
+                self.failures[record.subject] = record
             case Rejected():
-                self.rejected.setdefault(record.shape, {})[record.solution.index] = record
+                self._add_rejection(record)
             case records.RejectionsReleased(kernel):
-                self._void(lambda rejection: kernel in (None, rejection.id))
+                self._void_rejections(lambda rejection: kernel in (None, rejection.id))
             case Quarantined():
                 self._add_entry(record)
             case records.Released():
@@ -96,93 +113,82 @@ class State:
                 self._retire(record)
 
     @property
+    def verdicts(self) -> Verdicts:
+        return self.table.verdicts
+
+    @property
     def calls(self) -> dict[Shape, int]:
-        """As the latest run's input counted them."""
+        """Gives each shape's number of calls, as the latest run's input counted them."""
         started = self.started
         return dict(zip(started.shapes, started.calls, strict=False)) if started else {}
 
     @property
     def torch(self) -> records.TorchBuild | None:
+        """Gives the torch that last ran on the GPU beside the library."""
         return next((row.torch for row in reversed(self.results.values()) if row.torch), None)
 
     @property
     def has_results(self) -> bool:
         return any(
-            (self.results, self.coverage.by_layer, self.screened, self.rejected, self.quarantine)
+            (self.results, self.table.covered_layers, self.screened, self.rejected, self.quarantine)
         )
 
-    def row(self, shape: Shape) -> Tuned | None:
-        """The shape's result, unless its winner has been found unsafe since."""
-        result = self.results.get(shape)
-        return result if result and self.allows(shape, result.solution) else None
+    def result(self, shape: Shape) -> Tuned | None:
+        """Returns the search behind the shape's row, unless the table has no row for it."""
+        return self.results[shape] if self.table.row(shape) else None
 
-    def rows(self) -> list[Tuned]:
-        return [row for row in self.results.values() if self.allows(row.shape, row.solution)]
+    def row_results(self) -> list[Tuned]:
+        """Returns the search behind each row of the table."""
+        return [self.results[row.shape] for row in self.table.rows()]
 
-    def ranges(
-        self, layer: Shape, but: Sizes, only_current: bool = False
-    ) -> list[tuple[Covered, Sizes]]:
-        """Those whose solutions may be used, each with the sizes that it serves."""
-        return self.coverage.serving(
-            layer, lambda each: self.allows(each.shape, each.solution), but, only_current
-        )
+    def results_with_forbidden_picks(self) -> list[Shape]:
+        """Returns the shapes whose search made a pick that may not serve them any more."""
+        return [
+            result.shape
+            for result in self.results.values()
+            if not all(self.table.may_serve(result.shape, pick.solution) for pick in result.picks)
+        ]
 
-    def ranges_by_layer(self) -> dict[Shape, list[tuple[Covered, Sizes]]]:
-        """Without the sizes that have a row of their own."""
-        own: dict[Shape, list[int]] = {layer: [] for layer in self.coverage.by_layer}
-        for row in self.rows() if own else ():
-            if row.shape.m <= MAX_COVERED_M and row.shape.batch == 1:
-                own.get(replace(row.shape, m=1), []).append(row.shape.m)
-        return {layer: self.ranges(layer, Sizes.of(sizes)) for layer, sizes in own.items()}
+    def has_withdrawn(self, subject: Subject) -> bool:
+        """Says whether the shape's row, or a range among the token counts, is withdrawn."""
+        if isinstance(subject, Shape):
+            return subject in self.results and self.table.row(subject) is None
+        return bool(subject.sizes & self.table.withdrawn_sizes(subject.layer))
 
     def rejections(self) -> list[Rejected]:
-        return [each for by_index in self.rejected.values() for each in by_index.values()]
+        return list(self.rejected.values())
 
-    def withdrawn(self) -> set[Shape]:
-        """The shapes that have a result of which some pick may not be used."""
-        kernels = {entry.solution.kernel for entry in self.quarantine.values()}
-        return {
-            row.shape
-            for row in self.results.values()
-            if row.shape in self.rejected or any(p.solution.kernel in kernels for p in row.picks)
-            if not self._allows_all(row)
-        }
+    def awaiting_recheck(self) -> list[Rejected]:
+        """Returns the rejections that a fresh worker has yet to confirm."""
+        return [each for each in self.rejected.values() if each.recheck is RecheckStage.AWAITED]
+
+    def verdict_against(self, shape: Shape, solution: Solution) -> Verdict | None:
+        return verdict_against(self.verdicts, shape, solution)
 
     def entry_against(self, shape: Shape, solution: Solution) -> Quarantined | None:
-        entry = self.quarantine.get(kernel_id(solution.kernel)) if self.quarantine else None
-        return entry if entry and shape.flops >= entry.from_flops else None
-
-    def allows(self, shape: Shape, solution: Solution) -> bool:
-        if self.rejected and solution.index in self.rejected.get(shape, ()):
-            return False
-        return self.entry_against(shape, solution) is None
-
-    def is_intact(self, shape: Shape) -> bool:
-        """It has a result whose picks can all be used, and whose rejections still hold."""
-        result = self.results.get(shape)
-        return result is not None and self._allows_all(result) and shape not in self.stale
-
-    def is_settled(self, shape: Shape) -> bool:
-        """Its result is intact, and no kernel that it had to skip has been released."""
-        return self.is_intact(shape) and all(
-            kernel in self.quarantine for kernel in self.results[shape].search.quarantined
-        )
-
-    def _allows_all(self, result: Tuned) -> bool:
-        return all(self.allows(result.shape, pick.solution) for pick in result.picks)
+        """Returns the solution's entry in the quarantine, if that holds at this shape."""
+        entry = self.quarantine.get(kernel_id(solution.kernel))
+        return entry if entry and entry.verdict.holds_at(shape) else None
 
     def _add_result(self, result: Tuned) -> None:
         shape = result.shape
-        if (earlier := self.results.pop(shape, None)) and self.entry_against(
-            shape, earlier.solution
-        ):
+        earlier = self.results.pop(shape, None)
+        if earlier and self.entry_against(shape, earlier.solution):
             self.displaced[shape] = earlier.winner
         self.screened.pop(shape, None)
         self.failures.pop(shape, None)
         self.stale.discard(shape)
         self.outdated.discard(shape)
         self.results[shape] = result
-        self.winners[shape].add(result.solution.index)
+        self.table.add_row(result.as_row())
+
+    def _add_range(self, choice: Choice) -> None:
+        self.table.add_range(choice)
+        before = self.chosen_without.get(choice.layer, {})
+        after = {kernel: sizes - choice.sizes for kernel, sizes in before.items()}
+        for kernel in self.verdicts.by_kernel:
+            after[kernel] = after.get(kernel, Sizes()) | choice.sizes
+        self.chosen_without[choice.layer] = {k: sizes for k, sizes in after.items() if sizes}
 
     def _outdate(self, record: records.Outdated) -> None:
         self.outdated = set(record.shapes)
@@ -190,7 +196,21 @@ class State:
         for shape in record.shapes:
             self.lower_bounds.pop(shape, None)
         for layer in record.layers:
-            self.coverage.outdate(layer)
+            self.table.outdate_ranges(layer)
+
+    def _add_rejection(self, rejection: Rejected) -> None:
+        self.rejected[rejection.key] = rejection
+        self._update_verdicts(rejection.id)
+
+    def _void_rejections(self, is_void: Callable[[Rejected], bool]) -> None:
+        void = [each for each in self.rejected.values() if is_void(each)]
+        for rejection in void:
+            del self.rejected[rejection.key]
+            self.failures.pop(rejection.shape, None)
+            if rejection.shape in self.results:
+                self.stale.add(rejection.shape)
+        for kernel in dict.fromkeys(rejection.id for rejection in void):
+            self._update_verdicts(kernel)
 
     def _add_entry(self, entry: Quarantined) -> None:
         earlier = self.quarantine.get(entry.id)
@@ -202,29 +222,40 @@ class State:
             self.awaiting_retrial[entry.id] = None
         else:
             self.awaiting_retrial.pop(entry.id, None)
+        self._update_verdicts(entry.id)
 
     def _release(self, kernel: str) -> None:
         self.quarantine.pop(kernel, None)
         self.awaiting_retrial.pop(kernel, None)
         self.released.add(kernel)
-        self.failures = {s: each for s, each in self.failures.items() if kernel not in each.skipped}
+        self._update_verdicts(kernel)
 
     def _retire(self, retired: Retired) -> None:
         self.retired.append(retired)
         if not retired.cause.doubts_results:
             return
         self.gpus.note_retired(retired)
-        self._void(lambda rejection: rejection.device == retired.device)
+        self._void_rejections(lambda rejection: rejection.device == retired.device)
         for entry in list(self.quarantine.values()):
             if entry.device == retired.device and not (entry.is_convicted or entry.remembered):
                 self.quarantine[entry.id] = replace(entry, gpu_retired=retired.cause)
 
-    def _void(self, is_void: Callable[[Rejected], bool]) -> None:
-        for shape, by_index in list(self.rejected.items()):
-            kept = {index: each for index, each in by_index.items() if not is_void(each)}
-            if len(kept) < len(by_index):
-                self.stale.add(shape)
-                self.failures.pop(shape, None)
-                self.rejected[shape] = kept
-            if not kept:
-                del self.rejected[shape]
+    def _update_verdicts(self, kernel: str) -> None:
+        """Derives one kernel's verdicts anew from the evidence against it."""
+        verdicts = [each.verdict for each in self.rejected.values() if each.id == kernel]
+        if entry := self.quarantine.get(kernel):
+            verdicts.append(entry.verdict)
+        before, after = self.verdicts.from_kernel(kernel), set(verdicts)
+        if before != after:
+            self.table.verdicts = self.verdicts.replacing(kernel, verdicts)
+        if after - before:
+            self.withdrawals += 1
+        if before - after:
+            self.releases += 1
+            self._void_failures_without(kernel)
+
+    def _void_failures_without(self, kernel: str) -> None:
+        for failure in list(self.failures.values()):
+            is_back = not is_kernel_forbidden(self.verdicts, failure.shape, kernel)
+            if kernel in failure.skipped and is_back:
+                del self.failures[failure.subject]

@@ -13,7 +13,7 @@ from gemmtune.atomic_file import replace_file
 from gemmtune.errors import StorageError
 from gemmtune.gemm import Identity
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lines import FORMAT_VERSION, NewerFormatError, decode, encode
+from gemmtune.journal.lines import FORMAT_VERSION, LineReader, NewerFormatError, encode
 from gemmtune.journal.lock import locked
 from gemmtune.journal.records import Header, Record
 from gemmtune.journal.state import State
@@ -26,9 +26,26 @@ _fallocate = ctypes.CDLL(None, use_errno=True).fallocate
 _fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 
 
+class OtherIdentityError(StorageError):
+    """The journal's results are from another GPU model or library build than this run's."""
+
+    def __init__(self, files: RunFiles, difference: str) -> None:
+        super().__init__(files, difference)
+        self.files, self.difference = files, difference
+
+    def __str__(self) -> str:
+        return (
+            f"{self.files.output} holds results from another GPU model or library build "
+            f"({self.difference}). They stay as they are. "
+            "To carry them over, run `gemmtune verify` on it with --fix --to NEW.csv. "
+            "Or choose another output with -o, or move this one away together with "
+            f"{self.files.journal.name}."
+        )
+
+
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Else it walks every result again and again, for a fifth of the time of a large resume."""
+    """Pauses the garbage collector, which would take a fifth of the time of a large resume."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -39,7 +56,7 @@ def gc_paused() -> Iterator[None]:
 
 
 def read_state(files: RunFiles) -> State:
-    """Needs no lock, and changes nothing."""
+    """Replays an output's journal. It needs no lock, and changes nothing."""
     if not files.journal.exists():
         raise StorageError(
             f"{files.output} has no journal ({files.journal.name}). "
@@ -50,6 +67,7 @@ def read_state(files: RunFiles) -> State:
 
 @contextmanager
 def open_journal(files: RunFiles, wait_s: float = 0) -> Iterator["Journal"]:
+    """Locks an output's journal, replays it, and opens it for appending."""
     with locked(files, wait_s):
         state, whole_bytes = _replay(files.journal) if files.journal.exists() else (State(), 0)
         with _explaining(files.journal):
@@ -66,28 +84,24 @@ def open_journal(files: RunFiles, wait_s: float = 0) -> Iterator["Journal"]:
 
 
 class Journal:
+    """An open journal, with the state that its records add up to."""
+
     def __init__(self, files: RunFiles, descriptor: int, state: State) -> None:
         self.files, self.state = files, state
         self._descriptor = descriptor
         self._is_batching = self._owes_sync = False
 
     def adopt(self, identity: Identity) -> None:
-        """Tie the journal to this GPU model and library build, or refuse to mix it with them."""
+        """Ties the journal to this GPU model and library build, or refuses to mix it with them."""
         stored = self.state.identity
         if stored == identity:
             return
         if stored and self.state.has_results:
-            raise StorageError(
-                f"{self.files.output} holds results from another GPU model or library build "
-                f"({describe_difference(stored, identity)}). They stay as they are. "
-                "To carry them over, run `gemmtune verify` on it with --fix --to NEW.csv. "
-                "Or choose another output with -o, or move this one away together with "
-                f"{self.files.journal.name}."
-            )
+            raise OtherIdentityError(self.files, describe_difference(stored, identity))
         self.append(Header(FORMAT_VERSION, identity))
 
     def append(self, record: Record) -> None:
-        """Returns once the record is on the disk, or within a batch, in the file."""
+        """Adds a record. It returns once that is on the disk, or within a batch, in the file."""
         identity, is_header = self.state.identity, isinstance(record, Header)
         if identity and self.state.format_version < FORMAT_VERSION and not is_header:
             # The whole migration. Earlier releases stop at this line, and misread nothing.
@@ -113,7 +127,7 @@ class Journal:
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        """Its records share one wait for the disk, at its end. Act on none of them before."""
+        """Lets several records share one wait for the disk. Act on none of them before its end."""
         self._is_batching = True
         try:
             yield
@@ -125,7 +139,7 @@ class Journal:
                     self._require_in_place()
 
     def _require_in_place(self) -> None:
-        """Or the run would go on writing to a file that nobody can open."""
+        """Stops the run if its journal was moved, since nobody could open what it then wrote."""
         path = self.files.journal
         try:
             if os.path.samestat(path.stat(), os.fstat(self._descriptor)):
@@ -151,7 +165,7 @@ class Journal:
         os.close(descriptor)
 
     def _reserve_space(self) -> None:
-        """A full disk then stops the run here, with the record that was in hand written."""
+        """Reserves room past the end, so that a full disk stops the run after a whole record."""
         end = os.fstat(self._descriptor).st_size
         failed = _fallocate(self._descriptor, _FALLOC_FL_KEEP_SIZE, end, _RESERVE_BYTES)
         if failed and (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
@@ -159,6 +173,7 @@ class Journal:
 
 
 def describe_difference(before: Identity, now: Identity) -> str:
+    """Names the fields in which two identities differ, with both values."""
     pairs = zip(asdict(before).items(), asdict(now).values(), strict=True)
     return "; ".join(
         f"{name.replace('_', ' ')}: {old} there, {new} here"
@@ -168,8 +183,8 @@ def describe_difference(before: Identity, now: Identity) -> str:
 
 
 def _replay(path: Path) -> tuple[State, int]:
-    """The state, and how many bytes the whole lines take."""
-    state, whole_bytes = State(), 0
+    """Returns the journal's state, and how many bytes its whole lines take."""
+    state, reader, whole_bytes = State(), LineReader(), 0
     with _explaining(path), path.open("rb", _READ_BYTES) as file, gc_paused():
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
@@ -178,7 +193,7 @@ def _replay(path: Path) -> tuple[State, int]:
             if not line.strip():
                 continue
             try:
-                record = decode(line, state.format_version)
+                record = reader.decode(line)
             except NewerFormatError:
                 raise StorageError(
                     f"{path}:{number}: written by a newer gemmtune; upgrade to open it"

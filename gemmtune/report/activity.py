@@ -1,22 +1,15 @@
 """What each GPU of a run in progress is doing, and how long the rest will take."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
 from statistics import mean
 
 from gemmtune.gemm import Device, Shape
-from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lines import NewerFormatError, decode
 from gemmtune.journal.lock import Holder
-from gemmtune.journal.records import Failed, Record, SpanFinished, Started, Taken, Tuned
+from gemmtune.journal.run_activity import RunActivity
 from gemmtune.journal.state import State
 from gemmtune.plural import counted
-from gemmtune.report.coverage import layer_text
 from gemmtune.report.run_status import RunStatus
 from gemmtune.sizes import Sizes
-
-_RECENT_JOBS = 20  # a layer's first shapes take far longer than the rest
 
 
 @dataclass(frozen=True)
@@ -34,25 +27,24 @@ class Activity:
     untimed_sizes: int = 0  # token counts that the estimate lacks, since no span has ended yet
 
     @classmethod
-    def of(cls, status: RunStatus, files: RunFiles, holder: Holder, now_s: float) -> "Activity":
+    def of(cls, status: RunStatus, holder: Holder, now_s: float) -> "Activity":
         state, started = status.state, status.state.started
         if started is None or started.time < holder.since:  # its workers are starting
             return cls([])
-        jobs = _Jobs(started, _since_start(files))
+        jobs = state.activity
         retired = {each.device for each in state.retired}
         gpus = [
-            GpuActivity(gpu, "retired") if gpu in retired else jobs.activity(gpu, now_s)
+            GpuActivity(gpu, "retired") if gpu in retired else _gpu_activity(jobs, gpu, now_s)
             for gpu in sorted(jobs.latest, key=lambda gpu: (gpu.node, gpu.number))
         ]
-        if not (jobs.shapes_s or jobs.spans_s):
+        if not (jobs.shape_jobs_s or jobs.sizes_jobs_s):
             return cls(gpus)
         gpu_count = max(1, len(jobs.latest.keys() - retired))
         shape_s, span_s = (
-            mean(times_s[-_RECENT_JOBS:] or [0]) / gpu_count
-            for times_s in (jobs.shapes_s, jobs.spans_s)
+            mean(times_s or [0]) / gpu_count for times_s in (jobs.shape_jobs_s, jobs.sizes_jobs_s)
         )
         again = state.outdated.union(row.shape for row in status.quick_rows)
-        spans = _open_spans(state, jobs.spans)
+        spans = _open_sizes(state)
         rows_s, rest_s = len(status.pending) * shape_s, len(again) * shape_s + len(spans) * span_s
         if started.deadline_s is not None:  # a budget waits for missing rows only
             rest_s = min(rest_s, max(0.0, started.deadline_s - now_s - rows_s))
@@ -72,50 +64,23 @@ class Activity:
         ]
 
 
-class _Jobs:
-    """Those of one run. A job lasts until its GPU takes another."""
-
-    def __init__(self, started: Started, records: list[Record]) -> None:
-        self.spans = {span.shape: Sizes.of_runs(span.sizes) for span in started.spans}
-        self.latest: dict[Device, Taken] = {}
-        self.shapes_s: list[float] = []
-        self.spans_s: list[float] = []
-        self._in_hand: dict[Shape, Taken] = {}
-        for record in records:
-            if isinstance(record, Taken) and record.device:
-                if (last := self.latest.get(record.device)) and last.shape != record.shape:
-                    times_s = self.spans_s if last.shape in self.spans else self.shapes_s
-                    times_s.append(record.time_s - last.time_s)
-                self.latest[record.device] = self._in_hand[record.shape] = record
-            elif isinstance(record, Tuned | Failed | SpanFinished):
-                self._in_hand.pop(record.shape, None)
-
-    def activity(self, gpu: Device, now_s: float) -> GpuActivity:
-        taken = self.latest[gpu]
-        if self._in_hand.get(shape := taken.shape) is not taken:
-            return GpuActivity(gpu, "between shapes")
-        doing = f"tuning {shape}"
-        if shape in self.spans:
-            doing = f"covering {self.spans[shape]} of {layer_text(shape)}"
-        return GpuActivity(gpu, doing, shape, max(0.0, now_s - taken.time_s))
+def _gpu_activity(jobs: RunActivity, gpu: Device, now_s: float) -> GpuActivity:
+    taken = jobs.latest[gpu]
+    if jobs.in_hand.get(taken.subject) is not taken:
+        return GpuActivity(gpu, "between shapes")
+    doing = f"covering {taken.sizes}" if taken.sizes else f"tuning {taken.shape}"
+    return GpuActivity(gpu, doing, taken.shape, max(0.0, now_s - taken.time_s))
 
 
-def _open_spans(state: State, spans: dict[Shape, Sizes]) -> list[Sizes]:
-    """What is left of each that has not ended."""
+def _open_sizes(state: State) -> list[Sizes]:
+    """Returns what is left of each job of many token counts that has not ended."""
+    assert state.started
     found = []
-    for shape, left in spans.items():
-        for _, served in state.ranges(shape.with_m(1), Sizes(), only_current=True):
-            left -= served
-        if left and shape not in state.failures:
+    for asked in state.started.sizes:
+        left = asked.sizes - state.table.covered_sizes(asked.layer, with_outdated=False)
+        if left and asked not in state.failures:
             found.append(left)
     return found
-
-
-def _since_start(files: RunFiles) -> list[Record]:
-    with suppress(NewerFormatError):  # the run is an earlier release's, which names no GPUs
-        latest_first = filter(None, map(decode, reversed(files.journal.read_bytes().splitlines())))
-        return list(takewhile(lambda record: not isinstance(record, Started), latest_first))[::-1]
-    return []
 
 
 def _text(seconds: float) -> str:

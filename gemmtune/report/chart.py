@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 from itertools import groupby
 
-from gemmtune.journal.records import Timing
+from gemmtune.choices import Timing
 from gemmtune.report.layer_times import LayerTimes
 
 _WIDTH, _HEIGHT = 400, 306
@@ -20,7 +20,7 @@ _Axis = Callable[[float], float]
 def chart(layer: LayerTimes) -> str:
     """It needs two token counts. Those and the times are on logarithmic axes."""
     timings = layer.timings
-    sizes = [each.m for each in timings] + [m for run in layer.unsafe for m in run]
+    sizes = [each.tokens for each in timings] + [m for run in layer.unsafe for m in run]
     x = _axis(min(sizes), max(sizes), (_LEFT + _INSET, _RIGHT - _INSET), math.log)
     parts = [*_unsafe_bands(layer.unsafe, x), *_times(timings, x), *_speedups(timings, x)]
     labelled: list[float] = []
@@ -70,12 +70,12 @@ def _times(timings: Sequence[Timing], x: _Axis) -> Iterator[str]:
     y = _axis(ticks[0], ticks[-1], _TIMES, math.log)
     for tick in ticks:
         yield _grid_line(y(tick), f"{tick / 1000:g} ms" if tick >= 1000 else f"{tick:g} µs")
-    yield from _line("default", [(each.m, each.default_us) for each in timings], x, y)
-    yield from _line("tuned", [(each.m, each.time_us) for each in timings], x, y)
+    yield from _line("default", [(each.tokens, each.default_us) for each in timings], x, y)
+    yield from _line("tuned", [(each.tokens, each.time_us) for each in timings], x, y)
 
 
 def _speedups(timings: Sequence[Timing], x: _Axis) -> Iterator[str]:
-    points = [(each.m, each.default_us and each.default_us / each.time_us) for each in timings]
+    points = [(each.tokens, each.default_us and each.default_us / each.time_us) for each in timings]
     speedups = [1.0, 1.05, *(speedup for _, speedup in points if speedup)]
     low, high = min(speedups), max(speedups)
     steps = (digit * 10.0**power for power in range(-2, 12) for digit in (1, 2, 5))

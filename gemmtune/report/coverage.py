@@ -1,50 +1,59 @@
 """How far a run's token counts are covered, and where the library's default was unsafe."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from gemmtune.gemm import Shape, Solution
-from gemmtune.journal.records import Covered
+from gemmtune.choices import Range
+from gemmtune.gemm import Solution
 from gemmtune.journal.state import State
+from gemmtune.layers import Layer
 from gemmtune.sizes import Sizes
-
-
-def layer_text(shape: Shape) -> str:
-    return str(shape).partition(" ")[2]
-
-
-def weight_gradient_text(shape: Shape) -> str:
-    """Its K counts the tokens."""
-    return str(shape).replace(f" K={shape.k} ", " ")
+from gemmtune.verdicts import sizes_it_may_serve
 
 
 @dataclass(frozen=True)
 class LayerCoverage:
-    layer: Shape
-    wanted: Sizes  # by the latest run, besides its shapes
-    ranges: list[tuple[Covered, Sizes]]
+    layer: Layer
+    wanted: Sizes  # by the latest run, besides its shapes; and those that have lost their range
+    ranges: list[Range]
     missing: Sizes
     failures: list[str]
     unsafe_defaults: dict[Solution, Sizes]
 
 
 def coverage_of(state: State) -> list[LayerCoverage]:
-    wanted: dict[Shape, Sizes] = defaultdict(Sizes)
+    table = state.table
+    wanted: dict[Layer, Sizes] = defaultdict(Sizes)
+    if state.started:
+        for asked in state.started.sizes:
+            wanted[asked.layer] |= asked.sizes
+    for layer in table.covered_layers:
+        if withdrawn := table.withdrawn_sizes(layer):
+            wanted[layer] |= withdrawn
     failures = defaultdict(list)
-    for span in state.started.spans if state.started else ():
-        wanted[layer := replace(span.shape, m=1)] |= Sizes.of_runs(span.sizes)
-        if failure := state.failures.get(span.shape):
-            failures[layer].append(failure.reason)
+    for failure in state.failures.values():
+        if failure.sizes:
+            failures[failure.sizes.layer].append(failure.reason)
     found = []
     for layer, sizes in wanted.items():
-        ranges, missing = state.ranges(layer, but=Sizes()), sizes
+        ranges, missing = table.ranges(layer), sizes - table.covered_sizes(layer)
+        for verdict in state.verdicts.against_shapes:
+            if verdict.holds_among(layer, missing):
+                failures[layer].append(f"every kernel is wrong at M={verdict.shape.m}")
         unsafe: dict[Solution, Sizes] = defaultdict(Sizes)
-        for covered, served in ranges:
-            missing -= served
-            if covered.unsafe_default and not state.allows(covered.shape, covered.unsafe_default):
-                unsafe[covered.unsafe_default] |= served
+        for each in ranges:
+            if each.choice.unsafe_default and (where := unsafe_default_sizes(state, each)):
+                unsafe[each.choice.unsafe_default] |= where
         found.append(LayerCoverage(layer, sizes, ranges, missing, failures[layer], dict(unsafe)))
     return found
+
+
+def unsafe_default_sizes(state: State, served: Range) -> Sizes:
+    """Returns the sizes at which the range stands in for a default that may not serve them."""
+    choice, sizes = served
+    if choice.unsafe_default is None:
+        return Sizes()
+    return sizes - sizes_it_may_serve(state.verdicts, choice.layer, sizes, choice.unsafe_default)
 
 
 def covered_text(layers: list[LayerCoverage]) -> str | None:

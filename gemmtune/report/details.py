@@ -7,7 +7,7 @@ from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import TimingMethod
 from gemmtune.journal.state import State
 from gemmtune.plural import counted
-from gemmtune.report.coverage import LayerCoverage, covered_text, layer_text
+from gemmtune.report.coverage import LayerCoverage, covered_text
 from gemmtune.report.diagnosis import diagnosis
 from gemmtune.report.gain import describe_model
 from gemmtune.report.run_status import RunStatus
@@ -80,7 +80,7 @@ def _gain(status: RunStatus) -> list[str]:
 
 def _coverage(layers: list[LayerCoverage]) -> list[str]:
     missing = [
-        f"{each.missing} of {layer_text(each.layer)}: "
+        f"{each.missing} of {each.layer}: "
         + (each.failures[0] if each.failures else "the same command goes on with them")
         for each in layers
         if each.missing

@@ -55,7 +55,7 @@ def _conviction(entry: Quarantined) -> str:
 
 def _suspects(state: State, suspects: list[Quarantined], out: str) -> list[str]:
     ids = {entry.id for entry in suspects}
-    rows = [row for row in state.rows() if not ids.isdisjoint(row.search.quarantined)]
+    rows = [row for row in state.row_results() if not ids.isdisjoint(row.search.skipped)]
     losses = [
         row.time_us / lost.time_us - 1
         for row in rows

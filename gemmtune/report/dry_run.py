@@ -6,18 +6,16 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from gemmtune.backends.gpu.memory_needs import memory_needs
-from gemmtune.gemm import Layout, Shape
+from gemmtune.gemm import Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
 from gemmtune.journal.state import State
+from gemmtune.layers import Layer
 from gemmtune.plural import counted
-from gemmtune.report.coverage import layer_text, weight_gradient_text
 from gemmtune.report.facts import Facts
 from gemmtune.report.steps import layer_of, layers_by_shape, out_of_reach
 from gemmtune.report.wording import listing, typed
-from gemmtune.sizes import Sizes
-from gemmtune.supervisor.scheduling.plan import Plan
-from gemmtune.supervisor.scheduling.spans import plan_spans
+from gemmtune.supervisor.plan import Plan, sizes_to_cover
 
 
 def memory_bytes(shape: Shape) -> int:
@@ -27,23 +25,25 @@ def memory_bytes(shape: Shape) -> int:
 
 @dataclass(frozen=True)
 class DryRun:
-    plan: Plan  # with its spans
+    plan: Plan  # with its further sizes
     files: RunFiles
     state: State
 
     @classmethod
     def of(cls, plan: Plan, files: RunFiles) -> "DryRun":
         state = read_current_state(files) if files.journal.exists() else State()
-        return cls(replace(plan, spans=plan_spans(plan, plan.shapes)), files, state)
+        return cls(replace(plan, sizes=sizes_to_cover(plan, plan.shapes)), files, state)
 
     def facts(self) -> Facts:
         plan = self.plan
-        largest = max((*plan.shapes, *(span.shape for span in plan.spans)), key=memory_bytes)
+        largest = max(
+            (*plan.shapes, *(each.largest_shape for each in plan.sizes)), key=memory_bytes
+        )
         facts = {
             "output": str(self.files.output),
             "shapes": len(plan.shapes),
-            "tuned": sum(self.state.row(shape) is not None for shape in plan.shapes),
-            "further_sizes": sum(len(Sizes.of_runs(span.sizes)) for span in plan.spans),
+            "tuned": sum(self.state.result(shape) is not None for shape in plan.shapes),
+            "further_sizes": sum(each.count for each in plan.sizes),
             "layers": self._layers(),
             "models": [
                 {"name": each.name, "reach": each.reach, "routed_share": each.routed_share}
@@ -81,10 +81,8 @@ class DryRun:
     def _layers(self) -> list[Facts]:
         known, by_layer = layers_by_shape(self.plan.models), defaultdict(list)
         for shape in self.plan.shapes:
-            layer, text = layer_of(shape, known), layer_text(shape.layer)
-            if layer and shape.layout is Layout.NT:
-                text = weight_gradient_text(shape)
-            by_layer[layer and layer.name, text].append(shape)
+            named = layer_of(shape, known)
+            by_layer[named.name if named else None, str(Layer.of(shape))].append(shape)
         return [
             {"name": name, "gemm": text, "shapes": len(shapes)}
             for (name, text), shapes in by_layer.items()

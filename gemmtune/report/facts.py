@@ -38,7 +38,7 @@ def run_facts(
         ],
         "coverage": [
             {
-                "layer": each.layer,
+                "layer": each.layer.one_token,
                 "sizes": len(each.wanted),
                 "missing": each.missing.runs,
                 "failures": each.failures,

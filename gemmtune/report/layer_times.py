@@ -1,11 +1,11 @@
 """Each layer's default and tuned time at every token count that was timed."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from gemmtune.gemm import Layout, Shape
-from gemmtune.journal.records import Timing
-from gemmtune.report.coverage import layer_text, weight_gradient_text
+from gemmtune.choices import Timing
+from gemmtune.layers import Layer, token_count
+from gemmtune.report.coverage import unsafe_default_sizes
 from gemmtune.report.run_status import RunStatus
 
 
@@ -18,28 +18,30 @@ class LayerTimes:
 
 
 def layer_times(status: RunStatus) -> list[LayerTimes]:
-    found: dict[Shape, LayerTimes] = defaultdict(LayerTimes)
+    found: dict[Layer, LayerTimes] = defaultdict(LayerTimes)
     for row in (*status.rows, *status.earlier_rows):
-        shape, named = row.shape, status.layer_of(row.shape)
-        layer, tokens, gemm = shape.layer, shape.m, layer_text(shape.layer)
-        if named and shape.layout is Layout.NT:
-            layer, tokens, gemm = replace(shape, k=1), shape.k, weight_gradient_text(shape)
+        layer, tokens, named = (
+            Layer.of(row.shape),
+            token_count(row.shape),
+            status.layer_of(row.shape),
+        )
         times = found[layer]
-        times.name, times.gemm = named.name if named else None, gemm
+        times.name, times.gemm = named.name if named else None, str(layer)
         times.timings.append(Timing(tokens, row.time_us, row.default_time_us))
-        times.unsafe += [(tokens, tokens)] * (shape in status.unsafe_defaults)
-    for layer, ranges in status.state.ranges_by_layer().items():
-        if (of_layer := found.get(layer.layer)) is None:
+        if row.shape in status.unsafe_defaults:
+            times.unsafe.append((tokens, tokens))
+    for layer, ranges in status.state.table.ranges_between_rows().items():
+        if (of_layer := found.get(layer)) is None:
             continue
-        for covered, sizes in ranges:
-            default = covered.unsafe_default
-            of_layer.unsafe += (
-                sizes.runs if default and not status.state.allows(covered.shape, default) else ()
-            )
+        for served in ranges:
+            choice, sizes = served
+            of_layer.unsafe += unsafe_default_sizes(status.state, served).runs
             # Any other time without the default's is a nearby size's.
             of_layer.timings += (
-                each for each in covered.timings if each.m in sizes and (each.default_us or default)
+                each
+                for each in choice.timings
+                if each.tokens in sizes and (each.default_us or choice.unsafe_default)
             )
     for times in found.values():
-        times.timings.sort(key=lambda each: each.m)
+        times.timings.sort(key=lambda each: each.tokens)
     return list(found.values())

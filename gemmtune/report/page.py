@@ -34,7 +34,11 @@ def page(status: RunStatus, files: RunFiles, exports: Sequence[PlannedExport]) -
     subject = " and ".join(gain.model.name for gain in status.gains) or files.output.name
     failures = [(str(shape), reason) for shape, reason in status.failures.items()]
     evidence = map(entry_as_text, state.quarantine.values())
-    charts = (chart(each) for each in layer_times(status) if each.timings[0].m < each.timings[-1].m)
+    charts = (
+        chart(each)
+        for each in layer_times(status)
+        if each.timings[0].tokens < each.timings[-1].tokens
+    )
     return Template(template).substitute(
         mark=MARK,
         title=escape(f"{subject} on {state.identity.model}" if state.identity else subject),

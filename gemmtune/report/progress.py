@@ -10,8 +10,7 @@ from tqdm import tqdm
 
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Effort, Failed, Tuned
-from gemmtune.report.coverage import layer_text
-from gemmtune.sizes import Sizes
+from gemmtune.layers import LayerSizes
 from gemmtune.supervisor.listener import Listener
 
 _BAR_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {unit}, {remaining} left{postfix}"
@@ -70,12 +69,14 @@ class Progress(Listener):
             self._log_speedups[outcome.shape] = math.log(outcome.speedup)
             self._log_speedup_sum += self._log_speedups[outcome.shape]
 
-    def progressed(self, remaining: int, faults: int) -> None:
+    def progressed(self, total: int, remaining: int, faults: int) -> None:
+        self._total = total
         done, so_far = self._total - remaining, f"faults {faults}"
         with_row = min(self._total, self._done_before + len(self._ended))
         if self._log_speedups:
             so_far += f", speed-up {math.exp(self._log_speedup_sum / len(self._log_speedups)):.2f}x"
         if self._bar is not None:
+            self._bar.total = total
             quick = f"{with_row} with a row, " * self._has_quick_rows
             self._bar.set_postfix_str(quick + so_far, refresh=False)
             self._bar.update(done - self._bar.n)
@@ -92,9 +93,9 @@ class Progress(Listener):
                 )
         self._unshown.clear()
 
-    def covered(self, shape: Shape, sizes: Sizes) -> None:
+    def covered(self, sizes: LayerSizes) -> None:
         if not sys.stderr.isatty() or self._is_verbose:
-            self.notice(f"Covered {sizes} of {layer_text(shape)}")
+            self.notice(f"Covered {sizes}")
 
     def covering(self, total_sizes: int, remaining_sizes: int) -> None:
         """Its bar follows that of the shapes."""
@@ -104,6 +105,7 @@ class Progress(Listener):
             self.close()
             self._sizes_bar = _new_bar("token counts", total_sizes, done)
         if self._sizes_bar is not None:
+            self._sizes_bar.total = total_sizes
             self._sizes_bar.update(done - self._sizes_bar.n)
 
     def close(self) -> None:

@@ -50,7 +50,7 @@ def entry_as_text(entry: Quarantined) -> str:
         "address": explain(entry.message, entry.setup),
         "rerun": _recurrence(entry),
         "status": f"{'convicted' if entry.is_convicted else 'suspect'}: {evidence(entry)}",
-        "holds": "at this size and larger ones" if entry.from_flops else None,
+        "holds": "at this size and larger ones" if entry.spares_smaller_shapes else None,
         "time": entry.time + (" (remembered from another run)" if entry.remembered else ""),
     }
     lines = (f"  {name:<9}{value}" for name, value in fields.items() if value not in (None, ""))
@@ -60,6 +60,8 @@ def entry_as_text(entry: Quarantined) -> str:
 def evidence(entry: Quarantined) -> str:
     if not entry.is_convicted:
         return str(entry.stage) + (f" ({_tally(entry.retrial)})" if entry.retrial else "")
+    if entry.cause is Cause.WRONG:
+        return "it was wrong again in a fresh worker, where other GEMMs were right"
     if entry.retrial:
         return f"by itself {_tally(entry.retrial)}; other kernels there {_tally(entry.controls)}"
     if entry.cause is Cause.MACHINE_DOWN:

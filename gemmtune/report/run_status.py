@@ -7,8 +7,9 @@ from statistics import geometric_mean
 
 from gemmtune.consumers.aiter.padding import serving_row
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import Effort, Layer, Tuned
+from gemmtune.journal.records import Effort, Tuned
 from gemmtune.journal.state import State
+from gemmtune.layers import Layer, ModelLayer
 from gemmtune.report.coverage import LayerCoverage, coverage_of
 from gemmtune.report.steps import ModelGain, layer_of, layers_by_shape
 
@@ -28,8 +29,9 @@ class RunStatus:
     @classmethod
     def of(cls, state: State) -> "RunStatus":
         rows, failures, pending = [], {}, []
-        for shape in state.started.shapes if state.started else ():
-            if row := state.row(shape):
+        asked = state.started.shapes if state.started else ()
+        for shape in dict.fromkeys([*asked, *state.table.withdrawn_rows()]):
+            if row := state.result(shape):
                 rows.append(row)
             elif shape in state.failures:
                 failures[shape] = state.failures[shape].reason
@@ -68,15 +70,15 @@ class RunStatus:
     def slower_routes(self) -> list[str]:
         """Token counts that aiter sends to a row that is slower there than the default."""
         sizes = defaultdict(set)
-        for row in self.state.rows():
-            sizes[row.shape.layer].add(row.shape.m)
+        for row in self.state.row_results():
+            sizes[Layer.of(row.shape)].add(row.shape.m)
         covered = {each.layer: each.wanted - each.missing for each in self.coverage}
         return [
             f"M={m} takes {ratio:.2f}x as long with the row of {row.shape}"
             for row in self.rows
             for m, ratio in row.audit.slower_at.items()
-            if serving_row(m, row.shape.n, sizes[row.shape.layer]) == row.shape.m
-            if m not in covered.get(row.shape.layer, ())
+            if serving_row(m, row.shape.n, sizes[Layer.of(row.shape)]) == row.shape.m
+            if m not in covered.get(Layer.of(row.shape), ())
         ]
 
     @property
@@ -92,15 +94,15 @@ class RunStatus:
     def earlier_rows(self) -> list[Tuned]:
         """In the output, from runs that were asked for other shapes."""
         asked = {row.shape for row in self.rows}
-        return [row for row in self.state.rows() if row.shape not in asked]
+        return [row for row in self.state.row_results() if row.shape not in asked]
 
     @cached_property
     def unsafe_defaults(self) -> dict[Shape, str]:
         """Of earlier rows too."""
         unsafe, rows = {}, (*self.rows, *self.earlier_rows)
         for shape, default in ((row.shape, row.default) for row in rows if row.default):
-            if entry := self.state.entry_against(shape, default.solution):
-                unsafe[shape] = f"{entry.cause}, quarantined as {entry.id}"
+            if verdict := self.state.verdict_against(shape, default.solution):
+                unsafe[shape] = verdict.reason
             elif default.flaw:
                 unsafe[shape] = default.flaw
         return unsafe
@@ -110,9 +112,9 @@ class RunStatus:
         started = self.state.started
         return [ModelGain.of(model, self.state) for model in started.models] if started else []
 
-    def layer_of(self, shape: Shape) -> Layer | None:
+    def layer_of(self, shape: Shape) -> ModelLayer | None:
         return layer_of(shape, self._layers) if self._layers else None
 
     @cached_property
-    def _layers(self) -> dict[Shape, Layer]:
+    def _layers(self) -> dict[Layer, ModelLayer]:
         return layers_by_shape(gain.model for gain in self.gains)

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gemmtune.gemm import Layout, Shape
-from gemmtune.journal.records import Layer, Model, Tuned
+from gemmtune.gemm import Shape
+from gemmtune.journal.records import Tuned
 from gemmtune.journal.state import State
+from gemmtune.layers import Layer, Model, ModelLayer, token_count
 from gemmtune.report.wording import share_text
 
 _LARGEST_DECODING = 512  # tokens; vLLM captures no larger graph
@@ -36,13 +37,13 @@ class ModelGain:
     def of(cls, model: Model, state: State) -> "ModelGain":
         asked = defaultdict(list)
         for shape in state.started.shapes if state.started else ():
-            asked[shape.with_m(1)].append(shape.m)
+            asked[Layer.of(shape)].append(token_count(shape))
         layers = _one_form_each(model.layers)
-        is_training = any(layer.shape.layout is Layout.NT for layer in layers)
+        is_training = any(each.layer.is_weight_gradient for each in layers)
         steps = []
-        for tokens in sorted({m for layer in layers for m in asked[layer.shape]}):
-            shapes = [(_shape_in_step(each, tokens, asked[each.shape]), each) for each in layers]
-            found = [(state.row(shape), layer.calls) for shape, layer in shapes if shape]
+        for tokens in sorted({m for each in layers for m in asked[each.layer]}):
+            shapes = [(_shape_in_step(each, tokens, asked[each.layer]), each) for each in layers]
+            found = [(state.result(shape), layer.calls) for shape, layer in shapes]
             rows = [(row, calls) for row, calls in found if row and _is_compared(row, state)]
             if len(rows) == len(found):
                 serving = "decoding" if tokens <= _LARGEST_DECODING else "prefill"
@@ -77,20 +78,19 @@ def out_of_reach(model: Model) -> str | None:
     return f"{whole} of its GEMM work; routed experts do {share_text(routed)}"
 
 
-def layers_by_shape(models: Iterable[Model]) -> dict[Shape, Layer]:
-    return {layer.shape: layer for model in models for layer in model.layers}
+def layers_by_shape(models: Iterable[Model]) -> dict[Layer, ModelLayer]:
+    return {each.layer: each for model in models for each in model.layers}
 
 
-def layer_of(shape: Shape, layers: dict[Shape, Layer]) -> Layer | None:
-    """A weight gradient's layer is its whole shape."""
-    return layers.get(shape) or layers.get(shape.with_m(1))
+def layer_of(shape: Shape, layers: dict[Layer, ModelLayer]) -> ModelLayer | None:
+    return layers.get(Layer.of(shape))
 
 
-def _one_form_each(layers: Iterable[Layer]) -> list[Layer]:
+def _one_form_each(layers: Iterable[ModelLayer]) -> list[ModelLayer]:
     """A GEMM may be tuned padded and packed, or with and without bias or beta, but runs one way."""
 
-    def gemm(layer: Layer) -> tuple[object, ...]:
-        shape = layer.shape
+    def gemm(layer: ModelLayer) -> tuple[object, ...]:
+        shape = layer.layer.one_token
         return layer.name, shape.m, shape.n, shape.k, shape.dtype, shape.layout
 
     return list({gemm(layer): layer for layer in layers}.values())
@@ -101,14 +101,16 @@ def _is_compared(row: Tuned, state: State) -> bool:
     default = row.default
     return bool(
         default
-        and (default.time_us or default.flaw or not state.allows(row.shape, default.solution))
+        and (
+            default.time_us
+            or default.flaw
+            or not state.table.may_serve(row.shape, default.solution)
+        )
     )
 
 
-def _shape_in_step(layer: Layer, tokens: int, asked: list[int]) -> Shape | None:
-    if layer.shape.layout is Layout.NT:
-        return layer.shape if layer.shape.k == tokens else None
+def _shape_in_step(use: ModelLayer, tokens: int, asked: list[int]) -> Shape:
     # lm_head runs once, on one position of each request, and a chunk of prefill has few requests.
-    if layer.calls == 1 and asked and (tokens > max(asked) or len(asked) == 1):
-        return layer.shape.with_m(min(asked))
-    return layer.shape.with_m(tokens)
+    if use.calls == 1 and asked and (tokens > max(asked) or len(asked) == 1):
+        return use.layer.at(min(asked))
+    return use.layer.at(tokens)

@@ -11,7 +11,7 @@ from gemmtune.consumers.consumer import UnsafeRows
 from gemmtune.exports.folder import exports_folder
 from gemmtune.journal.files import RunFiles
 from gemmtune.plural import counted
-from gemmtune.report.coverage import covered_text, layer_text
+from gemmtune.report.coverage import covered_text
 from gemmtune.report.diagnosis import diagnosis
 from gemmtune.report.facts import Facts, run_facts
 from gemmtune.report.gain import describe_gain
@@ -67,7 +67,7 @@ class Summary:
         failures = [f"{shape}: {reason}" for shape, reason in status.failures.items()]
         lines += listing("No row for", failures, more, _LISTED)
         uncovered = [
-            f"{each.missing} of {layer_text(each.layer)}: {each.failures[0]}"
+            f"{each.missing} of {each.layer}: {each.failures[0]}"
             for each in status.coverage
             if each.missing and each.failures
         ]

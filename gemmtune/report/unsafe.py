@@ -9,10 +9,8 @@ from gemmtune.errors import GemmtuneError
 from gemmtune.gemm import Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State
-from gemmtune.report.coverage import layer_text
 from gemmtune.report.run_status import RunStatus
-from gemmtune.report.wording import listing
-from gemmtune.sizes import Sizes
+from gemmtune.report.wording import listing, typed
 
 
 def unsafe_defaults(status: RunStatus) -> list[str]:
@@ -22,7 +20,7 @@ def unsafe_defaults(status: RunStatus) -> list[str]:
         return f" ({layer.name})" if (layer := status.layer_of(shape)) else ""
 
     return [f"{shape}{named(shape)}: {flaw}" for shape, flaw in status.unsafe_defaults.items()] + [
-        f"{sizes} of {layer_text(each.layer)}{named(each.layer)}: solution {default.index}"
+        f"{sizes} of {each.layer}{named(each.layer.one_token)}: solution {default.index}"
         for each in status.coverage
         for default, sizes in each.unsafe_defaults.items()
     ]
@@ -34,10 +32,25 @@ def where_default(state: State, kernel: str) -> list[str]:
     return [
         str(row.shape) for row in rows if row.default and row.default.solution.kernel == kernel
     ] + [
-        f"{Sizes.of_runs(each.sizes)} of {layer_text(each.shape)}"
-        for each in state.coverage.records()
+        f"{each.sizes} of {layer}"
+        for layer in state.table.covered_layers
+        for each in state.table.all_ranges(layer)
         if each.unsafe_default and each.unsafe_default.kernel == kernel
     ]
+
+
+def describe_withdrawn(state: State, files: RunFiles) -> list[str]:
+    """Says which choices a verdict has withdrawn that nothing replaces yet, and what to run."""
+    table = state.table
+    lost = [str(shape) for shape in table.withdrawn_rows()]
+    for layer in table.covered_layers:
+        if sizes := table.withdrawn_sizes(layer):
+            lost.append(f"{sizes} of {layer}")
+    if not lost:
+        return []
+    title = "Withdrawn as unsafe, and left to the library's default"
+    command = f"gemmtune export {typed(files.output)}"
+    return [*listing(title, lost), f"  To choose replacements, run this on the GPU: {command}"]
 
 
 def remedy(state: State) -> list[str]:

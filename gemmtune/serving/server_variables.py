@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmtune.consumers.consumer import Export, ExportOptions, Format, NotApplicableError
-from gemmtune.consumers.entries import torch_workspace_bytes, usable_picks
 from gemmtune.errors import InputError
 from gemmtune.exports.files import is_current, paths_of
 from gemmtune.exports.folder import FORMATS, exports_folder
 from gemmtune.gemm import Identity, Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.lock import current_holder
+from gemmtune.journal.records import torch_workspace_bytes
 from gemmtune.journal.state import State
 from gemmtune.machine.aiter_package import aiter_folder
 
@@ -59,9 +59,9 @@ def server_variables(
         *(_aiter_notes(server, environment) if "aiter" in exports else ()),
     ]
     served = {shape for export in exports.values() for shape in _served(export, server)}
-    if missed := sum(row.shape not in served for row in state.rows()):
+    if missed := sum(row.shape not in served for row in state.row_results()):
         notes.append(
-            f"These files leave out {missed} of the {len(state.rows())} tuned shapes. "
+            f"These files leave out {missed} of the {len(state.row_results())} tuned shapes. "
             f"`{_export_command(options.output)}` says why."
         )
     return ServerVariables(values, notes)
@@ -84,7 +84,7 @@ def _served_identity(state: State, output: Path) -> Identity:
             f"{output} was tuned on {place}, and no server can use its rows. "
             "Tune on the AMD GPU that will serve."
         )
-    if identity is None or not (state.rows() or state.coverage.by_layer):
+    if identity is None or not (state.row_results() or state.table.covered_layers):
         raise InputError(f"{output} has no tuned shape yet. Run the tuning command again.")
     return identity
 
@@ -151,10 +151,10 @@ def _require_variable_to_work(export: Export, path: Path) -> None:
 def _workspace_variables(state: State, environment: Mapping[str, str]) -> dict[str, str]:
     """With less workspace than its solution needs, TunableOp silently launches nothing."""
     limit_bytes = torch_workspace_bytes(state.torch)
-    needs_bytes = [
-        pick.workspace_bytes for row in state.rows() for pick in usable_picks(state, row)
-    ]
-    needs_bytes += (covered.workspace_bytes for covered in state.coverage.records())
+    table = state.table
+    choices = [choice for row in table.rows() for choice in table.row_choices(row.shape)]
+    choices += (choice for layer in table.covered_layers for choice in table.all_ranges(layer))
+    needs_bytes = [choice.workspace_bytes for choice in choices]
     most_bytes = max((each for each in needs_bytes if each < limit_bytes), default=0)
     usual_bytes = torch_workspace_bytes(state.torch and replace(state.torch, workspace_bytes=None))
     settings_kib = {_WORKSPACE: str(usual_bytes // 1024), **environment}

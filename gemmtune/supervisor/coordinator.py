@@ -1,33 +1,31 @@
 """Hands out jobs, and carries out what the policy decides. It knows workers only by their events.
 
-backlog ─▶ idle GPU ─▶ worker ─▶ result ─▶ journal
-              ▲          └─▶ death ─▶ policy ─▶ actions: quarantine, retire, restart
-              └── controls, retrials, replays, rechecks ◀─┘
+unmet goals ─▶ idle GPU ─▶ worker ─▶ choices ─▶ journal ─▶ table
+                  ▲          └─▶ death ─▶ policy ─▶ actions: verdicts, retire, restart
+                  └── controls, retrials, replays, rechecks ◀─┘
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+from gemmtune.choices import Choice
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.fleet.protocol import Event, Fleet, Joined, Left
-from gemmtune.gemm import Device, Shape
+from gemmtune.gemm import Device
 from gemmtune.ipc.messages import (
     Death,
+    JobEnd,
     LowerBoundsFound,
     Order,
-    Postponed,
     Proceed,
-    Quarantine,
     Quit,
     Ready,
     Report,
     Survived,
-    Tune,
 )
 from gemmtune.journal.lock import timestamp
 from gemmtune.journal.records import (
-    Covered,
     DefaultChecked,
     Failed,
     Launched,
@@ -42,17 +40,23 @@ from gemmtune.journal.records import (
 )
 from gemmtune.journal.store import Journal, describe_difference
 from gemmtune.plural import counted
-from gemmtune.supervisor.faults import fault_history as told
+from gemmtune.supervisor.faults import fault_history as policy
 from gemmtune.supervisor.faults.assignment import has_work
 from gemmtune.supervisor.faults.fault_history import Action, FaultHistory, Gpu, PolicyEvent
 from gemmtune.supervisor.faults.policy import decide
+from gemmtune.supervisor.goals.goal import Goal
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.scheduling.backlog import Backlog
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.verdicts import Verdicts
+from gemmtune.worker.jobs.job import GoalJob
 
 
 class Coordinator:
-    """The devices' workers must have been started, and the journal must have its identity."""
+    """Runs one plan.
+
+    The devices' workers must have been started, and the journal have its identity.
+    """
 
     def __init__(
         self,
@@ -63,14 +67,14 @@ class Coordinator:
         listener: Listener,
     ) -> None:
         self._fleet, self._journal, self._state = fleet, journal, journal.state
-        self._plan, self._listener = plan, listener
+        self._listener = listener
         self._backlog = Backlog(journal, plan, listener)
         self.history = FaultHistory(self._state, {device: Gpu(device) for device in devices})
         self._ready: set[Device] = set()
         self._idle: dict[Device, None] = {}  # the longest waiting first
-        self._shapes: dict[Device, Shape] = {}  # kept after a fault, so that times still compare
+        self._goals: dict[Device, Goal] = {}  # kept after a fault, so that times still compare
         self._orders: list[tuple[Device, Order]] = []
-        self._quarantine = Quarantine()  # as the workers know it
+        self._sent_verdicts = Verdicts()
         self._faults = 0
 
     @property
@@ -79,14 +83,16 @@ class Coordinator:
 
     @property
     def is_done(self) -> bool:
-        return not (self._backlog or self._backlog.spans.open) and not has_work(self.history)
+        return self._backlog.is_empty and not has_work(self.history)
 
     def begin(self) -> None:
-        self._tell(told.Resumed(timestamp()))
+        """Takes up what the journal left unfinished, and opens the goals that it does not meet."""
+        backlog = self._backlog
+        self._tell(policy.Resumed(timestamp()))
         self._draw_conclusions()
-        self._backlog.reopen()
-        self._listener.begun(len(self._plan.shapes), len(self._backlog))
-        if suspects := self._backlog.crash_suspects:
+        backlog.open_unmet_goals()
+        self._listener.begun(len(backlog.counted_shapes), len(backlog.open_shapes))
+        if suspects := backlog.crash_suspects():
             self._listener.notice(
                 f"The machine went down with {counted(len(suspects), 'shape')} in hand. Each now "
                 "runs alone, every launch written to disk first, so that another crash names its "
@@ -94,36 +100,44 @@ class Coordinator:
             )
 
     def handle(self, events: Sequence[Event]) -> None:
+        """Acts on the workers' events, and gives each idle GPU its next job."""
         with self._journal.batch():
             for device, event in events:
                 self._on_event(device, event)
-            self._backlog.checkpoint_overdue()
+            self._backlog.checkpoints.save_overdue()
             self._hand_out_jobs()
         # Only now, since a launch may take the machine down, and the journal must know of it.
         orders, self._orders = self._orders, []
         for device, order in orders:
             self._fleet.send(device, order)
-        self._listener.progressed(len(self._backlog), self._faults)
-        if (spans := self._backlog.spans).total_sizes:
-            self._listener.covering(spans.total_sizes, spans.open_sizes)
+        self._report_progress()
 
     def checkpoint(self) -> None:
+        """Saves the screening times of all unfinished shapes."""
         with self._journal.batch():
-            self._backlog.checkpoint()
+            self._backlog.checkpoints.save_all()
+
+    def _report_progress(self) -> None:
+        backlog = self._backlog
+        self._listener.progressed(
+            len(backlog.counted_shapes), len(backlog.open_shapes), self._faults
+        )
+        if backlog.counted_sizes:
+            self._listener.covering(backlog.counted_size_count, backlog.open_size_count)
 
     def _on_event(self, device: Device, event: Report | Death | Joined | Left) -> None:
         gpu = self.history.gpus.get(device, Gpu(device))
         match event:
             case Joined():
-                self._carry_out(replace(gpu, is_present=True))
+                self._carry_out(replace(gpu, is_present=True).with_new_worker())
             case Left():
                 self._forget_worker(gpu)
-                self._tell(told.Lost(device, event.reason))
+                self._tell(policy.Lost(device, event.reason))
                 self._draw_conclusions()
             case Death():
                 was_ready = device in self._ready
                 self._forget_worker(gpu)
-                self._tell(told.Died(device, event, was_ready, timestamp()))
+                self._tell(policy.Died(device, event, was_ready, timestamp()))
                 self._draw_conclusions()
             case Ready():
                 self._on_ready(gpu, event)
@@ -134,121 +148,134 @@ class Coordinator:
         assert self._state.identity is not None
         if difference := describe_difference(self._state.identity, ready.identity):
             raise UnusableDeviceError(f"the library changed during the run ({difference})")
-        self._orders.append((gpu.device, Quit() if gpu.is_retired else self._quarantine))
-        if not gpu.is_retired:
-            self._ready.add(gpu.device)
-            self._idle[gpu.device] = None
+        if gpu.is_retired:
+            self._orders.append((gpu.device, Quit()))
+            return
+        self._orders.append((gpu.device, self._sent_verdicts))
+        self._ready.add(gpu.device)
+        self._idle[gpu.device] = None
 
     def _on_report(self, gpu: Gpu, report: Report) -> None:
         match report:
             case Screened():
-                self._backlog.note_looks(report)
+                self._backlog.checkpoints.add(report)
             case LowerBoundsFound():
                 self._backlog.note_lower_bounds(report)
-            case Launched() | Covered() | DefaultChecked():
+            case Launched() | Choice() | DefaultChecked():
                 self._journal.append(report)
             case Launching() | LaunchFinished():
                 self._journal.append(report)
                 self._orders.append((gpu.device, Proceed()))
             case Rejected():
-                self._carry_out(report)
+                self._tell(policy.RejectionReported(report))
                 self._draw_conclusions()
-            case Tuned() | Failed() | Survived() | Postponed():
-                self._idle[gpu.device] = None
-                self._tell(told.JobEnded(gpu.device, report))
-                if isinstance(gpu.job, Tune) and not isinstance(report, Postponed):
-                    self._shapes.pop(gpu.device, None)
-                    self._backlog.finish(gpu.job, report)
-                else:
-                    self._draw_conclusions()
+            case _ if isinstance(report, JobEnd):
+                self._on_job_end(gpu, report)
+
+    def _on_job_end(self, gpu: Gpu, report: JobEnd) -> None:
+        self._idle[gpu.device] = None
+        self._tell(policy.JobEnded(gpu.device, report, timestamp()))
+        if isinstance(gpu.job, GoalJob) and isinstance(report, Tuned | Failed | Survived):
+            self._backlog.finish(self._goals.pop(gpu.device), report)
+        else:
+            self._draw_conclusions()
 
     def _tell(self, event: PolicyEvent) -> bool:
+        """Carries out the policy's answer to an event, and says whether it had any."""
         actions = decide(self.history, event)
         for action in actions:
             self._carry_out(action)
         return bool(actions)
 
     def _draw_conclusions(self) -> None:
-        while self._tell(told.Changed()):
+        while self._tell(policy.Changed()):
             pass
-        state, before = self._state, self._quarantine
-        self._quarantine = Quarantine(
-            {entry.id: entry.from_flops for entry in state.quarantine.values()},
-            frozenset(each.id for each in state.rejections()),
-        )
-        if self._quarantine != before:
-            self._orders += ((device, self._quarantine) for device in self._ready)
-        self._backlog.follow_journal()
+        if self._sent_verdicts is not self._state.verdicts:
+            self._sent_verdicts = self._state.verdicts
+            self._orders += ((device, self._sent_verdicts) for device in self._ready)
+        self._backlog.follow_verdicts()
 
     def _carry_out(self, action: Action) -> None:
         self.history.apply(action)
         match action:
-            case told.Assign(device, job):
+            case policy.Assign(device, job):
                 del self._idle[device]
                 self._orders.append((device, job))
-            case told.RestartWorker(device, delay_s) if self.history.gpus[device].is_active:
+            case policy.RestartWorker(device, delay_s) if self.history.gpus[device].is_active:
                 self._fleet.start(device, delay_s)
-            case told.MoveShape(device, first):
-                self._move_shape(device, first)
-            case told.KeepTorchOnHost(shape):
-                self._backlog.keep_torch_on_host(shape)
-            case told.Say(text):
+            case policy.ReplaceWorker(device):
+                self._end_worker(device)
+            case policy.MoveGoal(device, first):
+                self._move_goal(device, first)
+            case policy.GiveUpGoal(device, reason) if device in self._goals:
+                goal = self._goals.pop(device)
+                self._backlog.fail(goal, Failed(goal.shape, reason))
+            case policy.KeepTorchOnHost(device) if device in self._goals:
+                self._backlog.keep_torch_on_host(self._goals[device])
+            case policy.Say(text):
                 self._listener.notice(text)
-            case told.Stop(text):
+            case policy.Stop(text):
                 raise UnusableDeviceError(text)
-            case Failed():
-                self._backlog.fail(action)
             case _ if isinstance(action, Record):
                 self._record(action)
 
     def _record(self, record: Record) -> None:
-        if isinstance(record, Quarantined):
-            self._faults += record.id not in self._state.quarantine
+        state = self._state
+        if isinstance(record, Quarantined) and record.id not in state.quarantine:
+            self._faults += 1
+        is_new_rejection = isinstance(record, Rejected) and record.key not in state.rejected
         self._journal.append(record)
-        if isinstance(record, Rejected):
+        if isinstance(record, Rejected) and is_new_rejection:
             what = f"solution {record.solution.index} for {record.shape}"
             self._listener.notice(f"Rejected {what}: {record.reason}.")
         elif isinstance(record, Retired):
             self._listener.notice(f"Retired {record.device}: {record.reason}.")
-            self._move_shape(record.device, first=True)
+            self._move_goal(record.device, first=True)
             if record.device in self._ready:
-                self._forget_worker(self.history.gpus[record.device])
-                self._orders.append((record.device, Quit()))
+                self._end_worker(record.device)
 
-    def _move_shape(self, device: Device, first: bool) -> None:
-        if (shape := self._shapes.pop(device, None)) and shape in self._backlog:
-            self._backlog.checkpoint(shape)
-            self._backlog.put_back(shape, first)
+    def _move_goal(self, device: Device, first: bool) -> None:
+        if (goal := self._goals.pop(device, None)) and self._backlog.is_open(goal):
+            self._backlog.put_back(goal, first)
+
+    def _end_worker(self, device: Device) -> None:
+        self._forget_worker(self.history.gpus[device])
+        self._orders.append((device, Quit()))
 
     def _forget_worker(self, gpu: Gpu) -> None:
         self._ready.discard(gpu.device)
         self._idle.pop(gpu.device, None)
         self._orders = [each for each in self._orders if each[0] != gpu.device]
-        if isinstance(gpu.job, Tune):
-            self._backlog.checkpoint(gpu.job.shape)
-            if gpu.job.announce_launches and self._state.crashes.is_launch_announced:
+        if isinstance(gpu.job, GoalJob):
+            self._backlog.checkpoints.save(gpu.job.shape)
+            if gpu.job.options.announces_launches and self._state.crashes.is_launch_announced:
                 self._journal.append(LaunchFinished())
 
     def _hand_out_jobs(self) -> None:
-        crash_suspects = self._backlog.crash_suspects if self._idle else []
-        # Most suspects are cleared, and the rows that they withdrew then come back by themselves.
-        may_retune = cache(lambda: not has_work(self.history))
+        crash_suspects = self._backlog.crash_suspects() if self._idle else []
+        # Most suspects are cleared, and what they withdrew then comes back by itself.
+        may_repeat = cache(lambda: not has_work(self.history))
         for device in list(self._idle):
             # The journal follows one announced launch at a time, so those exclude every node.
-            jobs = (
-                [gpu.job for gpu in self.history.gpus.values() if gpu.job] if crash_suspects else []
-            )
-            if any(isinstance(job, Tune) and job.announce_launches for job in jobs):
+            jobs = []
+            if crash_suspects:
+                jobs = [gpu.job for gpu in self.history.gpus.values() if gpu.job]
+            if any(isinstance(job, GoalJob) and job.options.announces_launches for job in jobs):
                 return
-            if self._tell(told.Idle(device)) or jobs:
+            if self._tell(policy.Idle(device)) or jobs:
                 continue
-            if shape := next(iter(crash_suspects), None) or self._next_shape(device, may_retune):
-                self._carry_out(told.Assign(device, self._backlog.job(shape, device)))
+            if goal := self._next_goal(device, crash_suspects, may_repeat):
+                self._goals[device] = goal
+                self._carry_out(policy.Assign(device, self._backlog.start_job(goal, device)))
 
-    def _next_shape(self, device: Device, may_retune: Callable[[], bool]) -> Shape | None:
-        if self._shapes.get(device) not in self._backlog:
-            self._shapes.pop(device, None)
-            should_leave = partial(self.history.should_leave, device)
-            if shape := self._backlog.take(should_leave, may_retune):
-                self._shapes[device] = shape
-        return self._shapes.get(device)
+    def _next_goal(
+        self, device: Device, crash_suspects: list[Goal], may_repeat: Callable[[], bool]
+    ) -> Goal | None:
+        """Returns a suspect of a machine's crash, else the GPU's own goal, else a new one."""
+        if suspect := next(filter(self._backlog.is_due, crash_suspects), None):
+            if self._goals.get(device) is not suspect:
+                self._move_goal(device, first=True)
+            return suspect
+        if (own := self._goals.pop(device, None)) and self._backlog.is_due(own):
+            return own
+        return self._backlog.take(partial(self.history.should_leave, device), may_repeat)

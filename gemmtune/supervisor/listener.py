@@ -1,23 +1,29 @@
 """How a run tells its user what is happening."""
 
-from gemmtune.gemm import Shape
 from gemmtune.journal.records import Failed, Tuned
-from gemmtune.sizes import Sizes
+from gemmtune.layers import LayerSizes
 
 
 class Listener:
-    """This one ignores everything."""
+    """Hears of a run's progress. This one ignores everything, and subclasses print."""
 
-    def notice(self, text: str) -> None: ...
+    def notice(self, text: str) -> None:
+        """Hears something that the user should read at once."""
 
-    def begun(self, total: int, remaining: int) -> None: ...
+    def begun(self, total: int, remaining: int) -> None:
+        """Hears that work has begun, with the number of shapes and of those still to do."""
 
-    def finished(self, outcome: Tuned | Failed) -> None: ...
+    def finished(self, outcome: Tuned | Failed) -> None:
+        """Hears that one shape has its row, or has been given up."""
 
-    def progressed(self, remaining: int, faults: int) -> None:
-        """Called many times a second, whether or not anything changed."""
+    def progressed(self, total: int, remaining: int, faults: int) -> None:
+        """Hears the counts of shapes and faults many times a second, changed or not.
 
-    def covered(self, shape: Shape, sizes: Sizes) -> None: ...
+        The total grows when a row of an earlier run is withdrawn, and has to be chosen again.
+        """
+
+    def covered(self, sizes: LayerSizes) -> None:
+        """Hears that the job for these token counts has ended."""
 
     def covering(self, total_sizes: int, remaining_sizes: int) -> None:
-        """Called after `progressed`, if the run covers any token counts."""
+        """Hears the counts of further token counts after `progressed`, if the run has any."""

@@ -6,13 +6,13 @@ from functools import partial
 
 from gemmtune.inputs.workload import SourceContents
 from gemmtune.supervisor.listener import Listener
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.plan import Plan
 
 PlanOnGpu = Callable[[Plan, str, Listener], Plan]  # the string is the architecture
 
 
 def plan_on_gpu(contents: SourceContents, max_listed: int | None) -> PlanOnGpu | None:
-    """None if every GPU gets the same plan. The result can be pickled."""
+    """Returns a step that completes a plan and can be pickled, or None if no GPU needs one."""
     return partial(_complete, contents, max_listed) if contents.depends_on_gpu else None
 
 

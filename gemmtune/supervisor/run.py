@@ -1,4 +1,4 @@
-"""One tuning run, from the lock to the last row."""
+"""One run of any command, from the lock to the last row."""
 
 import math
 import signal
@@ -23,14 +23,15 @@ from gemmtune.journal.store import Journal, open_journal
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.faults.known_faults import KnownFaults
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan, sizes_to_cover
 from gemmtune.supervisor.plan_on_gpu import PlanOnGpu
-from gemmtune.supervisor.scheduling.plan import Plan
-from gemmtune.supervisor.scheduling.retuning import begin_retuning
-from gemmtune.supervisor.scheduling.spans import plan_spans
+from gemmtune.supervisor.retuning import begin_retuning
 
 
 @dataclass(frozen=True)
 class Request:
+    """All that a run needs to know: its plan, its output, and how its workers are started."""
+
     plan: Plan
     exports: ExportOptions
     settings: Settings
@@ -42,6 +43,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Ending:
+    """How a run ended, and what it wrote."""
+
     state: State
     rows_written: int
     interrupt: int | None  # the signal's number
@@ -67,6 +70,7 @@ def _open_fleet(request: Request, journal: Journal, listener: Listener) -> Itera
 
 
 def run(request: Request, listener: Listener, open_fleet: OpenFleet = _open_fleet) -> Ending:
+    """Closes the difference between the plan and the output's table, and writes its files."""
     files = RunFiles.of(request.exports.output)
     with catching_interrupts() as interrupts, open_journal(files) as journal:
         state, started_before = journal.state, journal.state.started
@@ -110,29 +114,14 @@ def _supervise(
     listener: Listener,
     interrupted: Callable[[], bool],
 ) -> None:
+    """Feeds the workers until every goal is met or given up, or the run is stopped."""
     out_of_time_at = began + (math.inf if plan.budget_s is None else plan.budget_s)
     identity, devices = started.identity, started.devices
     journal.adopt(identity)
-    shapes = publisher.shapes_to_tune(identity)
-    calls = tuple(plan.calls.get(shape, 0) for shape in shapes) if plan.calls else ()
-    skipped = len(plan.shapes) - len(shapes)
-    # No server uses the CPU's rows, so none can be slowed by them.
-    is_pointless = identity.backend == "cpu" and not plan.up_to
-    spans = plan.spans or (() if is_pointless else plan_spans(plan, shapes))
-    is_verification = bool(plan.rows_to_verify) or plan.checks_defaults
-    asked = tuple(shapes), skipped, started.boot_id, calls, plan.models, spans
-    deadline_s = plan.budget_s and time.time() + out_of_time_at - time.monotonic()
-    threshold_pct = publisher.options.min_improvement_pct
-    journal.append(Started(timestamp(), *asked, is_verification, deadline_s, threshold_pct))
-    if plan.retunes:
-        begin_retuning(journal, shapes, spans, listener)
-    listener.notice(
-        f"{'Checking' if is_verification else 'Tuning'} with {identity.backend} "
-        f"{identity.library_version} on {len(devices)} x {identity.model} ({identity.gfx})."
-    )
+    plan = _begin(plan, started, journal, publisher, out_of_time_at, listener)
     known_faults = KnownFaults(journal, identity, listener)
     known_faults.load()
-    plan = replace(plan, shapes=shapes, spans=spans)
+
     coordinator = Coordinator(fleet, devices, journal, plan, listener)
     coordinator.begin()
     coordinator.handle(started.events)
@@ -145,6 +134,50 @@ def _supervise(
         coordinator.handle(fleet.events())
     known_faults.update()
     coordinator.checkpoint()
+
+
+def _begin(
+    plan: Plan,
+    started: FleetStart,
+    journal: Journal,
+    publisher: Publisher,
+    out_of_time_at: float,
+    listener: Listener,
+) -> Plan:
+    """Records the start of the run, and returns its plan for this GPU and this output."""
+    identity, earlier = started.identity, journal.state.started
+    shapes = publisher.shapes_to_tune(identity)
+    sizes = plan.sizes
+    # No server uses the CPU's rows, so none can be slowed by them.
+    if not sizes and (identity.backend != "cpu" or plan.up_to):
+        sizes = sizes_to_cover(plan, shapes)
+    record = Started(
+        time=timestamp(),
+        shapes=tuple(shapes),
+        skipped=len(plan.shapes) - len(shapes),
+        boot_id=started.boot_id,
+        calls=tuple(plan.calls.get(shape, 0) for shape in shapes) if plan.calls else (),
+        models=plan.models,
+        sizes=sizes,
+        is_verification=bool(plan.claims) or plan.checks_defaults,
+        deadline_s=time.time() + out_of_time_at - time.monotonic() if plan.budget_s else None,
+        min_improvement_pct=publisher.options.min_improvement_pct,
+    )
+    if plan.only_replaces and earlier:
+        failures = list(journal.state.failures.values())
+        journal.append(replace(earlier, time=record.time, boot_id=record.boot_id, deadline_s=None))
+        for failure in failures:
+            if not journal.state.has_withdrawn(failure.subject):
+                journal.append(failure)
+    else:
+        journal.append(record)
+    if plan.retunes:
+        begin_retuning(journal, shapes, sizes, listener)
+    listener.notice(
+        f"{'Checking' if record.is_verification else 'Tuning'} with {identity.backend} "
+        f"{identity.library_version} on {len(started.devices)} x {identity.model} ({identity.gfx})."
+    )
+    return replace(plan, shapes=shapes, sizes=sizes)
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State
 from gemmtune.plural import counted
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Request, run
-from gemmtune.supervisor.scheduling.plan import Plan
 from gemmtune.text.errors import quoted
 from gemmtune.verification.plans import plan_to_check, plan_to_repair
 from gemmtune.verification.rows import ListedRow, Listing
@@ -64,7 +64,7 @@ def verify(
         checked = state = run_once(first) if ours else State()
         if repair and ours:
             second = plan_to_repair(first, ours, listing.journal)
-            if second.spans or second.models or not all(map(checked.row, first.shapes)):
+            if second.sizes or second.models or not all(map(checked.result, first.shapes)):
                 state = run_once(second)
         journal = files.journal.read_bytes() if repair and ours else b""
     rows = _with_verdicts(judged, checked, state)
@@ -127,7 +127,7 @@ def _note_assumptions(
 def _judge(judged: Judged, checked: State, final: State) -> Judged:
     shape = judged.row.shape
     assert shape
-    verified, result = checked.row(shape), final.row(shape)
+    verified, result = checked.result(shape), final.result(shape)
     if verified and result and verified.solution == result.solution:
         return replace(judged, status=RowStatus.GOOD, result=result)
     failure = checked.failures.get(shape)

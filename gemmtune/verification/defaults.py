@@ -1,7 +1,6 @@
 """Finds where the library's default is unsafe, in a run of its own that tunes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,28 +10,32 @@ from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.gemm import Identity, Shape, Solution
 from gemmtune.inputs.workload import SourceContents
 from gemmtune.ipc.messages import Settings
-from gemmtune.journal.coverage import covered_layer
-from gemmtune.journal.records import Quarantined
+from gemmtune.journal.records import DefaultChecked, Quarantined
 from gemmtune.journal.state import State
-from gemmtune.sizes import Runs, Sizes
+from gemmtune.layers import Layer, token_count
+from gemmtune.sizes import Runs, Sizes, count_sizes, joined_runs
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan, cut_into_jobs
 from gemmtune.supervisor.run import Request, run
-from gemmtune.supervisor.scheduling.plan import Plan
-from gemmtune.supervisor.scheduling.spans import spans_of
 from gemmtune.text.errors import MAX_LISTED
+from gemmtune.verdicts import VerdictKind
 from gemmtune.verification.check import InterruptedRunError
 
 
 @dataclass
 class UnsafeDefault:
+    """A kernel that the library picks by itself, and that may not serve there."""
+
     solution: Solution
     reason: str
-    fault: Quarantined | None  # None if it only gave wrong numbers
-    sizes: list[tuple[Shape, Runs]] = field(default_factory=list)  # of the shape's layer
+    fault: Quarantined | None  # None if it is in no quarantine, as when it is only imprecise
+    sizes: list[tuple[Layer, Runs]] = field(default_factory=list)  # where it is the default
 
 
 @dataclass(frozen=True)
 class DefaultsReport:
+    """What `gemmtune check` has found."""
+
     identity: Identity
     sizes: int  # that were checked, over all layers
     kernels: int
@@ -49,6 +52,7 @@ def check_defaults(
     max_workers: int | None,
     listener: Listener,
 ) -> DefaultsReport:
+    """Checks the defaults of the sources' shapes, in a run whose journal is thrown away."""
     complete = partial(_plan_on_gpu, contents, up_to, settings.backend == "cpu")
     with scratch_folder() as folder:
         output = ExportOptions(folder / "defaults.csv")
@@ -74,55 +78,61 @@ def _plan_on_gpu(
     for remark in contents.remarks_on_gpu(gfx, MAX_LISTED):
         listener.notice(remark)
     workload, last_calls = contents.workload(gfx), contents.last_calls(gfx)
-    bounds = {layer.shape: layer.up_to for model in workload.models for layer in model.layers}
-    wanted: dict[Shape, Sizes] = {}
+    bounds = {each.layer: each.up_to for model in workload.models for each in model.layers}
+    wanted: dict[Layer, Sizes] = {}
     shapes = dict.fromkeys(last_calls)
     for shape in workload.shapes:
-        layer = covered_layer(shape)
-        bound = 0 if layer is None else bounds.get(layer, 0) if up_to is None else up_to
-        if layer and bound:
+        layer, bound = Layer.of(shape), 0
+        if layer.can_be_covered:
+            bound = bounds.get(layer, 0) if up_to is None else up_to
+        if bound:
             wanted.setdefault(layer, Sizes.between(1, bound))
             if shape in last_calls and shape.m <= bound:
                 wanted[layer] -= Sizes.of([shape.m])
         if shape.m > bound:
             shapes[shape] = None
-    return replace(plan, shapes=list(shapes), spans=spans_of(wanted))
+    return replace(plan, shapes=list(shapes), sizes=cut_into_jobs(wanted))
 
 
 def _report(state: State) -> DefaultsReport:
-    assert state.identity
+    assert state.identity and state.started
+    checks = list({(each.shape, each.runs): each for each in state.checked_defaults}.values())
+    checks += _checks_of_unsafe_shapes(state)
     unsafe: dict[str, UnsafeDefault] = {}
-    latest = {(each.shape, each.sizes): each for each in state.checked_defaults}.values()
-    by_layer: dict[tuple[str, Shape], list[tuple[int, int]]] = defaultdict(list)
-    for checked in latest:
+    by_layer: dict[tuple[str, Layer], list[tuple[int, int]]] = defaultdict(list)
+    for checked in checks:
         shape, solution = checked.shape, checked.solution
-        if state.allows(shape, solution):
+        if (verdict := state.verdict_against(shape, solution)) is None:
             continue
-        fault = state.entry_against(shape, solution)
-        reason = str(fault.cause) if fault else state.rejected[shape][solution.index].reason
+        fault, reason = state.entry_against(shape, solution), verdict.reason
+        if fault and verdict.kind in (VerdictKind.FAULTED, VerdictKind.HUNG):
+            reason = str(fault.cause)
         unsafe.setdefault(solution.kernel, UnsafeDefault(solution, reason, fault))
-        by_layer[solution.kernel, covered_layer(shape) or shape] += checked.sizes
+        by_layer[solution.kernel, Layer.of(shape)] += checked.runs
     for (kernel, layer), runs in by_layer.items():
-        unsafe[kernel].sizes.append((layer, _joined(runs)))
-    swept = {covered_layer(span.shape) for span in state.started.spans} if state.started else set()
-    judged = {each.shape for each in latest if each.sizes == ((each.shape.m,) * 2,)}
+        unsafe[kernel].sizes.append((layer, joined_runs(runs)))
+
+    swept = {each.layer for each in state.started.sizes}
+    judged = {each.shape for each in checks if count_sizes(each.runs) == 1}
     return DefaultsReport(
-        state.identity,
-        sum(last - first + 1 for each in latest for first, last in each.sizes),
-        len({each.solution.kernel for each in latest}),
-        list(unsafe.values()),
-        {shape: each.reason for shape, each in state.failures.items() if shape not in judged},
-        list(dict.fromkeys(filter(None, (each.audit_left_out for each in latest)))),
-        any(covered_layer(layer) and layer not in swept for _, layer in by_layer),
+        identity=state.identity,
+        sizes=sum(count_sizes(each.runs) for each in checks),
+        kernels=len({each.solution.kernel for each in checks}),
+        unsafe=list(unsafe.values()),
+        unchecked={f.shape: f.reason for f in state.failures.values() if f.shape not in judged},
+        audit_left_out=list(dict.fromkeys(filter(None, (each.audit_left_out for each in checks)))),
+        may_be_unsafe_elsewhere=any(
+            layer.can_be_covered and layer not in swept for _, layer in by_layer
+        ),
     )
 
 
-def _joined(runs: Iterable[tuple[int, int]]) -> Runs:
-    """Not through `Sizes`, since a listed M can be in the billions."""
-    joined: list[tuple[int, int]] = []
-    for first, last in sorted(runs):
-        if joined and first <= joined[-1][1] + 1:
-            joined[-1] = joined[-1][0], max(last, joined[-1][1])
-        else:
-            joined.append((first, last))
-    return tuple(joined)
+def _checks_of_unsafe_shapes(state: State) -> list[DefaultChecked]:
+    """Returns a failed check for each shape where every kernel is wrong, the default too."""
+    checks: dict[Shape, DefaultChecked] = {}
+    for rejection in state.rejections():
+        if rejection.kind is VerdictKind.EVERY_KERNEL_WRONG:
+            shape = rejection.launched_shape
+            runs = ((token_count(shape), token_count(shape)),)
+            checks.setdefault(shape, DefaultChecked(shape, rejection.solution, runs, passed=False))
+    return list(checks.values())

@@ -10,7 +10,7 @@ from gemmtune.consumers.override import reader as override_reader
 from gemmtune.gemm import Scale, Shape
 from gemmtune.inputs.call import Call, UntunableError
 from gemmtune.inputs.lists import tunableop
-from gemmtune.journal.coverage import MAX_COVERED_M, covered_layer
+from gemmtune.layers import coverable_size
 from gemmtune.sizes import Sizes
 from gemmtune.text.errors import InputErrors, quoted
 from gemmtune.verification.rows import ListedRow, Listing
@@ -69,8 +69,8 @@ def _in_ranges(rows: Iterable[ListedRow]) -> list[ListedRow]:
     listed = list(_without_repeats(rows))
     alike: dict[tuple[object, ...], dict[int, int]] = defaultdict(dict)  # places by M
     for place, row in enumerate(listed):
-        if row.shape and row.shape.m <= MAX_COVERED_M and (layer := covered_layer(row.shape)):
-            alike[(layer, *row.cells.values())][row.shape.m] = place
+        if row.shape and (size := coverable_size(row.shape)):
+            alike[(size[0], *row.cells.values())][row.shape.m] = place
     for places in alike.values():
         if len(places) < _SMALLEST_RANGE:
             continue

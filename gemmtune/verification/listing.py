@@ -44,7 +44,7 @@ def _with_journal(listing: Listing, state: State) -> Listing:
             kinds = (replace(row.shape, scale=scale) for scale in (Scale.TENSOR, Scale.ROW))
             row = replace(row, shape=next((s for s in kinds if s in state.results), row.shape))
         rows.append(row)
-    for tuned in filter(lambda tuned: not has_key(tuned.shape), state.rows()):
+    for tuned in filter(lambda tuned: not has_key(tuned.shape), state.row_results()):
         cells = {"gfx": identity.gfx, "cu_num": str(identity.cu_num), "libtype": identity.backend}
         cells |= {"solidx": str(tuned.solution.index), "kernelName": tuned.solution.kernel}
         rows.append(ListedRow(None, cells, tuned.shape, "", is_exact=True))

@@ -14,8 +14,7 @@ from gemmtune.backends.gpu.engine import GpuBackend
 from gemmtune.backends.gpu.placement import ROTATION_BYTES
 from gemmtune.backends.operands import make_operands, preshuffle, torch_dtype
 from gemmtune.backends.protocol import DeviceError
-from gemmtune.consumers.aiter.rows import has_key
-from gemmtune.gemm import Scale, Shape
+from gemmtune.gemm import Scale, Shape, SolutionId
 from gemmtune.ipc.in_flight import reference_deadline_s
 from gemmtune.journal.records import AiterTiming, Phase, Pick
 from gemmtune.machine.aiter_generation import TAKES_PRESHUFFLED_FOR_PLAIN, Generation, generation_of
@@ -30,7 +29,7 @@ Launch = Callable[[], None]
 _AITER_VARIABLES = ("AITER_CONFIG_GEMM_BF16", "AITER_TUNE_GEMM", "HIP_ONLINE_TUNING")
 _COMPILE_DEADLINE_S = 1800.0  # aiter compiles a kernel at its first use
 _MAX_COPIES = 256  # more than one comparison launches
-_AITER = -(1 << 62)  # as an index
+_AITER = "aiter"  # stands for aiter's own choice among the solution ids
 
 
 class DeviceClock:
@@ -56,7 +55,8 @@ class DeviceClock:
 
 
 def clock_of(launcher: Launcher) -> DeviceClock | None:
-    backend = launcher.worker.backend
+    """Returns the clock for torch's work on the launcher's GPU, if torch works there."""
+    backend = launcher.backend
     if isinstance(backend, GpuBackend) and backend.torch_device != "cpu":
         return DeviceClock(backend)
     return None
@@ -67,7 +67,7 @@ class NotTimedError(Exception):
 
 
 class AiterTimer:
-    """One for the life of a worker.
+    """Times aiter against our winners. A worker has one for its whole life.
 
     No solution of ours is in flight while aiter runs, so its crash blames none. The shape then
     comes back with torch kept on the host, and the worker that gets it so leaves aiter alone.
@@ -77,9 +77,12 @@ class AiterTimer:
         self._has_given_up = False
 
     def time(self, launcher: Launcher, winner: Pick, is_wanted: bool) -> AiterTiming | None:
-        """None where aiter has no part."""
-        self._has_given_up |= launcher.job_state.torch_on_host
-        if (folder := aiter_folder()) is None or not has_key(launcher.shape):
+        """Times the winner and aiter's own choice in turns.
+
+        It returns None if there is no aiter.
+        """
+        self._has_given_up |= launcher.job_state.options.torch_on_host
+        if (folder := aiter_folder()) is None:
             return None
         if not is_wanted:
             raise NotTimedError(f"{TIME_AITER_VARIABLE} is 0")
@@ -103,7 +106,7 @@ _fingerprint = cache(tables_fingerprint)
 
 
 class _Meter:
-    """The launcher, with aiter as one more solution."""
+    """A meter that times aiter as one more solution of the launcher."""
 
     def __init__(self, launcher: Launcher, clock: DeviceClock) -> None:
         self._launcher, self._clock = launcher, clock
@@ -111,10 +114,10 @@ class _Meter:
         self._launch: Launch | None = None
         self.failure: str | None = None
 
-    def time_single_launch(self, solution_id: int) -> float | None:
+    def time_single_launch(self, solution_id: SolutionId) -> float | None:
         return self.time(solution_id, 1)
 
-    def time(self, solution_id: int, launches: int) -> float | None:
+    def time(self, solution_id: SolutionId, launches: int) -> float | None:
         if self.failure:
             return None
         if solution_id != _AITER:
@@ -139,7 +142,7 @@ class _Meter:
 
 @cache
 def _entry_point() -> Any:
-    """The function, or what importing it raised: a second try would only take as long."""
+    """Returns aiter's GEMM function, or what importing it raised. A second try would be as slow."""
     for name in _AITER_VARIABLES:
         os.environ.pop(name, None)
     try:
@@ -149,7 +152,10 @@ def _entry_point() -> Any:
 
 
 def _aiter_launch(shape: Shape, device: str) -> Launch:
-    """Inputs rotate, as ours do. Outputs are aiter's to allocate, which can only favour it."""
+    """Returns a launch of aiter's GEMM on rotating inputs, as our solutions get them.
+
+    Outputs are aiter's to allocate, which can only favour it.
+    """
     if isinstance(multiply := _entry_point(), BaseException):
         raise multiply
     operands = make_operands(shape, device)
@@ -164,8 +170,9 @@ def _aiter_launch(shape: Shape, device: str) -> Launch:
         options |= {"scale_a": scales[0], "scale_b": scales[1]}
     count = min(_MAX_COPIES, -(-ROTATION_BYTES // (shape.a.size_bytes + shape.b.size_bytes)))
     copies = [(operands.b.view(shape.m, shape.k).clone(), weights.clone()) for _ in range(count)]
-    for _, copy in copies if shape.preshuffled else ():
-        vars(copy)["is_shuffled"] = True
+    if shape.preshuffled:
+        for _, copy in copies:
+            vars(copy)["is_shuffled"] = True
     ring = cycle(copies)
 
     def launch() -> None:

@@ -3,20 +3,25 @@
 from collections.abc import Iterator, Mapping
 
 from gemmtune.backends.protocol import OutOfMemoryError
-from gemmtune.consumers.aiter.padding import routed_samples
-from gemmtune.gemm import Placement
+from gemmtune.gemm import Placement, SolutionId
 from gemmtune.search.race import confirm
-from gemmtune.sizes import smallest_odd
+from gemmtune.sizes import ServedSizes, smallest_odd
+from gemmtune.verdicts import Flaw
 from gemmtune.worker.clock_meters import rested_meter
 from gemmtune.worker.launcher import Launcher
 
 REPEATS = 3
-_MAPPED = (Placement.PAGE_END, Placement.PAGE_START, Placement.ACROSS_LINE, Placement.ABOVE_LINE)
+MAPPED_PLACEMENTS = (
+    Placement.PAGE_END,
+    Placement.PAGE_START,
+    Placement.ACROSS_LINE,
+    Placement.ABOVE_LINE,
+)
 _NOTABLE = 0.05
 
 
 def sizes_to_check(workspaces_bytes: Mapping[int, int]) -> list[int]:
-    """Of the token counts that one solution is to serve. The largest comes first.
+    """Picks the sizes to check among those that one solution is to serve, the largest first.
 
     Many kernels go wrong only where M is no multiple of their vectors. Stream-K can run
     data-parallel at both edges, and use its workspace only between them.
@@ -27,39 +32,40 @@ def sizes_to_check(workspaces_bytes: Mapping[int, int]) -> list[int]:
 
 
 class Audit:
-    """Each method returns the first flaw that it finds. A fault ends the worker as ever."""
+    """The audit at one shape. Each method returns the first flaw, and a fault ends the worker."""
 
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher = launcher
+    def __init__(self, launcher: Launcher, served: ServedSizes) -> None:
+        self._launcher, self._served = launcher, served
         self._left_out: dict[str, None] = {}
 
     @property
     def left_out(self) -> str | None:
         return "; ".join(self._left_out) or None
 
-    def placement_flaw(self, solution_id: int) -> str | None:
-        for placement in _MAPPED if self._can_map(self._launcher) else ():
-            if flaw := self._launcher.flaw(solution_id, placement):
-                return flaw
+    def placement_flaw(self, solution_id: SolutionId) -> Flaw | None:
+        if self._can_map(self._launcher):
+            for placement in MAPPED_PLACEMENTS:
+                if flaw := self._launcher.flaw(solution_id, placement):
+                    return flaw
         return self._launcher.flaw(solution_id, Placement.PLAIN, REPEATS)
 
-    def routed_flaw(self, solution_id: int) -> str | None:
-        for launcher in self._routed_launchers():
+    def served_flaw(self, solution_id: SolutionId) -> Flaw | None:
+        for launcher in self._served_launchers():
             if launcher.gemm.workspace_bytes(solution_id) is None:
-                continue  # that is no flaw, and `RoutedSupport` keeps it from the row
+                continue  # that is no flaw, and `ServedSupport` keeps it from the row
             if flaw := self.edge_flaw(solution_id, launcher):
                 return flaw
         return None
 
-    def edge_flaw(self, solution_id: int, launcher: Launcher) -> str | None:
-        """An edge tile that reads too far shows at an odd size, against an unmapped page."""
+    def edge_flaw(self, solution_id: SolutionId, launcher: Launcher) -> Flaw | None:
+        """Checks against an unmapped page, where an edge tile that reads too far shows."""
         placement = Placement.PAGE_END if self._can_map(launcher) else Placement.PLAIN
         return launcher.flaw(solution_id, placement)
 
-    def slower_at(self, solution_id: int, typical_us: float) -> dict[int, float]:
-        """The routed sizes at which the library's default beats the solution, and by how much."""
+    def slower_at(self, solution_id: SolutionId, typical_us: float) -> dict[int, float]:
+        """Returns the served sizes at which the default beats the solution, and by how much."""
         ratios = {}
-        for launcher in self._routed_launchers():
+        for launcher in self._served_launchers():
             default = next(iter(launcher.gemm.suggested), solution_id)
             if default == solution_id:
                 continue
@@ -72,8 +78,8 @@ class Audit:
                 ratios[launcher.shape.m] = round(own_us / times.time_us, 3)
         return ratios
 
-    def _routed_launchers(self) -> Iterator[Launcher]:
-        for m in routed_samples(self._launcher.shape):
+    def _served_launchers(self) -> Iterator[Launcher]:
+        for m in self._served.samples:
             try:
                 launcher = self._launcher.at(m)
             except OutOfMemoryError:

@@ -6,25 +6,34 @@ from functools import partial
 from itertools import islice
 
 from gemmtune.backends.protocol import RefusedLaunchError
-from gemmtune.gemm import kernel_id
-from gemmtune.ipc.messages import ExitReport
-from gemmtune.journal.records import Cause
+from gemmtune.gemm import SolutionId, kernel_id
+from gemmtune.layers import Layer
+from gemmtune.sizes import ServedSizes
+from gemmtune.verdicts import Flaw, VerdictKind
 from gemmtune.worker.audit import Audit
-from gemmtune.worker.fault_jobs import right_solutions
-from gemmtune.worker.launcher import Launcher
+from gemmtune.worker.launcher import ForbiddenLaunchError, Launcher
+from gemmtune.worker.trials import right_solutions
 
-# After so many fresh workers at one shape, wrong kernels are common there, and a worker is dear.
-_REJECTIONS_IN_FRESH_WORKERS = 3
+# After so many wrong kernels in one layer they are common there, and a worker is dear.
+_REJECTIONS_THAT_END_WORKERS = 3
+_BAD_OUTPUT = (VerdictKind.WRONG, VerdictKind.IMPRECISE)
+_NO_OTHER_SIZES = ServedSizes()
+
+FindFlaw = Callable[[SolutionId], Flaw | None]
 
 
 class Checker:
-    def __init__(self, launcher: Launcher, audit: bool) -> None:
+    """Runs each check of a solution once. A solution that fails is rejected, or ends the worker."""
+
+    def __init__(
+        self, launcher: Launcher, audit: bool, served: ServedSizes = _NO_OTHER_SIZES
+    ) -> None:
         self._launcher, self._link = launcher, launcher.worker.link
-        self.default = next(iter(launcher.gemm.suggested), None)
-        self._passed: set[tuple[str, int]] = set()
-        self._audit = Audit(launcher)
-        self._why_no_audit = launcher.worker.backend.why_no_audit if audit else "it was turned off"
-        self._right: list[int] = []
+        self.default: SolutionId | None = next(iter(launcher.gemm.suggested), None)
+        self._passed: set[tuple[str, SolutionId]] = set()
+        self._audit = Audit(launcher, served)
+        self._why_no_audit = launcher.backend.why_no_audit if audit else "it was turned off"
+        self._right: list[SolutionId] = []
         self.audit_s = 0.0
 
     @property
@@ -32,19 +41,25 @@ class Checker:
         return f"all, because {self._why_no_audit}" if self._why_no_audit else self._audit.left_out
 
     def check_default(self) -> None:
-        """Before any other kernel has run, so that none can have spoiled it."""
+        """Checks the default's output.
+
+        Call it first, so that no other kernel can have spoiled it.
+        """
         if self.default is not None:
             self._is_right(self.default)
 
-    def safe_default(self, others: Iterable[int]) -> int | None:
-        return (
-            self.default
-            if self.default is not None and self.is_safe(self.default, others)
-            else None
-        )
+    def safe_default(self, controls: Iterable[SolutionId]) -> SolutionId | None:
+        """Returns the library's default, if it has one and that is safe."""
+        if self.default is not None and self.is_safe(self.default, controls):
+            return self.default
+        return None
 
-    def is_safe(self, solution_id: int, others: Iterable[int]) -> bool:
-        """Right in every placement. A control follows: the default, or else one of `others`."""
+    def is_safe(self, solution_id: SolutionId, controls: Iterable[SolutionId]) -> bool:
+        """Says whether the solution is right in every placement.
+
+        Another kernel is checked after it, to show if it spoils later launches: the default, or
+        else one of `controls`.
+        """
         if not self._is_right(solution_id):
             return False
         if self._why_no_audit or ("placements", solution_id) in self._passed:
@@ -52,7 +67,7 @@ class Checker:
         if not self._audited("placements", solution_id, self._audit.placement_flaw):
             return False
         kernel = self._launcher.solution(solution_id).kernel
-        for control in (self.default, *others):
+        for control in (self.default, *controls):
             if (
                 control is not None
                 and self._launcher.may_run(control)
@@ -63,20 +78,20 @@ class Checker:
                 break
         return True
 
-    def is_safe_at_edge(self, solution_id: int) -> bool:
-        """For a solution that `is_safe` at another size of the layer."""
+    def is_safe_at_edge(self, solution_id: SolutionId) -> bool:
+        """Runs the core of the audit, for a solution that `is_safe` at another size."""
         if self._why_no_audit:
             return self._is_right(solution_id)
-        return self._audited(
-            "edge", solution_id, partial(self._audit.edge_flaw, launcher=self._launcher)
-        )
+        find_flaw = partial(self._audit.edge_flaw, launcher=self._launcher)
+        return self._audited("edge", solution_id, find_flaw)
 
-    def serves_routed_sizes(self, solution_id: int) -> bool:
-        return bool(self._why_no_audit) or self._audited(
-            "routed", solution_id, self._audit.routed_flaw
-        )
+    def is_safe_at_served_sizes(self, solution_id: SolutionId) -> bool:
+        if self._why_no_audit:
+            return True
+        return self._audited("served", solution_id, self._audit.served_flaw)
 
-    def slower_at(self, solution_id: int, typical_us: float) -> dict[int, float]:
+    def slower_at(self, solution_id: SolutionId, typical_us: float) -> dict[int, float]:
+        """Returns the served sizes at which the default beats the solution, and by how much."""
         if self._why_no_audit:
             return {}
         began = time.monotonic()
@@ -84,44 +99,67 @@ class Checker:
         self.audit_s += time.monotonic() - began
         return ratios
 
-    def _is_process_sound(self) -> bool:
-        """Two kernels are still right. One is not enough, since a spoiler is right itself."""
-        self._right = list(islice(right_solutions(self._launcher, self._right), 2))
-        return len(self._right) == 2
-
-    def _is_right(self, solution_id: int) -> bool:
+    def _is_right(self, solution_id: SolutionId) -> bool:
         return self._passes("plain", solution_id, self._launcher.flaw)
 
-    def _audited(self, test: str, solution_id: int, find_flaw: Callable[[int], str | None]) -> bool:
+    def _audited(self, test: str, solution_id: SolutionId, find_flaw: FindFlaw) -> bool:
         began = time.monotonic()
         passed = self._passes(test, solution_id, find_flaw)
         self.audit_s += time.monotonic() - began
         return passed
 
-    def _passes(self, test: str, solution_id: int, find_flaw: Callable[[int], str | None]) -> bool:
-        if not self._launcher.may_run(solution_id):
+    def _passes(self, test: str, solution_id: SolutionId, find_flaw: FindFlaw) -> bool:
+        launcher = self._launcher
+        if not launcher.may_run(solution_id):
             return False
         if (test, solution_id) in self._passed:
             return True
-        kernel = kernel_id(self._launcher.solution(solution_id).kernel)
         try:
             flaw = find_flaw(solution_id)
+        except ForbiddenLaunchError:
+            return False
         except RefusedLaunchError as error:
-            if not self._launcher.is_quarantined(solution_id):
-                self._launcher.reject(solution_id, str(error))
+            launcher.reject(solution_id, Flaw(VerdictKind.REFUSED, str(error)), setup=None)
             return False
         if flaw is None:
             self._passed.add((test, solution_id))
             return True
-        is_common = len(self._launcher.rejected) >= _REJECTIONS_IN_FRESH_WORKERS
-        is_expected = is_common or kernel in self._link.quarantine.known_wrong
-        if not (is_expected and self._is_process_sound()):
-            # Perhaps an earlier launch spoiled this process. Only a fresh one can tell.
-            before = tuple(
-                other
-                for other in reversed(self._launcher.job_state.launched)
-                if other != solution_id
-            )
-            raise self._launcher.exit_blaming(solution_id, ExitReport(flaw, Cause.WRONG, before))
-        self._launcher.reject(solution_id, flaw)
+        self._reject_or_exit(solution_id, flaw)
         return False
+
+    def _reject_or_exit(self, solution_id: SolutionId, flaw: Flaw) -> None:
+        """Ends the worker after a bad output, unless that was no surprise and the process is sound.
+
+        An earlier launch may have spoiled the process, and only a fresh one can tell.
+        """
+        launcher, job_state = self._launcher, self._launcher.job_state
+        setup = job_state.setup  # the checks that follow replace it
+        if self._is_expected(solution_id) and self._is_process_sound():
+            launcher.reject(solution_id, flaw, setup)
+            return
+        before = tuple(each for each in reversed(job_state.launched) if each != solution_id)
+        if setup:
+            launcher.worker.in_flight.set_setup(setup)
+        raise launcher.exit_with_flaw(solution_id, flaw, before)
+
+    def _is_expected(self, solution_id: SolutionId) -> bool:
+        """Says whether the kernel is imprecise elsewhere, or bad outputs are common here."""
+        kernel, shape = kernel_id(self._launcher.solution(solution_id).kernel), self._launcher.shape
+        known = [
+            verdict
+            for verdicts in self._link.verdicts.by_kernel.values()
+            for verdict in verdicts
+            if verdict.kind in _BAD_OUTPUT
+        ]
+        if any(verdict.kernel == kernel for verdict in known):
+            return True
+        in_layer = {each.kernel for each in known if Layer.of(each.shape) == Layer.of(shape)}
+        return len(in_layer) >= _REJECTIONS_THAT_END_WORKERS
+
+    def _is_process_sound(self) -> bool:
+        """Says whether two kernels are still right.
+
+        One is too few, since a spoiler is right itself.
+        """
+        self._right = list(islice(right_solutions(self._launcher, self._right), 2))
+        return len(self._right) == 2

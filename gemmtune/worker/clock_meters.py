@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from time import monotonic, sleep
 
-from gemmtune.gemm import Shape
+from gemmtune.gemm import Shape, SolutionId
 from gemmtune.search.race import TIE, Confirmation, Meter, Round, confirm
 from gemmtune.worker.launcher import Launcher
 
@@ -26,25 +26,25 @@ _MAX_FINALISTS = 4
 
 
 def is_compute_bound(launcher: Launcher, time_us: float) -> bool:
-    """And worth the thousands of launches of `BusyMeter`."""
+    """Says whether the shape is compute-bound, and worth `BusyMeter`'s many launches."""
     is_intense = _intensity(launcher.shape) >= _COMPUTE_BOUND_FROM and time_us >= _SHORTEST_US
-    return is_intense and launcher.job_state.may_load_gpu
+    return is_intense and launcher.job_state.options.may_load_gpu
 
 
 def rested_meter(launcher: Launcher) -> Meter:
-    """It rests between samples if the shape throttles the GPU."""
+    """Returns a meter for the shape, which rests between samples if the shape throttles the GPU."""
     return _RestedMeter(launcher) if _throttles(launcher.shape) else launcher
 
 
 def rested_tie(shape: Shape) -> float:
-    """The share of time below which a gain on `rested_meter` counts as a tie."""
+    """Returns the share of time below which a gain on `rested_meter` counts as a tie."""
     return _THROTTLING_TIE if _throttles(shape) else TIE
 
 
 def is_faster_under_load(
-    launcher: Launcher, solution_id: int, rival: int, typical_us: float
+    launcher: Launcher, solution_id: SolutionId, rival: SolutionId, typical_us: float
 ) -> bool:
-    """Tuning gives a compute-bound row to such a solution, even if it loses on a rested GPU."""
+    """Says whether the solution beats its rival under load, which wins it a compute-bound row."""
     if not is_compute_bound(launcher, typical_us):
         return False
     meter = BusyMeter(launcher)
@@ -53,7 +53,7 @@ def is_faster_under_load(
 
 
 def with_long_intervals(rounds: Sequence[Round]) -> list[Round]:
-    """For the race whose order `BusyMeter` relies on. Launches run back to back, as under load."""
+    """Lengthens a race's samples, so that launches run back to back as in `BusyMeter`."""
     return [each._replace(interval_us=_BATCH_US) for each in rounds]
 
 
@@ -66,16 +66,16 @@ def _intensity(shape: Shape) -> float:
 
 
 class _RestedMeter:
-    """It keeps the GPU idle for half of the time, so that the clock stays at its top."""
+    """A meter that keeps the GPU idle for half of the time, so that the clock stays at its top."""
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._state = launcher, launcher.job_state
 
-    def time_single_launch(self, solution_id: int) -> float | None:
+    def time_single_launch(self, solution_id: SolutionId) -> float | None:
         self.rest()
         return self._launcher.time_single_launch(solution_id)
 
-    def time(self, solution_id: int, launches: int) -> float | None:
+    def time(self, solution_id: SolutionId, launches: int) -> float | None:
         self.rest()
         return self._launcher.time(solution_id, launches)
 
@@ -94,10 +94,10 @@ class BusyMeter:
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._rested = launcher, _RestedMeter(launcher)
-        self._times_us: dict[int, float] = {}
+        self._times_us: dict[SolutionId, float] = {}
 
-    def rerank(self, ranking: list[int], typical_us: float) -> list[int]:
-        """The first two run under load, and the next one whenever that has changed the leader."""
+    def rerank(self, ranking: list[SolutionId], typical_us: float) -> list[SolutionId]:
+        """Runs the first two under load, and the next one whenever that has changed the leader."""
         leader = ranking[0]
         for challenger in ranking[1:_MAX_FINALISTS]:
             leader_us, own_us = (
@@ -111,7 +111,9 @@ class BusyMeter:
             del self._times_us[leader]  # the sample that made it win is biased in its favour
         return [leader, *(solution_id for solution_id in ranking if solution_id != leader)]
 
-    def confirm(self, winner: int, default: int | None, typical_us: float) -> Confirmation | None:
+    def confirm(
+        self, winner: SolutionId, default: SolutionId | None, typical_us: float
+    ) -> Confirmation | None:
         rested = confirm(self._rested, winner, default, typical_us)
         if rested is None or (time_us := self.time_us(winner, typical_us)) is None:
             return None
@@ -126,13 +128,13 @@ class BusyMeter:
         is_hidden = wins and default_us <= time_us
         return Confirmation(time_us, time_us * speed if is_hidden else default_us, wins)
 
-    def time_us(self, solution_id: int, typical_us: float) -> float | None:
+    def time_us(self, solution_id: SolutionId, typical_us: float) -> float | None:
         if solution_id not in self._times_us:
             launches = min(_MAX_LAUNCHES, math.ceil(_BATCH_US / typical_us))
             repeats = math.ceil(_SETTLING_S * 1e6 / (launches * typical_us))
             self._rested.rest()
             if (time_us := self._launcher.time_busy(solution_id, launches, repeats)) is None:
                 return None
-            sleep(_REST_S)  # or the next looks, of any shape, would be a tenth too slow
+            sleep(_REST_S)  # or the next times, of any shape, would be a tenth too slow
             self._times_us[solution_id] = time_us
         return self._times_us[solution_id]

@@ -15,6 +15,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def isolate(supervisor_pid: int, log: Path, core_dumps: bool) -> None:
+    """Gives this process its own session and log, and makes it die with its supervisor."""
     os.setsid()  # Ctrl-C is for the supervisor alone
     libc = ctypes.CDLL(None)
     libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -38,6 +39,7 @@ def isolate(supervisor_pid: int, log: Path, core_dumps: bool) -> None:
 
 
 def mask_to(backend: str, device: Device) -> None:
+    """Hides every GPU but this one from the runtimes that have yet to start."""
     if ALREADY_MASKED in os.environ:
         return
     mask = single_device_mask(backend, device, os.environ)
@@ -47,7 +49,7 @@ def mask_to(backend: str, device: Device) -> None:
 
 
 def _redirect_output(log: Path) -> None:
-    """To a file, which unlike a pipe can never block the worker."""
+    """Sends the output to a file, which unlike a pipe can never block the worker."""
     try:
         log.parent.mkdir(exist_ok=True)  # somebody may have deleted the logs since it was made
         descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)

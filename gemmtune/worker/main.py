@@ -7,12 +7,14 @@ import re
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gemmtune.backends.discovery import MaskIgnoredError, find_devices, open_backend
+from gemmtune.backends.discovery import MaskIgnoredError, find_devices
 from gemmtune.backends.protocol import DeviceError, OutOfMemoryError
+from gemmtune.backends.worker_backends import open_backends
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import Identity
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, InFlight
@@ -20,7 +22,11 @@ from gemmtune.ipc.link import Link
 from gemmtune.ipc.messages import Devices, ExitReport, Open, Ready, Settings, WorkerExitError
 from gemmtune.journal.records import Cause, Phase
 from gemmtune.worker.isolation import isolate, mask_to
+from gemmtune.worker.jobs.job import Job
+from gemmtune.worker.launcher import WorkerContext
 
+# A spare imports these while it waits, so that its first job need not.
+_MODULES_THAT_NEED_TORCH = ("gemmtune.worker.reference", "gemmtune.worker.aiter_timing")
 _TORCH_SHORTAGE = re.compile("out of memory|can't allocate memory")
 
 
@@ -36,6 +42,7 @@ def run_child(
     log: Path,
     supervisor_pid: int,
 ) -> NoReturn:
+    """Isolates this new process, plays its role, and exits with no clean-up."""
     isolate(supervisor_pid, log, settings.core_dumps)
     faulthandler.enable()
     link = Link(orders, reports)
@@ -65,17 +72,19 @@ def _exit_report(error: Exception) -> ExitReport:
 
 
 def list_devices(link: Link, in_flight: InFlight, settings: Settings) -> None:
+    """Plays the child that only reports which devices are visible."""
     gc.disable()  # it may import torch, and all workers wait for it
     name, devices = find_devices(settings.backend, settings.library)
     link.send(Devices(name, tuple(devices)))
 
 
 def work(link: Link, in_flight: InFlight, settings: Settings) -> None:
+    """Plays a worker: it opens the device that it is given, and then runs jobs until it dies."""
     gc.disable()  # collections cost a tenth of torch's import, and free nothing
     import torch
 
-    from gemmtune.worker.jobs import run_job
-    from gemmtune.worker.launcher import WorkerContext
+    for module in _MODULES_THAT_NEED_TORCH:
+        import_module(module)
 
     gc.freeze()
     gc.enable()
@@ -89,16 +98,25 @@ def work(link: Link, in_flight: InFlight, settings: Settings) -> None:
     mask_to(order.backend, order.device)
     torch.set_num_threads(order.threads)
     try:
-        backend = open_backend(order.backend, order.device, settings.library)
+        backends = open_backends(order.backend, order.device, settings.library)
     except MaskIgnoredError as error:
         link.send(Devices(order.backend, tuple(error.visible)))  # asks the pool for an earlier mask
         raise
     device = order.device
-    build = backend.library_version, backend.library_fingerprint
+    identity = Identity(
+        order.backend,
+        device.model,
+        device.gfx,
+        device.cu_num,
+        backends.main.library_version,
+        backends.main.library_fingerprint,
+    )
     in_flight.idle()
-    link.send(Ready(Identity(order.backend, device.model, device.gfx, device.cu_num, *build)))
-    worker = WorkerContext(backend, device, link, in_flight, settings)
+    link.send(Ready(identity))
+    worker = WorkerContext(backends, device, link, in_flight, settings)
     while True:
-        report = run_job(link.next_order(), worker)
+        job = link.next_order()
+        assert isinstance(job, Job)
+        report = job.run(worker)
         in_flight.idle()
         link.send(report)

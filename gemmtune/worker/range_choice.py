@@ -1,80 +1,106 @@
-"""Chooses a solution for each token count of a span, one of aiter's padding steps at a time."""
+"""Chooses a solution for each of a layer's token counts, one padding step at a time."""
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
 from random import Random
 
 from gemmtune.backends.kernel_names import is_same_kernel
-from gemmtune.consumers.aiter.padding import padded_size, serves_all_larger
-from gemmtune.gemm import Solution
-from gemmtune.ipc.messages import Tune
-from gemmtune.journal.records import Effort, Timing
-from gemmtune.search.explore import explore, leaders
+from gemmtune.choices import Timing
+from gemmtune.gemm import Solution, SolutionId
+from gemmtune.journal.records import Effort
+from gemmtune.search.explore import Hints, explore, leaders
 from gemmtune.search.race import Meter, confirm, launches_to_fill
 from gemmtune.search.screen import Screen
 from gemmtune.search.sweep import Sweep
-from gemmtune.sizes import Sizes, smallest_odd
+from gemmtune.sizes import ServedSizes, Sizes, Steps, smallest_odd
 from gemmtune.worker.clock_meters import rested_meter, rested_tie
 from gemmtune.worker.launcher import Launcher
-from gemmtune.worker.routed_support import RoutedSupport
+from gemmtune.worker.served_support import ServedSupport
 
-_SUGGESTIONS, _ROW_LEADS, _FAMILY_MEMBERS = 3, 4, 12
+_SUGGESTIONS, _ROW_LEADERS, _FAMILY_MEMBERS = 3, 4, 12
 _SEARCHED_GROUP, _HALVED_GROUP, _HALVED_BELOW_US = 4, 16, 300
 _FORMER_WINNERS_A_ROW = 2
 _JUMP = 1.06  # in a winner's time, from one end of its group to the other
-_BRIEF_US, _GLANCE_SCATTER_US = 30, 0.5
+_BRIEF_US, _SINGLE_LAUNCH_SCATTER_US = 30, 0.5
 _NEAR_ROW, _REACH_OF_A_ROW = 1.3, 2.2  # ratios of sizes, each with a tile of 16 added
 
 
 @dataclass(frozen=True)
-class Serving:
-    solution_id: int
+class RangeSettings:
+    """What the supervisor knows that helps or binds the choice of a layer's ranges."""
+
+    steps: Steps
+    # The sizes whose entry a consumer also uses for larger ones, each with all that it serves.
+    served_beyond: Mapping[int, ServedSizes] = field(default_factory=dict)
+    hints: Hints = field(default_factory=Hints)
+    row_leaders: Mapping[int, tuple[SolutionId, ...]] = field(default_factory=dict)  # by their M
+    kernels_to_try_first: tuple[str, ...] = ()  # by name, perhaps that of another library build
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A solution that is proposed for some sizes, and has yet to be checked."""
+
+    solution_id: SolutionId
     unsafe_default: Solution | None = None  # that it stands in for
 
 
 @dataclass
-class Choice:
+class Assignment:
+    """The sizes that one candidate is proposed for, with its times at some of them."""
+
     sizes: Sizes = field(default_factory=Sizes)
     timings: list[Timing] = field(default_factory=list)
 
 
 class RangeChooser:
-    """A step falls into groups of sizes that share their default, which often depends on M % 8.
+    """Proposes a solution for each size, one step at a time.
 
+    A step falls into groups of sizes that share their default, which often depends on M % 8.
     A solution takes a group from its default only by beating it at both ends. At the upper one it
     may need another wave of tiles, and at the lower one its last tile overhangs most, which can
     make it slower than it is with more tokens. Where its time jumps in between, it may still beat
     a poor default, so the sizes from there on get a search of their own.
     """
 
-    def __init__(self, job: Tune, launcher: Launcher, workspace_limit_bytes: int) -> None:
-        self._job, self._launcher, self._limit_bytes = job, launcher, workspace_limit_bytes
+    def __init__(
+        self, settings: RangeSettings, launcher: Launcher, workspace_limit_bytes: int
+    ) -> None:
+        self._settings, self._launcher = settings, launcher
+        self._limit_bytes = workspace_limit_bytes
         winners = (
-            i for candidates in job.row_leaders.values() for i in candidates[:_FORMER_WINNERS_A_ROW]
+            i
+            for candidates in settings.row_leaders.values()
+            for i in candidates[:_FORMER_WINNERS_A_ROW]
         )
-        self._sweep, self._rows = Sweep(job.hints.candidates, winners), sorted(job.row_leaders)
+        self._sweep, self._rows = (
+            Sweep(settings.hints.candidates, winners),
+            sorted(settings.row_leaders),
+        )
         self._has_explored = False
-        self._winner: int | None = None  # of the last search, if it beat its default
+        self._winner: SolutionId | None = None  # of the last search, if it beat its default
         self._typical_us = 0.0
-        self._choices: dict[Serving, Choice] = defaultdict(Choice)
-        self.ruled_out: dict[int, Sizes] = defaultdict(Sizes)  # by index
+        self._assignments: dict[Candidate, Assignment] = defaultdict(Assignment)
+        self.ruled_out: dict[SolutionId, Sizes] = defaultdict(Sizes)
         self.hopeless = Sizes()  # nothing may serve these
-        if not any(_ratio(m, job.shape.m) <= _REACH_OF_A_ROW for m in self._rows):
+        if not any(_ratio(m, launcher.shape.m) <= _REACH_OF_A_ROW for m in self._rows):
             self._explore(launcher, launcher.may_run)
         self._sweep.add_first(
             solution_id
-            for kernel in job.kernels_to_try_first
+            for kernel in settings.kernels_to_try_first
             for solution_id in launcher.gemm.space
             if is_same_kernel(kernel, launcher.solution(solution_id).kernel)
         )
 
-    def choose(self, sizes: Sizes) -> dict[Serving, Choice]:
-        """Each size is given a solution, has one ruled out, or joins `hopeless`. No checks."""
-        self._choices = defaultdict(Choice)
+    def choose(self, sizes: Sizes) -> dict[Candidate, Assignment]:
+        """Gives each size a candidate, rules one out for it, or calls it hopeless. Nothing is
+        checked.
+        """
+        self._assignments = defaultdict(Assignment)
         for _, step in groupby(sizes, key=self._step_of):
             by_default = self._launcher.sizes_by_default(step)
             groups = sorted(by_default.items(), key=lambda group: -len(group[1]))
@@ -87,25 +113,30 @@ class RangeChooser:
                     self._search_group(default, group, uses_pool=place == 0)
                 else:
                     self._offer_winner(default, group)
-        return self._choices
+        return self._assignments
 
-    def _step_of(self, m: int) -> int:
-        """It ends where aiter's does, or at a row."""
-        if serves_all_larger(self._launcher.shape, m):
-            return -m  # that row has more sizes to support than the others
-        return min([padded_size(m), *self._rows[bisect_left(self._rows, m) :][:1]])
+    def _step_of(self, m: int) -> tuple[int, int]:
+        """Returns what the sizes of one step share.
 
-    def _search_group(self, default: int | None, sizes: list[int], uses_pool: bool) -> None:
+        A step ends where a consumer's does, or at a row.
+        """
+        if m in self._settings.served_beyond:
+            return -1, m  # its entry has more sizes to support than the others
+        return self._settings.steps.number_of(m), bisect_left(self._rows, m)
+
+    def _search_group(self, default: SolutionId | None, sizes: list[int], uses_pool: bool) -> None:
         # Most sizes are no multiple of anything, and some kernels mind that.
         with closing(self._launcher.open_at(smallest_odd(sizes))) as at:
             admits, meter, tie = self._admits(at, sizes), rested_meter(at), rested_tie(at.shape)
-            if not (rough_times_us := self._look(at, default, admits, uses_pool)):
+            if not (rough_times_us := self._rough_times_us(at, default, admits, uses_pool)):
                 self.hopeless |= Sizes.of(sizes)
                 return
             self._typical_us, self._winner = min(rough_times_us.values()), None
             default_us = None if default is None else rough_times_us.get(default)
-            # A short kernel's glance is too rough to go by.
-            is_tie = default_us and default_us * (1 - tie) < self._typical_us - _GLANCE_SCATTER_US
+            # A short kernel's single launch is too rough to go by.
+            is_tie = (
+                default_us and default_us * (1 - tie) < self._typical_us - _SINGLE_LAUNCH_SCATTER_US
+            )
             winner = (
                 default
                 if is_tie and default is not None
@@ -117,10 +148,11 @@ class RangeChooser:
             self._winner = winner
             self._contest_upper_end(winner, default, sizes, timing)
 
-    def _offer_winner(self, default: int | None, sizes: list[int]) -> None:
+    def _offer_winner(self, default: SolutionId | None, sizes: list[int]) -> None:
+        """Lets the last winner contest a small group, which is not worth a search of its own."""
         assert default is not None
         if (winner := self._winner) is None or winner == default:
-            self._assign(Serving(default), sizes, Timing(sizes[-1], self._typical_us))
+            self._assign(Candidate(default), sizes, Timing(sizes[-1], self._typical_us))
             return
         with closing(self._launcher.open_at(sizes[0])) as at:
             timing = self._contest(at, winner, default, sizes)
@@ -128,16 +160,17 @@ class RangeChooser:
             self._contest_upper_end(winner, default, sizes, timing)
 
     def _contest_upper_end(
-        self, winner: int, default: int | None, sizes: list[int], lower: Timing
+        self, winner: SolutionId, default: SolutionId | None, sizes: list[int], lower: Timing
     ) -> None:
         timings = [lower]
-        if sizes[-1] != lower.m:
+        if sizes[-1] != lower.tokens:
             may_halve = len(sizes) >= _HALVED_GROUP and lower.time_us < _HALVED_BELOW_US
             with closing(self._launcher.open_at(sizes[-1])) as at:
                 upper = self._contest(at, winner, default, [] if may_halve else sizes)
             if upper is None:
-                for half in (sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]) * may_halve:
-                    self._search_group(default, half, uses_pool=False)
+                if may_halve:
+                    for half in (sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]):
+                        self._search_group(default, half, uses_pool=False)
                 return
             if len(sizes) >= _SEARCHED_GROUP and upper.time_us > lower.time_us * _JUMP:
                 cut = self._place_of_jump(winner, sizes, lower, upper)
@@ -147,22 +180,29 @@ class RangeChooser:
             timings.append(upper)
         is_unsafe = default is not None and self._is_unsafe(default)
         unsafe = self._launcher.solution(default) if default is not None and is_unsafe else None
-        self._assign(Serving(winner, unsafe), sizes, *timings)
+        self._assign(Candidate(winner, unsafe), sizes, *timings)
 
     def _place_of_jump(
-        self, solution_id: int, sizes: list[int], lower: Timing, upper: Timing
+        self, solution_id: SolutionId, sizes: list[int], lower: Timing, upper: Timing
     ) -> int:
+        """Finds by bisection the first of the sizes at which the solution has become slower."""
+
         def has_jumped(m: int) -> bool:
             with closing(self._launcher.open_at(m)) as at:
                 time_us = self._time_us(rested_meter(at), solution_id)
             return time_us > (lower.time_us + upper.time_us) / 2
 
-        return bisect_left(sizes, True, sizes.index(lower.m) + 1, len(sizes) - 1, key=has_jumped)
+        return bisect_left(
+            sizes, True, sizes.index(lower.tokens) + 1, len(sizes) - 1, key=has_jumped
+        )
 
     def _contest(
-        self, at: Launcher, winner: int, default: int | None, sizes: list[int]
+        self, at: Launcher, winner: SolutionId, default: SolutionId | None, sizes: list[int]
     ) -> Timing | None:
-        """The winner's time if it holds here. If not, `sizes` go to the default, if to any."""
+        """Returns the winner's time if it beats the default here.
+
+        If not, the default gets `sizes`.
+        """
         admits, meter, tie = self._admits(at, sizes), rested_meter(at), rested_tie(at.shape)
         rival = default if default is not None and admits(default) else None
         times = None
@@ -175,11 +215,12 @@ class RangeChooser:
         if rival is None:
             self.ruled_out[winner] |= Sizes.of(sizes)
         elif sizes:
-            time_us = (times and times.default_time_us) or self._time_us(meter, rival)
-            self._assign(Serving(rival), sizes, Timing(at.shape.m, time_us, time_us))
+            time_us = times.default_time_us if times else None
+            time_us = time_us or self._time_us(meter, rival)
+            self._assign(Candidate(rival), sizes, Timing(at.shape.m, time_us, time_us))
         return None
 
-    def _time_us(self, meter: Meter, solution_id: int) -> float:
+    def _time_us(self, meter: Meter, solution_id: SolutionId) -> float:
         launches = launches_to_fill(_BRIEF_US, self._typical_us)
         return (
             meter.time(solution_id, launches)
@@ -187,18 +228,29 @@ class RangeChooser:
             else meter.time_single_launch(solution_id)
         ) or self._typical_us
 
-    def _look(
-        self, at: Launcher, default: int | None, admits: Callable[[int], bool], uses_pool: bool
-    ) -> dict[int, float]:
+    def _rough_times_us(
+        self,
+        at: Launcher,
+        default: SolutionId | None,
+        admits: Callable[[SolutionId], bool],
+        uses_pool: bool,
+    ) -> dict[SolutionId, float]:
+        """Times single launches of the likely winners at one size, and returns them, the least
+        first.
+        """
         m, meter = at.shape.m, rested_meter(at)
         place = bisect_left(self._rows, m)
         near = [r for r in self._rows[max(0, place - 1) : place + 1] if _ratio(r, m) <= _NEAR_ROW]
         likely = [] if default is None else [default]
         likely += (
-            solution_id for row in near for solution_id in self._job.row_leaders[row][:_ROW_LEADS]
+            solution_id
+            for row in near
+            for solution_id in self._settings.row_leaders[row][:_ROW_LEADERS]
         )
-        is_searched = any(padded_size(row) == padded_size(m) for row in near)
-        likely += () if is_searched else at.gemm.suggested[:_SUGGESTIONS]
+        steps = self._settings.steps
+        is_searched = any(steps.number_of(row) == steps.number_of(m) for row in near)
+        if not is_searched:
+            likely += at.gemm.suggested[:_SUGGESTIONS]
         rough_times_us = self._sweep.rough_times_us(
             meter, likely, admits, uses_pool and not is_searched
         )
@@ -207,44 +259,45 @@ class RangeChooser:
             rough_times_us = self._sweep.rough_times_us(meter, likely, admits, uses_pool=True)
         return rough_times_us
 
-    def _assign(self, serving: Serving, sizes: list[int], *timings: Timing) -> None:
-        choice = self._choices[serving]
-        choice.sizes |= Sizes.of(sizes)
-        choice.timings += timings
+    def _assign(self, candidate: Candidate, sizes: list[int], *timings: Timing) -> None:
+        assignment = self._assignments[candidate]
+        assignment.sizes |= Sizes.of(sizes)
+        assignment.timings += timings
 
-    def _is_usable(self, default: int | None, sizes: list[int]) -> bool:
+    def _is_usable(self, default: SolutionId | None, sizes: list[int]) -> bool:
         return default is not None and self._is_allowed(default, Sizes.of(sizes))
 
-    def _explore(self, at: Launcher, admits: Callable[[int], bool]) -> None:
-        """No row is near enough to say what is worth trying."""
+    def _explore(self, at: Launcher, admits: Callable[[SolutionId], bool]) -> None:
+        """Searches the whole space, for a size with no row near enough to suggest solutions."""
         screen = Screen(rested_meter(at), {})
         screen.admit_only(admits)
         for solution_id in at.gemm.suggested:
             screen.screen_solution(solution_id)
-        explore(screen, at.gemm.space, self._job.hints, Effort.FULL, Random(str(at.shape)))
+        explore(screen, at.gemm.space, self._settings.hints, Effort.FULL, Random(str(at.shape)))
         self._sweep.add_first(leaders(screen, at.gemm.space, ()))
         self._has_explored = at is not self._launcher
 
-    def _admits(self, at: Launcher, sizes: list[int]) -> Callable[[int], bool]:
+    def _admits(self, at: Launcher, sizes: list[int]) -> Callable[[SolutionId], bool]:
         wanted = Sizes.of(sizes)
-        routed = RoutedSupport(at) if serves_all_larger(at.shape, at.shape.m) else None
+        served = self._settings.served_beyond.get(at.shape.m)
+        support = ServedSupport(at, served) if served else None
 
-        def admits(solution_id: int) -> bool:
+        def admits(solution_id: SolutionId) -> bool:
             return (
                 self._is_allowed(solution_id, wanted)
                 and at.may_run(solution_id)
                 and (at.gemm.workspace_bytes(solution_id) or 0) < self._limit_bytes
-                and (routed is None or routed.may_serve(solution_id))
+                and (support is None or support.may_serve(solution_id))
             )
 
         return admits
 
-    def _is_allowed(self, solution_id: int, sizes: Sizes) -> bool:
+    def _is_allowed(self, solution_id: SolutionId, sizes: Sizes) -> bool:
         is_ruled_out = solution_id in self.ruled_out and self.ruled_out[solution_id] & sizes
         return not is_ruled_out and not self._is_unsafe(solution_id)
 
-    def _is_unsafe(self, solution_id: int) -> bool:
-        return solution_id in self._launcher.rejected or self._launcher.is_quarantined(solution_id)
+    def _is_unsafe(self, solution_id: SolutionId) -> bool:
+        return self._launcher.verdict_against(solution_id) is not None
 
 
 def _ratio(m: int, other: int) -> float:

@@ -10,6 +10,7 @@ import torch
 from gemmtune.backends.operands import (
     Operands,
     activated,
+    make_operands,
     product_deviation,
     saturated,
     torch_dtype,
@@ -18,6 +19,7 @@ from gemmtune.backends.operands import (
     view_weights,
 )
 from gemmtune.gemm import Activation, DType, Shape
+from gemmtune.verdicts import Flaw, VerdictKind
 
 _BLOCK_ELEMENTS = 1 << 22  # bounds the fp64 copies
 _CROSS_CHECKED_LINES = 16
@@ -28,11 +30,14 @@ _FP8_SUM_EPSILON = 2.0**-13
 _TF32_PRODUCT_EPSILON = 2.0**-15
 # A GPU's tanh and exp are approximate, and GELU by tanh is 0.0005 from GELU by erf.
 _CURVE_EPSILON = 2.0**-10
+# Partial sums that are rounded to 16 bits, as in some split-K kernels, stay within this share of
+# a typical element. A kernel that drops or misplaces a tile does not.
+_IMPRECISION = 1 / 16
 _CURVES = (Activation.GELU, Activation.SILU)
 
 
 def tolerance(shape: Shape, roundings: int = 1) -> tuple[float, float]:
-    """(relative, absolute): an element may be off by relative * |expected| + absolute.
+    """Returns (relative, absolute): an element may be off by relative * |expected| + absolute.
 
     The output type costs one unit in the last place. Summing costs a share of a typical
     element: a part that grows with the root of K, and a linear one for units that truncate.
@@ -46,7 +51,8 @@ def tolerance(shape: Shape, roundings: int = 1) -> tuple[float, float]:
     elif shape.dtype is DType.TF32:
         summing += _TF32_PRODUCT_EPSILON
     has_curve = shape.activation in _CURVES
-    summing += _CURVE_EPSILON * has_curve
+    if has_curve:
+        summing += _CURVE_EPSILON
     output = torch.finfo(torch_dtype(shape.out_dtype))
     last_place = output.eps
     summing += last_place * (math.sqrt(roundings) - 1) * 4
@@ -62,7 +68,7 @@ class _Accepted:
         self.bits: torch.Tensor | None = None
 
     def rows_repeated_by(self, bits: torch.Tensor) -> int:
-        """All those that both have, or none."""
+        """Returns how many rows both outputs have, if all those are equal, or else 0."""
         if self.bits is None:
             return 0
         rows = min(bits.shape[1], self.bits.shape[1])
@@ -70,6 +76,8 @@ class _Accepted:
 
 
 class Reference:
+    """One shape's operands with their right answer."""
+
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
         self._expected = _multiply(operands, str(operands.a.device))
@@ -79,31 +87,38 @@ class Reference:
         self._accepted = _Accepted()
 
     def first_rows(self, m: int) -> "Reference":
+        """Returns the reference for fewer tokens, which shares this one's memory."""
         fewer = copy(self)
         fewer.operands, fewer._expected = self.operands.first_rows(m), self._expected[:, :m]
         return fewer
 
-    def mismatch(self, values: torch.Tensor, roundings: int = 1) -> str | None:
-        """What is wrong with an output, if any one element is."""
+    def mismatch(self, values: torch.Tensor, roundings: int = 1) -> Flaw | None:
+        """Returns what is wrong with an output, if any one element is."""
         bits = values.contiguous().view(torch.uint8)
         shape, known = self.operands.shape, self._accepted.rows_repeated_by(bits)
         if known == shape.m:
             return None
         relative, absolute = tolerance(shape, roundings)
         rows = max(1, _BLOCK_ELEMENTS // (shape.n * shape.batch))
-        not_finite = bad = 0
+        not_finite = bad = far_off = 0
         for block, expected in zip(
             values[:, known:].split(rows, 1), self._expected[:, known:].split(rows, 1), strict=True
         ):
             got = block.to(expected.device).double()
-            is_close = (got - expected).abs_() <= expected.abs().mul_(relative).add_(absolute)
+            error = (got - expected).abs_()
+            allowed = expected.abs().mul_(relative).add_(absolute)
+            is_close = error <= allowed
             if not is_close.all():
                 not_finite += int((~got.isfinite()).sum())
                 bad += int((~is_close).sum())
+                far_off += int((error > allowed + _imprecision(shape, expected)).sum())
+        of_all = f"of {values.numel()} elements are"
         if not_finite:
-            return f"{not_finite} of {values.numel()} elements are NaN, infinite or unwritten"
+            return Flaw(VerdictKind.WRONG, f"{not_finite} {of_all} NaN, infinite or unwritten")
+        if far_off:
+            return Flaw(VerdictKind.WRONG, f"{bad} {of_all} wrong")
         if bad:
-            return f"{bad} of {values.numel()} elements are wrong"
+            return Flaw(VerdictKind.IMPRECISE, f"{bad} {of_all} too imprecise")
         self._accepted.bits = bits.clone() if roundings == 1 else None
         return None
 
@@ -115,9 +130,27 @@ class Reference:
             return torch.allclose(self._expected[:, rows, columns].cpu(), on_host, 1e-9, 1e-9)
 
 
+def new_reference(shape: Shape, device: str) -> Reference:
+    """Makes random operands and their answer: on the device, or if that is full, on the host."""
+    try:
+        return Reference(make_operands(shape, device))
+    except torch.cuda.OutOfMemoryError:
+        return Reference(make_operands(shape, "cpu"))
+
+
+def _imprecision(shape: Shape, expected: torch.Tensor) -> torch.Tensor | float:
+    """Returns how far beyond the tolerance an element can be through coarse rounding alone."""
+    if shape.out_dtype.is_integer:
+        return 0.0
+    return (expected.abs() + product_deviation(shape)) * _IMPRECISION
+
+
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """For small work: torch's other threads would spin on afterwards, beside the one that times."""
+    """Keeps small work on one thread.
+
+    Others would spin on afterwards, beside the one that times.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -127,7 +160,7 @@ def _one_thread() -> Iterator[None]:
 
 
 def _spread(size: int) -> slice:
-    """Some evenly spaced lines, ending on the last: edge tiles go wrong most often."""
+    """Picks evenly spaced lines that end on the last, since edge tiles go wrong most often."""
     step = max(1, size // _CROSS_CHECKED_LINES)
     return slice((size - 1) % step, size, step)
 

@@ -1,11 +1,12 @@
-"""Asks the user's torch what a TunableOp file must say for it to be accepted."""
+"""Asks the user's torch what a TunableOp file must say for it to be accepted.
+
+The supervisor imports this module with the jobs, so torch is imported late.
+"""
 
 import os
 import re
 from collections.abc import Mapping
 from functools import cache
-
-import torch
 
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
 from gemmtune.journal.records import Phase, TorchBuild
@@ -15,15 +16,15 @@ _SHARES_WORKSPACE = (2, 9)  # from then on, TunableOp uses that of torch's other
 
 
 def torch_build(launcher: Launcher) -> TorchBuild | None:
-    """None unless torch works on this GPU, with the library that is being tuned."""
-    if launcher.worker.backend.torch_device == "cpu" or launcher.job_state.torch_on_host:
+    """Describes the worker's torch, if that works on this GPU with the library being tuned."""
+    if launcher.backend.torch_device == "cpu" or launcher.job_state.options.torch_on_host:
         return None
     launcher.worker.in_flight.enter(Phase.REFERENCE, LOAD_DEADLINE_S)
     return _ask_torch()
 
 
 def workspace_setting_bytes(environment: Mapping[str, str], version: str) -> int | None:
-    """What the variables make this release of torch give hipBLASLt. None if they say nothing."""
+    """Returns the workspace that the variables make this release of torch give, if they say."""
     names = ["HIPBLASLT_WORKSPACE_SIZE"]
     if TorchBuild(version, {}).release >= _SHARES_WORKSPACE:
         names.insert(0, "CUBLASLT_WORKSPACE_SIZE")
@@ -34,7 +35,9 @@ def workspace_setting_bytes(environment: Mapping[str, str], version: str) -> int
 
 
 def own_workspace_bytes() -> int | None:
-    """What this process's torch gives hipBLASLt, as far as it or the variables tell."""
+    """Returns the workspace that this process's torch gives, as far as it or the variables tell."""
+    import torch
+
     if torch.version.cuda:
         return None
     if torch.version.hip and hasattr(torch.backends.cuda, "cublaslt_workspace_size"):
@@ -44,6 +47,8 @@ def own_workspace_bytes() -> int | None:
 
 @cache
 def _ask_torch() -> TorchBuild | None:
+    import torch
+
     try:
         from torch.cuda import tunable
 
@@ -63,4 +68,6 @@ def _ask_torch() -> TorchBuild | None:
 
 
 def _validators() -> dict[str, str]:
-    return {pair[0]: pair[1] for pair in torch.cuda.tunable.get_validators()}
+    from torch.cuda import tunable
+
+    return {pair[0]: pair[1] for pair in tunable.get_validators()}

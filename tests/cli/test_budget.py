@@ -6,7 +6,7 @@ def test_a_short_budget_covers_every_shape_and_a_later_run_improves_them(project
     project.write_shapes(shape(3), shape(200), shape(77, 96))
 
     hurried = project.tune("--budget", "0.01s", on=gpus(1))
-    quick = project.state().rows()
+    quick = project.state().row_results()
     project.tune("--budget", "1h", on=gpus(1))
     full = project.state().results
 

@@ -86,7 +86,7 @@ def test_neighbours_spare_most_looks_and_lose_no_winner(project, gpus):
     project.output.unlink()
     project.tune("--exhaustive", on=gpus(1, arch="gfx1201"))
 
-    for best in project.state().rows():
+    for best in project.state().row_results():
         assert searched[best.shape].time_us < 1.02 * best.time_us
     shares = [
         searched[each].search.solutions_timed / searched[each].search.solutions for each in shapes

@@ -131,7 +131,7 @@ def test_only_an_export_of_this_run_is_replaced_unasked(project, capsys, kind):
 def test_not_even_force_replaces_a_journal(project):
     write_journal(project, tuned(shape(8), 1))
     export(project, "aiter", "--force", to=str(project.files.journal), status=2)
-    assert project.state().rows()
+    assert project.state().row_results()
 
 
 def test_legacy_file_swaps_m_and_n_and_says_what_share_of_calls_it_covers(project, capsys):

@@ -45,7 +45,7 @@ def spoiled(shared, faulty_library):  # noqa: F811
 @pytest.mark.parametrize("name", TUNED)
 def test_kind_is_tuned_and_audited_and_nobody_is_accused(tuned, name):
     shape, state = KINDS[name], tuned.state()
-    row = state.row(shape)
+    row = state.result(shape)
     assert row, (tuned.journal(Failed), tuned.runs[-1].stderr)
     assert row.audit.left_out is None and row.default_time_us
     assert not [each for each in tuned.journal(Rejected) if each.shape == shape]

@@ -74,7 +74,7 @@ def test_kernel_that_passes_timing_is_caught_by_the_audit(
     project, faulty_library, fault, placement
 ):
     _, victim = tune_with_fault(project, faulty_library, fault, 0, "--no-audit")
-    (unaudited,) = project.state().rows()
+    (unaudited,) = project.state().row_results()
     assert unaudited.default.solution.kernel == victim and unaudited.default_time_us
     assert not project.state().quarantine
 
@@ -102,7 +102,7 @@ def test_dense_bias_and_fp8_shapes_pass_the_audit_and_nobody_is_accused(project)
 
     project.tune(*QUICKLY)
 
-    rows = project.state().rows()
+    rows = project.state().row_results()
     assert {row.shape for row in rows} == set(shapes)
     assert all(
         row.audit.left_out is None and row.search.timing_method is TimingMethod.GRAPHS

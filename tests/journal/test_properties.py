@@ -47,4 +47,4 @@ def test_in_any_order_a_quarantine_holds_until_its_release_and_keeps_its_kernel_
         if isinstance(record, Quarantined | Released):
             (held.add if isinstance(record, Quarantined) else held.discard)(record.id)
         assert state.quarantine.keys() == held
-        assert held.isdisjoint(kernel_id(row.solution.kernel) for row in state.rows())
+        assert held.isdisjoint(kernel_id(row.solution.kernel) for row in state.row_results())

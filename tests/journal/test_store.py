@@ -62,7 +62,7 @@ def intact_line(kind, data):
 def test_a_journal_of_an_older_format_still_opens(version):
     state = read_state(RunFiles.of(VERSION_1.with_name(f"version_{version}.journal.jsonl")))
     assert findings(state) == state_of([HEADER, *RECORDS]) and not state.damaged_lines
-    assert state.row(TUNED).solution == GOOD and list(state.quarantine) == [kernel_id("k2")]
+    assert state.result(TUNED).solution == GOOD and list(state.quarantine) == [kernel_id("k2")]
 
 
 def test_cut_at_any_byte_keeps_the_whole_lines(files):

@@ -12,7 +12,7 @@ from gemmtune.search.explore import Hints, explore, lower_bounds_of
 from gemmtune.search.lower_bounds import LowerBounds, greatest_bounds_us
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.screen import Screen
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.plan import Plan
 from tests.support import shape
 
 TIMES_US = {index: 100.0 + index for index in range(1000)}

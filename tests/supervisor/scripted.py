@@ -10,7 +10,7 @@ from gemmtune.ipc.messages import Control, Death, Quarantine, Quit, Ready, Survi
 from gemmtune.journal.records import Cause, Failed, Phase, Pick, SearchSummary, Tuned
 from gemmtune.journal.state import State
 from gemmtune.supervisor.coordinator import Coordinator
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.plan import Plan
 
 IDENTITY = Identity("hipblaslt", "model", "gfx942", 304, "1.0.0", "build")
 MAX_ROUNDS = 5000

@@ -16,8 +16,8 @@ from gemmtune.journal.records import Pick, Screened, SearchSummary, Started, Tun
 from gemmtune.journal.store import open_journal
 from gemmtune.search.lower_bounds import LowerBounds, greatest_bounds_us
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.scheduling.backlog import Backlog
-from gemmtune.supervisor.scheduling.plan import Plan
 from tests.journal.records import GOOD, GPU, IDENTITY
 from tests.real_aiter.shared import loaded_by_aiter
 from tests.support import shape, wait_until

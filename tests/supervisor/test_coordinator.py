@@ -13,7 +13,7 @@ from gemmtune.ipc.messages import Control, Death, Postponed, Recheck, Retrial, T
 from gemmtune.journal.known_faults import is_worth_remembering
 from gemmtune.journal.records import Cause, Failed, Pick, Quarantined, Stage, Tuned
 from gemmtune.report.diagnosis import diagnosis
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.plan import Plan
 from tests.journal.records import quarantined
 from tests.supervisor.scripted import Scripted, death_in
 from tests.support import shape
@@ -27,7 +27,7 @@ def tunes(job, which=None):
 
 
 def winners(script):
-    return {row.shape: row.solution.index for row in script.state.rows()}
+    return {row.shape: row.solution.index for row in script.state.row_results()}
 
 
 def once(mishap):
@@ -118,10 +118,10 @@ def test_published_winner_that_fails_as_a_control_loses_its_row_at_once(cause):
         if tunes(job, LAST) and solution.index == 0 and not rows:
             return death_in(script.solutions[50], Cause.SEGFAULT)
         if isinstance(job, Control) and not rows:
-            rows.append(script.state.row(job.shape))
+            rows.append(script.state.result(job.shape))
             return death_in(solution, cause)
         if len(rows) == 1:
-            rows.append(script.state.row(rows[0].shape))
+            rows.append(script.state.result(rows[0].shape))
         return None
 
     script = Scripted(SHAPES)
@@ -245,7 +245,9 @@ def test_gpu_short_of_memory_keeps_the_shapes_that_fit_and_fails_none():
         )
     )
     assert len(winners(script)) == 107 and not script.state.retired
-    assert 0 < max(row.shape.m for row in script.state.rows() if row.device.number == 0) <= 20
+    assert (
+        0 < max(row.shape.m for row in script.state.row_results() if row.device.number == 0) <= 20
+    )
     (notice,) = (call.args[0] for call in script.listener.notice.call_args_list)
     assert notice.startswith("No memory on GPU 0")
 
@@ -330,5 +332,5 @@ def test_any_sequence_of_deaths_ends_with_every_shape_accounted_for(
     except UnusableDeviceError:
         assert len(script.state.retired) == gpus
     else:
-        assert all(script.state.row(each) or each in script.state.failures for each in SHAPES)
+        assert all(script.state.result(each) or each in script.state.failures for each in SHAPES)
     assert {entry.solution for entry in script.state.quarantine.values()} <= in_flight_at_a_death

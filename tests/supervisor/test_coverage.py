@@ -29,7 +29,9 @@ def our_solutions(project, layer):
     """By M, from the journal."""
     state = project.state()
     found = {m: each.solution for each, sizes in state.ranges(layer, Sizes()) for m in sizes}
-    return found | {row.shape.m: (row.exact_size or row.winner).solution for row in state.rows()}
+    return found | {
+        row.shape.m: (row.exact_size or row.winner).solution for row in state.row_results()
+    }
 
 
 def library_picks(project, on, layer, last, *launched, override=True):
@@ -64,7 +66,7 @@ def test_aiter_and_the_library_find_our_solution_at_every_size(project, gpus, ar
     speedups = [default_us[m] / ours_us[m] for m in SAMPLE]
     assert min(speedups) > 0.99 and geometric_mean(speedups) > 1.1
 
-    ours |= {row.shape.m: row.solution.index for row in project.state().rows()}
+    ours |= {row.shape.m: row.solution.index for row in project.state().row_results()}
     calls = [replace(layer, m=m) for m in range(1, 16385)]
     sent = shared_aiter().dispatch(calls, exported(project, "aiter.csv"), cu_num=cu_num)
     assert sent == [Dispatch("hipb_mm", ours[call.m]) for call in calls]
@@ -108,7 +110,7 @@ def test_a_list_covers_what_its_rows_capture_and_follows_the_quarantine(project,
 def test_an_unsafe_default_is_replaced_at_every_size_and_a_kill_loses_no_range(project, gpus):
     project.write_shapes(replace(BF16, m=1000))
     project.tune("--up-to", 0, on=gpus(1, arch="gfx942"))
-    default = project.state().rows()[0].default.solution
+    default = project.state().row_results()[0].default.solution
     before, _ = library_picks(project, gpus(1, arch="gfx942"), BF16, 4096, override=False)
     on = gpus(1, "--launch-wall-us", 50, arch="gfx942", abort=default.kernel)
 

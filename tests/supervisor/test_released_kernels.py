@@ -9,8 +9,8 @@ from gemmtune.journal.records import Covered, Pick, Released, SearchSummary, Spa
 from gemmtune.journal.store import open_journal
 from gemmtune.sizes import Sizes
 from gemmtune.supervisor.listener import Listener
+from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.scheduling.backlog import Backlog
-from gemmtune.supervisor.scheduling.plan import Plan
 from tests.journal.records import ACCUSED, GOOD, GPU, IDENTITY, quarantined
 from tests.support import shape
 

@@ -9,14 +9,14 @@ def test_shapes_with_one_key_and_two_winners_get_the_best_entry_that_is_safe_for
 ):
     project.input.write_text(f"{PLAIN}\n")
     project.tune("--up-to", 0, on=gpus(1, arch="gfx942"))
-    (first,) = project.state().rows()
+    (first,) = project.state().row_results()
     # That winner is slow from now on, as far as the shape with a beta can tell.
     project.input.write_text(f"{PLAIN}\n{PLAIN} --beta 1\n")
     on = gpus(1, "--slow-odd", f"^{first.solution.kernel}$", arch="gfx942")
 
     project.tune("--up-to", 0, on=on)
 
-    second = project.state().rows()[1]
+    second = project.state().row_results()[1]
     assert second.shape.beta and second.solution != first.solution != first.default.solution
     (also_safe,) = second.also_safe
     assert also_safe.solution == first.solution and also_safe.time_us > second.time_us

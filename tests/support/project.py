@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lines import decode
+from gemmtune.journal.lines import LineReader
 from gemmtune.journal.state import State
 from gemmtune.journal.store import read_state
 from tests.support.processes import Gpus, Run
@@ -85,4 +85,5 @@ class Project:
         """Its records so far, oldest first."""
         path = self.files.journal
         lines = dict.fromkeys(path.read_bytes().splitlines() if path.exists() else [])
-        return [record for line in lines if (record := decode(line)) and isinstance(record, kind)]
+        records = map(LineReader().decode, lines)
+        return [record for record in records if record and isinstance(record, kind)]

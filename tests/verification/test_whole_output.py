@@ -82,8 +82,8 @@ def test_fix_carries_every_shape_and_range_to_another_build(project, gpus, tuned
 
     state = read_state(mended)
     assert f"tuned.csv.journal.jsonl: {BACKWARD}" in run.stdout
-    assert {row.shape for row in state.rows()} == {FORWARD, BACKWARD}
-    assert state.row(BACKWARD).solution.kernel != lost
+    assert {row.shape for row in state.row_results()} == {FORWARD, BACKWARD}
+    assert state.result(BACKWARD).solution.kernel != lost
     assert covered_sizes(state) == covered_sizes(tuned.state()) == sorted({*range(1, 201)} - {32})
     override = mended.output.with_name("mended.csv.exports") / "hipblaslt_override.txt"
     assert len(read_listing(override, Scale.TENSOR).rows) == 201

@@ -40,7 +40,7 @@ def test_every_fp8_shape_gets_a_row_that_is_supported_wherever_aiter_sends_it(
     assert len(run.events("start")) == 1
 
     rows = [f"{row['M']}:{row['solidx']}" for row in project.rows()]
-    faster = {row.shape.m: row for row in project.state().rows() if row.exact_size}
+    faster = {row.shape.m: row for row in project.state().row_results() if row.exact_size}
     exact = {m: f"{m}:{row.exact_size.solution.index}" for m, row in faster.items()}
     program = sys.executable, "-m", "tests.worker.unsupported_sizes", N, K, *rows, *exact.values()
     refused = json.loads(project.spawn(*program, on=mi308x).finish(0).stdout)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from gemmtune.choices import Range
 from gemmtune.consumers.aiter.merge import SKINNY_M, AiterChoices
 from gemmtune.consumers.aiter.padding import captured_sizes, padded_size, serving_row
 from gemmtune.consumers.aiter.rows import Key, format_row, has_key, key_of
-from gemmtune.consumers.range_entries import RangeEntry
-from gemmtune.gemm import Identity, Shape, Solution
+from gemmtune.gemm import Identity, Shape, Solution, SolutionId
 from gemmtune.journal.records import Pick
 from gemmtune.journal.state import State
 from gemmtune.machine.aiter_generation import Generation
@@ -32,25 +32,27 @@ class CoveringRows(NamedTuple):
 def covering_rows(
     state: State,
     identity: Identity,
-    table: Mapping[Key, int | None],
+    table: Mapping[Key, SolutionId | None],
     others: Collection[Key],
     theirs: AiterChoices | None,
 ) -> list[CoveringRows]:
     """`table` has the file's rows so far, ours with their index. `others` were there before us."""
-    if not state.coverage.by_layer:
+    if not state.table.covered_layers:
         return []
-    indices: dict[Key, dict[int, int | None]] = defaultdict(dict)
+    indices: dict[Key, dict[int, SolutionId | None]] = defaultdict(dict)
     for key, index in table.items():
         indices[key._replace(m=1)][key.m] = index
     their_rows: dict[Key, set[int]] = defaultdict(set)
     for key in others:
         their_rows[key._replace(m=1)].add(key.m)
     # Both scale modes share one key. The one that was asked for goes last, and wins.
-    asked = {replace(span.shape, m=1) for span in state.started.spans} if state.started else set()
+    asked = {each.layer for each in state.started.sizes} if state.started else set()
     layers = {
-        key_of(identity, layer): (layer, ranges)
-        for layer, ranges in sorted(state.ranges_by_layer().items(), key=lambda r: r[0] in asked)
-        if has_key(layer)
+        key_of(identity, layer.one_token): (layer.one_token, ranges)
+        for layer, ranges in sorted(
+            state.table.ranges_between_rows().items(), key=lambda r: r[0] in asked
+        )
+        if has_key(layer.one_token)
     }
     pads = theirs is None or theirs.generation >= Generation.VARIABLE
 
@@ -63,10 +65,7 @@ def covering_rows(
         return bool(theirs and m <= SKINNY_M and theirs.runs_skinny_kernel(layer._replace(m=m)))
 
     return [
-        _rows_of_layer(
-            *(key, layer, [RangeEntry(layer, *each) for each in ranges]),
-            *(indices[key], partial(stays_theirs, key), pads),
-        )
+        _rows_of_layer(key, layer, ranges, indices[key], partial(stays_theirs, key), pads)
         for key, (layer, ranges) in sorted(layers.items())
     ]
 
@@ -74,12 +73,12 @@ def covering_rows(
 def _rows_of_layer(
     key: Key,
     layer: Shape,
-    entries: Iterable[RangeEntry],
-    indices: dict[int, int | None],
+    entries: Iterable[Range],
+    indices: dict[int, SolutionId | None],
     stays_theirs: Callable[[int], bool],
     pads: bool,
 ) -> CoveringRows:
-    covered = {m: (each.covered.solution, us) for each in entries for m, us in each.times_us()}
+    covered = {m: (each.choice.solution, us) for each in entries for m, us in each.times_us()}
     wanted = {m: row for m, row in covered.items() if m not in indices and not stays_theirs(m)}
     rows, missed = {}, len(covered) - len(wanted)
 

@@ -13,8 +13,8 @@ def safe_rows_of_others(state: State, identity: Identity, table: RowsByKey) -> R
         return {}
     written = {
         (key_of(identity, shape), identity.backend, str(index))
-        for shape, indices in state.winners.items()
-        for index in indices
+        for shape in state.results
+        for index in state.table.past_winners(shape)
     }
     unsafe = quarantine_ids(state, identity, table)
     return {

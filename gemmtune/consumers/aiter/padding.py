@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from gemmtune.consumers.aiter.rows import has_key
 from gemmtune.gemm import Shape
-from gemmtune.sizes import Sizes
+from gemmtune.sizes import Runs, Sizes
 
 CAPPED_M, _CAPPED_ABOVE_N = 8192, 4096
 _LARGEST_BATCH = 1 << 17  # tokens in one step, where the rule sets no limit
@@ -27,7 +27,7 @@ def serves_all_larger(layer: Shape, m: int) -> bool:
 
 
 def captured_sizes(shape: Shape) -> Sizes:
-    """Those of `routed_sizes` up to twice the row's M."""
+    """Those of `routed_runs` up to twice the row's M."""
     samples = routed_samples(shape)
     return Sizes.between(samples[0], samples[-1]) - Sizes.of([shape.m]) if samples else Sizes()
 
@@ -36,18 +36,21 @@ def serving_row(m: int, n: int, rows: Container[int]) -> int | None:
     return next((row for row in lookup_order(m, n) if row in rows), None)
 
 
-def routed_sizes(shape: Shape) -> list[int]:
-    """Every other M that this shape's row can come to serve, in ascending order.
+def routed_runs(shape: Shape) -> Runs:
+    """Returns every other M that this shape's row can come to serve.
 
-    Where there is no largest, every M up to twice the row's, and beyond that each power of two
-    and the size before it, up to 131,072.
+    Where there is no largest, these are every M up to twice the row's, and beyond that each power
+    of two and the size before it, up to 131,072.
     """
     if not (samples := routed_samples(shape)):
-        return []
-    sizes = [m for m in range(samples[0], samples[-1] + 1) if m != shape.m]
-    while shape.m < sizes[-1] < _LARGEST_BATCH:
-        sizes += 2 * sizes[-1] - 1, 2 * sizes[-1]
-    return sizes
+        return ()
+    runs, last = [(samples[0], shape.m - 1)], samples[-1]
+    if last > shape.m:
+        runs.append((shape.m + 1, last))
+    while shape.m < last < _LARGEST_BATCH:
+        last *= 2
+        runs.append((last - 1, last))
+    return tuple(runs)
 
 
 def routed_samples(shape: Shape) -> list[int]:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from gemmtune.atomic_file import is_replaceable, replace_file
 from gemmtune.consumers.aiter.rows import HEADER, format_row, join_cells, key_of
-from gemmtune.consumers.entries import usable_picks
 from gemmtune.errors import InputError
 from gemmtune.journal.files import resolved
 from gemmtune.journal.records import Pick, Tuned
@@ -24,11 +23,13 @@ def check_profile_path(path: Path, output: Path) -> None:
 def write_profile(path: Path, state: State) -> None:
     assert state.identity
     lines = [_HEADER]
-    for row in state.rows():
+    for row in state.row_results():
         key = key_of(state.identity, row.shape)
         # In aiter's format, a pick for the exact size would pass for one that can serve a row.
-        picks = usable_picks(state, replace(row, exact_size=None))
-        for pick in {pick.solution: pick for pick in picks}.values():
+        choices = replace(row, exact_size=None).as_row().at_exact_size
+        usable = (each for each in choices if state.table.may_serve(row.shape, each.solution))
+        for choice in {each.solution: each for each in usable}.values():
+            pick = Pick(choice.solution, choice.time_us, choice.workspace_bytes)
             more = join_cells([str(pick.workspace_bytes), _role(row, pick), str(row.shape)])
             lines.append(f"{format_row(key, state.identity.backend, pick)},{more}")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -102,9 +102,9 @@ def _render(state: State, options: ExportOptions) -> Export:
 
     def own_keys() -> Iterator[Key]:
         yield from (*lines, *(key_of(identity, shape) for shape in state.results))
-        for layer in state.coverage.by_layer:
-            key = key_of(identity, layer)
-            yield from (key._replace(m=m) for m in state.coverage.ever_covered(layer))
+        for layer in state.table.covered_layers:
+            key = key_of(identity, layer.one_token)
+            yield from (key._replace(m=m) for m in state.table.ever_covered(layer))
 
     shapes = [row.shape for row in winners.values()]
     unserved = {shape: reason for shape in shapes if (reason := why_servers_miss(shape))}
@@ -129,7 +129,7 @@ def _winners(state: State, identity: Identity) -> tuple[dict[Key, Tuned], dict[S
     asked = set(state.started.shapes if state.started else ())
     winners: dict[Key, Tuned] = {}
     left_out = {}
-    for row in sorted(state.rows(), key=lambda row: row.shape in asked):
+    for row in sorted(state.row_results(), key=lambda row: row.shape in asked):
         if not has_key(row.shape):
             missing = describe_features(row.shape, lacking(row.shape, AITER_FEATURES))
             kind = f"cannot hold {' or '.join(missing)}"

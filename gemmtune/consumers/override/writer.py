@@ -5,11 +5,12 @@ from functools import partial
 from itertools import pairwise, starmap
 
 from gemmtune.consumers.consumer import Export, ExportOptions, Format, identity_of
-from gemmtune.consumers.entries import choose_entries, torch_workspace_bytes
+from gemmtune.consumers.entries import choose_entries
 from gemmtune.consumers.override.reader import VERSION_PREFIX
 from gemmtune.gemm import DType, Identity, Shape, Solution
 from gemmtune.inputs.logs.bench_command import ACTIVATION_NAMES, COMPUTE_NAMES
 from gemmtune.inputs.models.weight_padding import padded_form
+from gemmtune.journal.records import torch_workspace_bytes
 from gemmtune.journal.state import State
 from gemmtune.shape_features import PADDING, describe_features, lacking
 
@@ -40,10 +41,10 @@ def _render(state: State, options: ExportOptions) -> Export:
     def lines() -> Iterator[str]:
         yield VERSION_PREFIX + revision
         for _, entry in sorted(entries.by_key.items()):
-            shape, pick = entry.shapes[0], entry.pick
-            yield _entry_writer(shape, pick.solution, identity)(shape.m, pick.time_us)
+            shape, choice = entry.shapes[0], entry.choice
+            yield _entry_writer(shape, choice.solution, identity)(shape.m, choice.time_us)
         for each in entries.ranges:
-            write = _entry_writer(each.layer, each.covered.solution, identity)
+            write = _entry_writer(each.choice.layer.one_token, each.choice.solution, identity)
             yield from starmap(write, each.times_us())
 
     notes = ["An entry also serves untuned calls that differ only in bias, scales or strides."]
@@ -61,13 +62,14 @@ def _tuned_only_for_aiter(state: State, gfx: str) -> set[Shape]:
 
     One that a log saw called, or at which a solution was wrong, keeps its say in the entry.
     """
-    calls, layers = state.calls, state.coverage.by_layer
+    calls, rejected_at = state.calls, {each.shape for each in state.rejections()}
+    layers = {layer.one_token for layer in state.table.covered_layers}
     covered = {layer for layer in layers if padded_form(layer, gfx) in layers}
     return covered.difference(state.results) | {
         shape
         for shape in state.results
-        if (padded := padded_form(shape, gfx)) and state.row(padded)
-        if not calls.get(shape) and not state.rejected.get(shape)
+        if (padded := padded_form(shape, gfx)) and state.table.row(padded)
+        if not calls.get(shape) and shape not in rejected_at
     }
 
 

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from gemmtune.consumers.consumer import Export, ExportOptions, Format, NotApplicableError
-from gemmtune.consumers.entries import choose_entries, torch_workspace_bytes
+from gemmtune.consumers.entries import choose_entries
 from gemmtune.gemm import Activation, DType, Scale, Shape, Solution
+from gemmtune.journal.records import torch_workspace_bytes
 from gemmtune.journal.state import State
 from gemmtune.shape_features import PADDING, describe_features, lacking
 
@@ -46,11 +47,12 @@ def _render(state: State, options: ExportOptions) -> Export:
     )
     lines = [f"Validator,{key},{value}" for key, value in build.validators.items()]
     for key, entry in sorted(entries.by_key.items()):
-        name = _solution_name(version, is_rocm, entry.shapes[0], entry.pick.solution)
-        lines.append(f"{key},{name},{entry.pick.time_us / 1000:.6g}")
+        name = _solution_name(version, is_rocm, entry.shapes[0], entry.choice.solution)
+        lines.append(f"{key},{name},{entry.choice.time_us / 1000:.6g}")
     for each in entries.ranges:
-        before, after = _around_m(version, each.layer)
-        after += f",{_solution_name(version, is_rocm, each.layer, each.covered.solution)}"
+        before, after = _around_m(version, each.choice.layer.one_token)
+        name = _solution_name(version, is_rocm, each.choice.layer.one_token, each.choice.solution)
+        after += f",{name}"
         lines += (f"{before}{m}{after},{time_us / 1000:.6g}" for m, time_us in each.times_us())
     notes = [f"It is for torch {build.version}; another build warns and ignores it."]
     if not is_rocm:

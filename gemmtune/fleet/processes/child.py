@@ -110,7 +110,7 @@ class Child:
             self._weigh_evidence(exit_code),
             **self._in_flight.position()._asdict(),
             signal=signal_name(exit_code),
-            launched_before=report.launched_before if report else (),
+            bad_output=report.bad_output if report else None,
             unreaped=exit_code is None,
         )
 

@@ -12,9 +12,8 @@ import msgspec
 
 from gemmtune.errors import InputError
 from gemmtune.gemm import Shape
-from gemmtune.inputs.models.source import layer_shape
 from gemmtune.inputs.shape_collector import LeftOut, ShapeCollector
-from gemmtune.journal.records import Layer, Model
+from gemmtune.layers import Layer, Model, ModelLayer
 from gemmtune.text.cells import MAX_DIMENSION
 from gemmtune.text.errors import printable, quoted
 
@@ -53,18 +52,18 @@ def text_of(
     left_out: Sequence[LeftOut],
 ) -> str:
     """An entry a line. A shape has one for each model that runs it, and one if a log counts it."""
-    uses: dict[Shape, list[_Use]] = defaultdict(list)
+    uses: dict[Layer, list[_Use]] = defaultdict(list)
     for model in models:
         for layer in model.layers:
             use = _Use(
                 layer.name, layer.calls, layer.up_to, model.name, model.reach, model.routed_share
             )
-            uses[layer.shape].append(use)
+            uses[layer.layer].append(use)
 
     def entries() -> Iterator[object]:
         for shape in shapes:
             logged = [_Use(calls=calls[shape])] if shape in calls else []
-            for use in [*uses.get(layer_shape(shape), ()), *logged] or [_Use()]:
+            for use in [*uses.get(Layer.of(shape), ()), *logged] or [_Use()]:
                 yield msgspec.to_builtins(shape) | msgspec.to_builtins(use)
 
     items = (vars(item) | {"file": printable(str(item.file))} for item in left_out)
@@ -77,7 +76,9 @@ def _array(entries: Iterable[object]) -> str:
 
 
 def read(path: Path, values: Mapping[str, object], collector: ShapeCollector) -> None:
-    layers: dict[tuple[str, float | None, float | None], dict[Shape, Layer]] = defaultdict(dict)
+    layers: dict[tuple[str, float | None, float | None], dict[Layer, ModelLayer]] = defaultdict(
+        dict
+    )
     for index, entry in enumerate(_entries(path, values, "shapes")):
         try:
             shape, use = _shape_and_use(entry)
@@ -86,10 +87,9 @@ def read(path: Path, values: Mapping[str, object], collector: ShapeCollector) ->
             continue
         number = collector.add(shape)
         if use.name is not None:
-            layer = Layer(layer_shape(shape), printable(use.name), use.calls or 1, use.up_to)
-            layers[printable(use.model or path.name), use.reach, use.routed_share][layer.shape] = (
-                layer
-            )
+            layer, model = Layer.of(shape), printable(use.model or path.name)
+            found = layers[model, use.reach, use.routed_share]
+            found[layer] = ModelLayer(layer, printable(use.name), use.calls or 1, use.up_to)
         elif use.calls is not None:
             collector.count(number, use.calls)
     for (name, reach, routed_share), found in layers.items():

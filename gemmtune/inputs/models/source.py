@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from gemmtune.gemm import DType, Layout, Shape
+from gemmtune.gemm import DType, Shape
 from gemmtune.inputs.models import products
 from gemmtune.inputs.models.linear import Experts, Linear, Part, Role
 from gemmtune.inputs.models.products import FP8_SCHEMES, MXFP4_SCHEMES, Product
@@ -13,7 +13,7 @@ from gemmtune.inputs.models.quantization import Quantized
 from gemmtune.inputs.models.weight_padding import GFX11_ROW_BYTES
 from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.shape_collector import GpuDependent, LeftOut
-from gemmtune.journal.records import Layer, Model
+from gemmtune.layers import Layer, Model, ModelLayer
 
 # vLLM pads a batch up to the next size for which it has captured a graph.
 GRAPH_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
@@ -43,23 +43,24 @@ class ModelSource(GpuDependent):
             else:
                 counts = token_counts(part.role, options)
                 for product in self._products(part, quantized, gfx, options):
-                    found += map(product.at, counts)
+                    found += map(Layer.of(product.shape).at, counts)
         return tuple(found)
 
     def model(self, gfx: str | None, options: ReadOptions) -> Model:
-        """Layers that have one shape are one layer here."""
+        """Returns the model's layers on this GPU. Those that make the same calls are one."""
         gfx = assumed_gpu(gfx, options)
-        calls: Counter[Shape] = Counter()
-        names: dict[Shape, dict[str, None]] = defaultdict(dict)
-        up_to: Counter[Shape] = Counter()
+        calls: Counter[Layer] = Counter()
+        names: dict[Layer, dict[str, None]] = defaultdict(dict)
+        up_to: Counter[Layer] = Counter()
         for linear, quantized, count in self._reached(gfx):
-            counts = token_counts(linear.role, options)
             for product in self._products(linear, quantized, gfx, options):
-                for shape in dict.fromkeys(layer_shape(product.at(tokens)) for tokens in counts):
-                    calls[shape] += count
-                    names[shape][product.name] = None
-                    up_to[shape] = max(up_to[shape], _up_to(product, linear.role, options))
-        layers = (Layer(each, "+".join(names[each]), calls[each], up_to[each]) for each in calls)
+                layer = Layer.of(product.shape)
+                calls[layer] += count
+                names[layer][product.name] = None
+                up_to[layer] = max(up_to[layer], _up_to(layer, linear.role, options))
+        layers = (
+            ModelLayer(each, "+".join(names[each]), calls[each], up_to[each]) for each in calls
+        )
         return Model(self.name, tuple(layers), self._reach(gfx), self._routed_share(options.tp))
 
     def notice(self, gfx: str | None, options: ReadOptions) -> str | None:
@@ -145,12 +146,7 @@ def token_counts(role: Role, options: ReadOptions) -> tuple[int, ...]:
     return options.token_counts or GRAPH_SIZES + CHUNK_SIZES
 
 
-def layer_shape(shape: Shape) -> Shape:
-    """What a model's `Layer` holds. A weight gradient stays whole: its M counts no tokens."""
-    return shape if shape.layout is Layout.NT else replace(shape, m=1)
-
-
-def _up_to(product: Product, role: Role, options: ReadOptions) -> int:
-    if options.token_counts or product.sums_over_tokens:
+def _up_to(layer: Layer, role: Role, options: ReadOptions) -> int:
+    if options.token_counts or layer.is_weight_gradient:
         return 0
     return _MAX_REQUESTS if role is Role.LOGITS and not options.train else LARGEST_STEP

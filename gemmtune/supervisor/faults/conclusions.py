@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from gemmtune.ipc.messages import Replay
 from gemmtune.journal.gpu_history import are_scattered
 from gemmtune.journal.records import Cause, Quarantined, Released, Retired, Retirement, Stage
 from gemmtune.supervisor.faults.fault_history import Action, FaultHistory, Say, Stop
 from gemmtune.supervisor.faults.odds import stands_out
+from gemmtune.worker.jobs.replay import Replay
 
 _KERNELS_TO_RETIRE = 4
 
 
 def next_conclusion(history: FaultHistory) -> list[Action]:
-    """One step, since each changes the evidence for the next."""
+    """Returns the actions of one conclusion. Each changes the evidence for the next."""
     state = history.state
     if state.retired and not history.active() and history.gpus[state.retired[-1].device].is_present:
         last = state.retired[-1]
@@ -28,11 +28,15 @@ def next_conclusion(history: FaultHistory) -> list[Action]:
 
 
 def _advice(retired: Retired) -> str:
-    doubt = "Doubt the GPU, its driver or the library, not single kernels: run `gemmtune doctor`. "
-    return doubt * retired.cause.doubts_results + "Nothing is lost, and the same command resumes."
+    advice = "Nothing is lost, and the same command resumes."
+    if retired.cause.doubts_results:
+        doubt = "Doubt the GPU, its driver or the library, not single kernels"
+        return f"{doubt}: run `gemmtune doctor`. {advice}"
+    return advice
 
 
 def _about_suspect(history: FaultHistory, entry: Quarantined, is_machine: bool) -> list[Action]:
+    """Clears a suspect that has passed its retrial, if something else explains its fault."""
     state = history.state
     if entry.stage in (Stage.AWAITING_RETRIAL, Stage.UNDECIDED):
         doubted = {each.device for each in state.retired if each.cause.doubts_results}
@@ -42,7 +46,7 @@ def _about_suspect(history: FaultHistory, entry: Quarantined, is_machine: bool) 
     if entry.stage not in (Stage.PASSED, Stage.UNEXPLAINED):
         return []
     before = [
-        state.quarantine[each] for each in entry.predecessors.values() if each in state.quarantine
+        state.quarantine[kernel] for _, kernel in entry.predecessors if kernel in state.quarantine
     ]
     if culprit := next((each for each in before if _faults_late(each)), None):
         return _clear(entry, f"the fault came late from {culprit.id}")
@@ -60,7 +64,7 @@ def _about_suspect(history: FaultHistory, entry: Quarantined, is_machine: bool) 
 
 
 def _faults_late(entry: Quarantined) -> bool:
-    """It may, since it had finished when a fault came, and is convicted of such faults."""
+    """Says whether a kernel that had just finished can explain a fault: it is convicted of such."""
     return entry.is_convicted and entry.cause is Cause.MEMORY_FAULT
 
 
@@ -72,6 +76,7 @@ def _clear(entry: Quarantined, reason: str) -> list[Action]:
 
 
 def _outstanding_gpus(history: FaultHistory) -> Iterator[Action]:
+    """Retires each GPU that has far more unexplained faults than its fellows."""
     gpus = history.state.gpus
     faults, possible = gpus.on_working_gpus(), history.unconvicted_faults()
     for device, count in Counter(each.device for each in faults).most_common():

@@ -1,25 +1,23 @@
 """What follows from the death of a worker, the loss of a node or the crash of the machine."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gemmtune.fault_address import named_kernel
 from gemmtune.gemm import Solution, kernel_id
-from gemmtune.ipc.messages import Control, Death, Job, Recheck, Replay, Retrial, Tune
+from gemmtune.ipc.messages import Death
 from gemmtune.journal.records import (
     Cause,
-    Failed,
     Launched,
     Phase,
     Quarantined,
-    Rejected,
     RejectionsReleased,
     Retired,
     Retirement,
     Stage,
     Tally,
+    launched_shape,
 )
 from gemmtune.supervisor.faults.fault_history import (
     Action,
@@ -27,10 +25,11 @@ from gemmtune.supervisor.faults.fault_history import (
     Count,
     Died,
     FaultHistory,
+    GiveUpGoal,
     Gpu,
     KeepTorchOnHost,
     Lost,
-    MoveShape,
+    MoveGoal,
     Queue,
     RestartWorker,
     Say,
@@ -38,6 +37,12 @@ from gemmtune.supervisor.faults.fault_history import (
 )
 from gemmtune.supervisor.faults.job_ends import awaiting, on_refusal, retry, with_round
 from gemmtune.supervisor.faults.odds import faults_more_than_controls
+from gemmtune.supervisor.faults.wrong_outputs import on_wrong_output, queue_recheck
+from gemmtune.worker.jobs.control import Control
+from gemmtune.worker.jobs.job import GoalJob, Job
+from gemmtune.worker.jobs.recheck import Recheck
+from gemmtune.worker.jobs.replay import Replay
+from gemmtune.worker.jobs.retrial import Retrial
 
 RESTART_DELAYS_S = (0, 1, 4, 10)  # by failed starts in a row; a reset takes a GPU some seconds
 MAX_NODES_LOST = 5  # pre-emption is common, but the shape may be what takes the nodes down
@@ -53,6 +58,9 @@ _VAGUE_CAUSES = {Cause.RESET, Cause.DEADLINE, Cause.EXIT}
 
 
 def on_death(history: FaultHistory, event: Died) -> Iterator[Action]:
+    """Returns what follows from a worker's death, which nobody, a kernel or the GPU may have
+    caused.
+    """
     before, death = history.gpus[event.device], event.death
     job, gpu = before.job, replace(before, job=None, is_alone=False)
     if gpu.is_retired:
@@ -60,19 +68,21 @@ def on_death(history: FaultHistory, event: Died) -> Iterator[Action]:
     if death.unreaped or death.cause in (Cause.ECC, Cause.UNUSABLE):
         yield Retired(gpu.device, str(death), Retirement.DEVICE)
         return
-    if job is None or death.cause in NOBODYS_FAULT:
+    if gpu.is_being_replaced:
+        yield RestartWorker(gpu.device, 0)
+    elif job is None or death.cause in NOBODYS_FAULT:
         yield from _on_setback(history, gpu, job, event)
     else:
         yield from _on_fault(history, before, job, replace(event, death=_attributed(job, death)))
 
 
 def _attributed(job: Job, death: Death) -> Death:
-    """A kernel that the runtime names comes before the one in flight."""
+    """Returns the death with its likeliest kernel. One that the runtime names comes first."""
     named = named_kernel(death.message)
     if named and not (death.solution and death.solution.kernel == named):
-        for index, kernel in death.predecessors.items():
+        for solution_id, kernel in death.predecessors.items():
             if kernel == kernel_id(named):
-                return replace(death, solution=Solution(index, named, named), predecessors={})
+                return replace(death, solution=Solution(solution_id, named, named), predecessors={})
     is_late = not death.solution and death.cause is Cause.MEMORY_FAULT and death.predecessors
     if is_late and isinstance(job, Control | Retrial):  # and nothing else has run
         return replace(death, solution=job.solution)
@@ -80,6 +90,7 @@ def _attributed(job: Job, death: Death) -> Death:
 
 
 def _on_setback(history: FaultHistory, gpu: Gpu, job: Job | None, event: Died) -> Iterator[Action]:
+    """Restarts a worker whose death blames no solution, and counts it towards the bounds."""
     death = event.death
     if job is None or isinstance(job, Control):
         # Every reset takes the idle workers with it, which says nothing about their GPUs.
@@ -92,18 +103,19 @@ def _on_setback(history: FaultHistory, gpu: Gpu, job: Job | None, event: Died) -
             return
     else:
         yield Say(f"Lost the worker on {gpu.device} ({death}). No solution is blamed.")
+        if death.phase is Phase.REFERENCE:
+            yield KeepTorchOnHost(gpu.device)
         if death.cause is Cause.OUT_OF_MEMORY:
             yield from on_refusal(history, gpu, job, death.message)
         else:
-            is_killed = isinstance(job, Tune) and death.cause is Cause.OUTSIDE
+            is_killed = isinstance(job, GoalJob) and death.cause is Cause.OUTSIDE
             yield replace(gpu, killed_at=job.shape if is_killed else None)
-            yield from retry(history, job, str(death))
-        if death.phase is Phase.REFERENCE:
-            yield KeepTorchOnHost(job.shape)
+            yield from retry(history, gpu, job, str(death))
     yield RestartWorker(gpu.device, RESTART_DELAYS_S[gpu.failed_starts])
 
 
 def _on_fault(history: FaultHistory, before: Gpu, job: Job, event: Died) -> Iterator[Action]:
+    """Blames the solution in flight for now, and counts a failed control against the GPU."""
     death, gpu = event.death, replace(before, job=None, is_alone=False, faulted_at=job.shape)
     in_incident = (death.cause is Cause.RESET or death.together) and not before.is_alone
     may_be_late = death.cause is Cause.MEMORY_FAULT and bool(death.predecessors)
@@ -115,10 +127,10 @@ def _on_fault(history: FaultHistory, before: Gpu, job: Job, event: Died) -> Iter
     else:
         yield Launched(gpu.device, death.launches)
         if death.cause is Cause.WRONG:
-            yield from _on_wrong_output(gpu, job, death)
+            yield from on_wrong_output(history, gpu, job, death)
         else:
             yield from _on_new_fault(history, job, event, in_incident)
-        yield from _bound(history, job, death)
+        yield from _bound(history, gpu, job, death)
     if isinstance(job, Control) and not in_incident:
         gpu = _with_failed_control(gpu, job)
     yield gpu
@@ -128,13 +140,14 @@ def _on_fault(history: FaultHistory, before: Gpu, job: Job, event: Died) -> Iter
         yield Retired(gpu.device, reason, Retirement.CONTROLS)
         return
     if gpu.failed_controls or not gpu.has_passed:
-        yield MoveShape(gpu.device)
+        yield MoveGoal(gpu.device)
     yield RestartWorker(gpu.device, 0)
 
 
 def _on_new_fault(
     history: FaultHistory, job: Job, event: Died, in_incident: bool
 ) -> Iterator[Action]:
+    """Quarantines a new suspect, and has the solutions that ran just before it replayed."""
     death, solution = event.death, event.death.solution
     kernel = kernel_id(solution.kernel) if solution else None
     before = {i: each for i, each in death.predecessors.items() if each != kernel}
@@ -142,12 +155,19 @@ def _on_new_fault(
     if solution is None:
         yield Say(f"A fault came with no solution in flight on {event.device} ({death}).")
         if death.phase is Phase.REFERENCE:
-            yield KeepTorchOnHost(job.shape)
-    elif not history.state.entry_against(job.shape, solution):
+            yield KeepTorchOnHost(event.device)
+    elif not _is_in_quarantine(history, job, death, solution):
         entry = Quarantined(
-            *(job.shape, event.device, solution, death.cause, death.phase),
-            *(death.signal, death.message, event.time, death.setup),
-            predecessors=predecessors,
+            shape=job.shape,
+            device=event.device,
+            solution=solution,
+            cause=death.cause,
+            phase=death.phase,
+            signal=death.signal,
+            message=death.message,
+            time=event.time,
+            setup=death.setup,
+            predecessors=tuple(predecessors.items()),
             in_incident=in_incident,
         )
         earlier = history.state.quarantine.get(entry.id)
@@ -164,28 +184,23 @@ def _on_new_fault(
     if isinstance(job, Replay):
         pauses = [each for each in pauses if each > job.pause_s]
         reached = [solution.index] if solution else death.predecessors
-        place = next((job.indices.index(i) for i in reached if i in job.indices), 0)
-        if rest := job.indices[place + 1 :]:
-            yield Queue(replace(job, indices=rest))
+        place = next((job.solution_ids.index(i) for i in reached if i in job.solution_ids), 0)
+        if rest := job.solution_ids[place + 1 :]:
+            yield Queue(replace(job, solution_ids=rest))
     if predecessors and pauses:
         yield Queue(Replay(job.shape, tuple(predecessors), death.setup, pauses[0], kernel))
 
 
-def _on_wrong_output(gpu: Gpu, job: Job, death: Death) -> Iterator[Action]:
-    """Rejected at once. That is taken back if a spoiler is found or the GPU is retired."""
-    assert death.solution is not None
-    if not isinstance(job, Recheck):
-        yield Rejected(job.shape, gpu.device, death.solution, death.message)
-    # Each further recheck must have fewer solutions to search, which bounds their number.
-    limit = len(job.launched_before) if isinstance(job, Recheck) else math.inf
-    if len(death.launched_before) < limit:
-        setup = job.setup if isinstance(job, Recheck) else death.setup
-        yield Queue(Recheck(job.shape, death.solution, setup, death.launched_before), gpu.device)
+def _is_in_quarantine(history: FaultHistory, job: Job, death: Death, solution: Solution) -> bool:
+    """Says whether the kernel's entry holds already, both for the job and for the launch."""
+    shapes = job.shape, launched_shape(job.shape, death.setup)
+    return all(history.state.entry_against(shape, solution) for shape in shapes)
 
 
 def _on_retrial_fault(
     history: FaultHistory, gpu: Gpu, job: Retrial, death: Death, in_incident: bool
 ) -> Iterator[Action]:
+    """Adds a fault to a suspect's retrial, and convicts it once the odds are clear."""
     if (entry := awaiting(history, job)) is None:
         return
     if in_incident:
@@ -210,24 +225,31 @@ def _on_retrial_fault(
         yield entry
 
 
-def _bound(history: FaultHistory, job: Job, death: Death) -> Iterator[Action]:
-    if isinstance(job, Replay | Recheck):
+def _bound(history: FaultHistory, gpu: Gpu, job: Job, death: Death) -> Iterator[Action]:
+    """Counts a fault towards its job's bound, and ends the job if that is reached."""
+    if isinstance(job, Recheck) and death.cause not in (Cause.WRONG, Cause.SPOILS):
+        if death.was_in(job.solution):
+            yield Unqueue(job)  # it is in quarantine now
+        else:
+            yield from retry(history, gpu, job, str(death))
+    elif isinstance(job, Replay | Recheck):
         yield Unqueue(job)
     elif isinstance(job, Retrial) and (death.cause is Cause.WRONG or death.solution is None):
-        yield from retry(history, job, str(death))
-    elif isinstance(job, Tune):
+        yield from retry(history, gpu, job, str(death))
+    elif isinstance(job, GoalJob):
         shape, counts = job.shape, history.counts
         in_a_row = counts[Count.FAULTS_IN_A_ROW, shape]
         step = 1 - in_a_row if death.predecessors else 1
-        yield from (Add(Count.FAULTS, shape), Add(Count.FAULTS_IN_A_ROW, shape, step))
+        yield Add(Count.FAULTS, shape)
+        yield Add(Count.FAULTS_IN_A_ROW, shape, step)
         entries = history.state.quarantine.values()
         convicted = sum(entry.is_convicted and entry.shape == shape for entry in entries)
         if in_a_row + step >= MAX_FAULTS_IN_A_ROW:
             count = f"{MAX_FAULTS_IN_A_ROW} faults in a row with no solution passing"
-            yield Failed(shape, f"{count}, the last: {death}")
+            yield GiveUpGoal(gpu.device, f"{count}, the last: {death}")
         elif counts[Count.FAULTS, shape] + 1 - convicted >= MAX_UNCONVICTED_FAULTS:
             count = f"{MAX_UNCONVICTED_FAULTS} faults that convicted no kernel"
-            yield Failed(shape, f"{count}, the last: {death}")
+            yield GiveUpGoal(gpu.device, f"{count}, the last: {death}")
 
 
 def _with_failed_control(gpu: Gpu, job: Control) -> Gpu:
@@ -246,34 +268,47 @@ def _has_failed_too_often(history: FaultHistory, gpu: Gpu) -> bool:
 
 
 def on_lost(history: FaultHistory, event: Lost) -> Iterator[Action]:
+    """Moves the work of a GPU whose node has gone. No solution is blamed or pardoned."""
     gpu = history.gpus[event.device]
     yield replace(gpu, is_present=False, job=None, is_alone=False, killed_at=None)
-    yield MoveShape(gpu.device)
     if gpu.killed_at:  # a pre-emption often kills the worker first
         yield Add(Count.RETRIES, gpu.killed_at, -1)
-    if isinstance(job := gpu.job, Tune):
+    if isinstance(job := gpu.job, GoalJob):
         yield Add(Count.NODES_LOST, job.shape)
         if history.counts[Count.NODES_LOST, job.shape] + 1 >= MAX_NODES_LOST:
             count = f"{MAX_NODES_LOST} nodes were lost with it in hand"
-            yield Failed(job.shape, f"{count}, the last: {event.reason}")
+            yield GiveUpGoal(gpu.device, f"{count}, the last: {event.reason}")
     elif job and not isinstance(job, Control):
-        yield from retry(history, job, event.reason)
-    yield from (Unqueue(job) for job, at in history.queued.items() if at == gpu.device)
+        yield from retry(history, gpu, job, event.reason)
+    yield MoveGoal(gpu.device)
 
 
 def on_resume(history: FaultHistory, time: str) -> Iterator[Action]:
+    """Queues the trials that an earlier run left open, and blames a crash of the machine."""
     state = history.state
     for entry in state.quarantine.values():
         if entry.id in state.awaiting_retrial and entry.id in state.crashes.fatal_retrials:
             # An answer is not worth a second crash of the machine.
             yield replace(entry, stage=Stage.UNDECIDED)
         elif entry.stage in (Stage.AWAITING_RETRIAL, Stage.PASSED) and entry.predecessors:
-            indices = tuple(entry.predecessors)
-            yield Queue(Replay(entry.shape, indices, entry.setup, _REPLAY_PAUSES_S[0], entry.id))
+            solution_ids = tuple(solution_id for solution_id, _ in entry.predecessors)
+            yield Queue(
+                Replay(entry.shape, solution_ids, entry.setup, _REPLAY_PAUSES_S[0], entry.id)
+            )
+    for rejection in state.awaiting_recheck():
+        yield queue_recheck(history, rejection)
     if culprit := state.crashes.culprit:
         entry = Quarantined(
-            *(culprit.shape, culprit.device, culprit.solution, Cause.MACHINE_DOWN, Phase.LAUNCH),
-            *(None, "", time, culprit.setup, Stage.CONVICTED),
+            shape=culprit.shape,
+            device=culprit.device,
+            solution=culprit.solution,
+            cause=Cause.MACHINE_DOWN,
+            phase=Phase.LAUNCH,
+            signal=None,
+            message="",
+            time=time,
+            setup=culprit.setup,
+            stage=Stage.CONVICTED,
         )
         yield entry
         yield Say(f"Quarantined {entry.id}: {entry.cause} in kernel {entry.solution.kernel}")

@@ -6,10 +6,15 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from gemmtune.gemm import Device, Shape, Solution
-from gemmtune.ipc.messages import Death, Job, Postponed, Recheck, Replay, Survived, Tune
-from gemmtune.journal.records import Failed, Quarantined, Record, Retired, Stage, Tuned
+from gemmtune.gemm import Device, Shape
+from gemmtune.ipc.messages import Death, JobEnd, Passed
+from gemmtune.journal.records import Quarantined, RecheckStage, Record, Rejected, Retired, Stage
 from gemmtune.journal.state import State
+from gemmtune.worker.jobs.job import GoalJob, Job
+from gemmtune.worker.jobs.recheck import Recheck
+from gemmtune.worker.jobs.replay import Replay
+
+MAX_RETRIES = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Gpu:
     is_retired: bool = False
     job: Job | None = None
     is_alone: bool = False  # its job has the machine to itself
+    is_fresh: bool = True  # its worker has run nothing that could have spoiled it
+    is_being_replaced: bool = False  # its worker was told to exit, to make way for a fresh one
     has_passed: bool = False  # a whole shape or a control, timed batches included
     has_long_control: bool = False
     faulted_at: Shape | None = None  # and it has passed no control since
@@ -36,6 +43,9 @@ class Gpu:
     @property
     def is_active(self) -> bool:
         return self.is_present and not self.is_retired
+
+    def with_new_worker(self) -> "Gpu":
+        return replace(self, is_fresh=True, is_being_replaced=False)
 
 
 class Count(Enum):
@@ -56,22 +66,36 @@ class Resumed:
 
 @dataclass(frozen=True)
 class Changed:
-    """Something has happened, from which more may follow. Sent until nothing does."""
+    """Something has happened, from which more may follow. It is sent until nothing does."""
 
 
 @dataclass(frozen=True)
 class Idle:
+    """The GPU's worker is ready, and has no job."""
+
     device: Device
 
 
 @dataclass(frozen=True)
 class JobEnded:
+    """The GPU's worker has reported the end of its job, and is still alive."""
+
     device: Device
-    report: Tuned | Failed | Survived | Postponed
+    report: JobEnd
+    time: str
+
+
+@dataclass(frozen=True)
+class RejectionReported:
+    """A worker has rejected a solution, and goes on with its job."""
+
+    rejection: Rejected
 
 
 @dataclass(frozen=True)
 class Died:
+    """The GPU's worker has ended."""
+
     device: Device
     death: Death
     was_ready: bool
@@ -80,17 +104,19 @@ class Died:
 
 @dataclass(frozen=True)
 class Lost:
-    """Its node has gone, and with it all evidence, for or against."""
+    """The GPU's node has gone, and with it all evidence, for or against."""
 
     device: Device
     reason: str
 
 
-PolicyEvent = Resumed | Changed | Idle | JobEnded | Died | Lost
+PolicyEvent = Resumed | Changed | Idle | JobEnded | RejectionReported | Died | Lost
 
 
 @dataclass(frozen=True)
 class Assign:
+    """The GPU's worker is to run the job."""
+
     device: Device
     job: Job
     is_alone: bool = False
@@ -103,39 +129,54 @@ class Wait:
 
 @dataclass(frozen=True)
 class Queue:
+    """The job is due, and waits for a GPU."""
+
     job: Replay | Recheck
-    device: Device | None = None  # only its fresh worker will do
+    device: Device | None = None  # the GPU that is to run it, for as long as that is in use
 
 
 @dataclass(frozen=True)
 class Unqueue:
+    """The job is due no more."""
+
     job: Job
 
 
 @dataclass(frozen=True)
 class Add:
+    """A count towards a bound goes up or down."""
+
     count: Count
-    subject: Hashable  # a shape or a job's `key`
+    subject: Hashable  # a shape, a kernel, a solution or a job
     amount: int = 1
 
 
 @dataclass(frozen=True)
-class Proven:
-    """It has passed, so it can serve as a control."""
-
-    shape: Shape
-    solution: Solution
-
-
-@dataclass(frozen=True)
 class RestartWorker:
+    """The GPU is to get a new worker, after a delay."""
+
     device: Device
     delay_s: float
 
 
 @dataclass(frozen=True)
-class MoveShape:
-    """The GPU's shape goes back, for any GPU to take."""
+class ReplaceWorker:
+    """The GPU's idle worker is to exit, since the next job needs a fresh one."""
+
+    device: Device
+
+
+@dataclass(frozen=True)
+class GiveUpGoal:
+    """The goal that the GPU has in hand has reached a bound, and fails for this run."""
+
+    device: Device
+    reason: str
+
+
+@dataclass(frozen=True)
+class MoveGoal:
+    """The goal that the GPU has in hand goes back, for any GPU to take."""
 
     device: Device
     first: bool = True
@@ -143,43 +184,59 @@ class MoveShape:
 
 @dataclass(frozen=True)
 class KeepTorchOnHost:
-    shape: Shape
+    """Torch is to stay off the GPU for the goal that this GPU has in hand."""
+
+    device: Device
 
 
 @dataclass(frozen=True)
 class Say:
+    """The user is to be told something."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Stop:
+    """The run cannot go on, for this reason."""
+
     text: str
 
 
-# A journal record is to be appended, and a `Gpu` replaces that GPU's record.
-_Internal = Gpu | Queue | Unqueue | Add | Proven
-Action = (
-    Record | _Internal | Assign | Wait | RestartWorker | MoveShape | KeepTorchOnHost | Say | Stop
-)
+# A journal record is to be appended, a `Gpu` replaces that GPU's record, and a GEMM that has
+# `Passed` is kept as a control.
+_OnHistory = Gpu | Queue | Unqueue | Add | Passed
+_OnWorkers = Assign | Wait | RestartWorker | ReplaceWorker
+_OnGoals = MoveGoal | GiveUpGoal | KeepTorchOnHost
+Action = Record | _OnHistory | _OnWorkers | _OnGoals | Say | Stop
 
 
 @dataclass
 class FaultHistory:
+    """All that the policy knows: the journal's state, and this run's GPUs, queues and counts."""
+
     state: State
     gpus: dict[Device, Gpu] = field(default_factory=dict)
     queued: dict[Replay | Recheck, Device | None] = field(default_factory=dict)
-    controls: dict[str, Proven] = field(default_factory=dict)  # each kernel's cheapest
+    controls: dict[str, Passed] = field(default_factory=dict)  # each kernel's cheapest
     counts: Counter[tuple[Count, Hashable]] = field(default_factory=Counter)
-    # Those with a job other than tuning, so that an idle GPU need not look through hundreds.
+    # The GPUs that are finding out what is to blame, kept apart since there may be hundreds.
     investigating: dict[Device, Gpu] = field(default_factory=dict)
 
     def apply(self, action: Action) -> None:
-        """Its own part of an action. The journal's part reaches it through `state`."""
+        """Carries out the history's own part of an action. The journal's reaches it through
+        `state`.
+        """
         match action:
             case Gpu():
                 self._put(action)
             case Assign(device, job, is_alone):
-                self._put(replace(self.gpus[device], job=job, is_alone=is_alone, killed_at=None))
+                gpu = replace(self.gpus[device], job=job, is_alone=is_alone)
+                self._put(replace(gpu, killed_at=None, is_fresh=False))
+            case RestartWorker(device):
+                self._put(self.gpus[device].with_new_worker())
+            case ReplaceWorker(device):
+                self._put(replace(self.gpus[device], is_being_replaced=True))
             case Retired(device):
                 self._put(replace(self.gpus[device], is_retired=True, job=None))
             case Queue(job, device):
@@ -188,14 +245,14 @@ class FaultHistory:
                 self.queued.pop(job, None)
             case Add(count, subject, amount):
                 self.counts[count, subject] += amount
-            case Proven(shape, solution):
+            case Passed(shape, solution):
                 known = self.controls.get(solution.kernel)
                 if known is None or shape.flops < known.shape.flops:
                     self.controls[solution.kernel] = action
 
     def _put(self, gpu: Gpu) -> None:
         self.gpus[gpu.device] = gpu
-        if gpu.is_active and gpu.job and not isinstance(gpu.job, Tune):
+        if gpu.is_active and gpu.job and not isinstance(gpu.job, GoalJob):
             self.investigating[gpu.device] = gpu
         else:
             self.investigating.pop(gpu.device, None)
@@ -209,8 +266,13 @@ class FaultHistory:
     def awaiting_retrial(self) -> list[Quarantined]:
         return [self.state.quarantine[kernel] for kernel in self.state.awaiting_retrial]
 
+    def rejection_awaiting(self, job: Recheck) -> Rejected | None:
+        """Returns the rejection that the recheck is for, unless that is void or settled by now."""
+        rejection = self.state.rejected.get((job.shape, job.solution.index))
+        return rejection if rejection and rejection.recheck is RecheckStage.AWAITED else None
+
     def should_leave(self, device: Device, shape: Shape) -> bool:
-        """The GPU had no memory for a shape of this size, and another may have."""
+        """Says whether the GPU has lacked the memory for such a shape, and another may have it."""
         gpu = self.gpus[device]
         return shape.size_bytes >= gpu.refused_bytes and self.another_may_fit(gpu, shape)
 
@@ -218,7 +280,7 @@ class FaultHistory:
         return any(shape.size_bytes < other.refused_bytes for other in self.others(gpu))
 
     def unconvicted_faults(self) -> Counter[Device]:
-        """Those that are unexplained, and those that may turn out to be."""
+        """Counts each GPU's faults that are unexplained, or may turn out to be."""
         entries = (each for each in self.state.quarantine.values() if not each.remembered)
         open_stages = (Stage.AWAITING_RETRIAL, Stage.PASSED, Stage.UNDECIDED)
         return Counter(each.device for each in self.state.gpus.on_working_gpus()) + Counter(

@@ -10,7 +10,10 @@ from gemmtune.supervisor.listener import Listener
 
 
 class KnownFaults:
-    """They are a convenience, so trouble with their file is a notice and never ends a run."""
+    """Carries convictions between a run and the machine.
+
+    Trouble with their file never ends a run.
+    """
 
     def __init__(self, journal: Journal, identity: Identity, listener: Listener) -> None:
         self._journal, self._identity, self._listener = journal, identity, listener
@@ -18,6 +21,7 @@ class KnownFaults:
         self._is_usable = True
 
     def load(self) -> None:
+        """Adds to the run's journal what the machine has learnt since its last run."""
         try:
             news = known_faults.news_for(self._journal.state)
         except StorageError as error:
@@ -32,6 +36,7 @@ class KnownFaults:
         self._seen = dict(self._quarantine)
 
     def update(self) -> None:
+        """Has the machine remember the run's new convictions."""
         if self._seen == self._quarantine or not self._is_usable:
             return
         seen, self._seen = self._seen, dict(self._quarantine)

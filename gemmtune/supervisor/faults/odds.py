@@ -1,4 +1,4 @@
-"""When counts of faults are too unequal to be chance. It sees only numbers."""
+"""Decides when counts of faults are too unequal to be chance. It sees only numbers."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,11 @@ _TOLERATED_RATIO = 2  # sound GPUs need not be exactly alike
 def faults_more_than_controls(
     retrial: Sequence[Tally], controls: Sequence[Tally], other_faults: int
 ) -> bool:
-    """Both have a tally for each GPU, in one order. `other_faults` each gave chance another try."""
+    """Says whether a suspect faults clearly more often than other kernels on the same GPUs.
+
+    Both sequences have a tally for each GPU, in one order. Each of `other_faults` gave chance
+    another try, so the test gets stricter with them.
+    """
     faults = sum(each.faults for each in retrial)
     expected = sum(
         own.launches * (control.faults + _UNSEEN_FAULTS) / max(1, control.launches)
@@ -27,7 +31,7 @@ def faults_more_than_controls(
 
 
 def stands_out(faults: int, launches: int, others_faults: int, others_launches: int) -> bool:
-    """Whether one GPU has too many of all faults for its share of the launches."""
+    """Says whether one GPU has too many of all faults for its share of the launches."""
     if not others_launches or not faults:
         return False
     weight = _TOLERATED_RATIO * max(launches, faults)

@@ -5,9 +5,12 @@ death ─▶ suspect ─▶ retrial ─┬─ faults clearly more often than the
   ├─▶ its predecessors are replayed     ├─ its GPU is retired ─▶ cleared
   └─▶ its GPU runs a control            ├─ faults are scattered over the machine ─▶ cleared
                                         └─ else it stays a suspect
+
+`wrong_outputs.py` has the same for a kernel that gives wrong numbers.
 """
 
-from gemmtune.supervisor.faults import assignment, conclusions, deaths, job_ends
+from gemmtune.journal.records import RecheckStage
+from gemmtune.supervisor.faults import assignment, conclusions, deaths, job_ends, wrong_outputs
 from gemmtune.supervisor.faults.fault_history import (
     Action,
     Changed,
@@ -17,11 +20,13 @@ from gemmtune.supervisor.faults.fault_history import (
     JobEnded,
     Lost,
     PolicyEvent,
+    RejectionReported,
     Resumed,
 )
 
 
 def decide(history: FaultHistory, event: PolicyEvent) -> list[Action]:
+    """Returns the actions that follow from an event. It is a pure function of its arguments."""
     match event:
         case Idle(device):
             return assignment.next_job(history, history.gpus[device])
@@ -29,8 +34,12 @@ def decide(history: FaultHistory, event: PolicyEvent) -> list[Action]:
             return list(deaths.on_death(history, event))
         case Lost():
             return list(deaths.on_lost(history, event))
-        case JobEnded(device, report):
-            return list(job_ends.on_job_end(history, history.gpus[device], report))
+        case JobEnded():
+            return list(job_ends.on_job_end(history, event))
+        case RejectionReported(rejection) if rejection.recheck is RecheckStage.AWAITED:
+            return [rejection, wrong_outputs.queue_recheck(history, rejection)]
+        case RejectionReported(rejection):
+            return [rejection]
         case Resumed(time):
             return list(deaths.on_resume(history, time))
         case Changed():

@@ -1,1 +1,1 @@
-"""Which shape is tuned next."""
+"""Which goal is worked on next."""

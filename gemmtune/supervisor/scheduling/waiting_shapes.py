@@ -1,38 +1,39 @@
-"""Shapes that wait while other GPUs search their layer's anchors."""
+"""Shapes that wait while other GPUs search their neighbours in full."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from gemmtune.gemm import Shape
+from gemmtune.search.neighbours import neighbour_key
 
 
 class WaitingShapes:
-    """Started now, each would be searched in full. After its anchors it takes a fraction."""
+    """Holds back shapes that would be searched in full now, and take a fraction of that later."""
 
     def __init__(self) -> None:
-        self._anchors_in_hand: dict[Shape, set[Shape]] = {}  # by layer, as is the next
-        self._waiting: dict[Shape, deque[Shape]] = {}
+        self._full_searches: dict[Hashable, set[Shape]] = {}  # by neighbour key, as is the next
+        self._waiting: dict[Hashable, deque[Shape]] = {}
 
-    def note_taken(self, anchor: Shape) -> None:
-        self._anchors_in_hand.setdefault(anchor.layer, set()).add(anchor)
+    def note_full_search(self, shape: Shape) -> None:
+        self._full_searches.setdefault(neighbour_key(shape), set()).add(shape)
 
-    def has_anchor_in_hand(self, shape: Shape) -> bool:
-        return bool(self._anchors_in_hand) and shape.layer in self._anchors_in_hand
+    def has_neighbour_in_full_search(self, shape: Shape) -> bool:
+        return bool(self._full_searches) and neighbour_key(shape) in self._full_searches
 
     def add(self, shape: Shape) -> None:
-        self._waiting.setdefault(shape.layer, deque()).append(shape)
+        self._waiting.setdefault(neighbour_key(shape), deque()).append(shape)
 
-    def release(self, anchor: Shape) -> deque[Shape]:
-        """It is in hand no more, so these shapes' prospects have changed."""
-        layer = anchor.layer
-        in_hand = self._anchors_in_hand.get(layer, set())
-        in_hand.discard(anchor)
+    def end_full_search(self, shape: Shape) -> deque[Shape]:
+        """Returns the shapes that waited for this one, whose prospects have now changed."""
+        key = neighbour_key(shape)
+        in_hand = self._full_searches.get(key, set())
+        in_hand.discard(shape)
         if not in_hand:
-            self._anchors_in_hand.pop(layer, None)
-        return self._waiting.pop(layer, deque())
+            self._full_searches.pop(key, None)
+        return self._waiting.pop(key, deque())
 
     def take(self, place: Callable[[Shape], int]) -> Shape | None:
-        """The first of them all, for a GPU that would otherwise stand idle."""
+        """Returns the first of them all, for a GPU that would otherwise stand idle."""
         queues = (queue for queue in self._waiting.values() if queue)
         first = min(queues, key=lambda queue: place(queue[0]), default=None)
         return first.popleft() if first else None

@@ -28,16 +28,16 @@ def test_kind_is_tuned_and_pinned_and_a_kernel_that_ignores_it_is_caught(
     run = project.tune("-v", "--budget", "1s", on=gpus(arch=arch))
 
     state = project.state()
-    assert {row.shape for row in state.rows()} == shapes, project.journal(Failed)
-    assert all(row.audit.left_out is None and row.default_time_us for row in state.rows())
+    assert {row.shape for row in state.row_results()} == shapes, project.journal(Failed)
+    assert all(row.audit.left_out is None and row.default_time_us for row in state.row_results())
     assert not state.quarantine and not project.journal(Rejected) and not project.rows()
-    assert any(row.solution != row.default.solution for row in state.rows())
+    assert any(row.solution != row.default.solution for row in state.row_results())
 
     (override,) = re.findall("HIPBLASLT_TUNING_OVERRIDE_FILE=(.*)", run.stdout)
     how = {"on": gpus(1, *FAULTS, arch=arch), "env": {"HIPBLASLT_TUNING_OVERRIDE_FILE": override}}
     found = check_defaults(project, "hipblaslt", [*names, "tf32"], **how)
 
     for name in names:
-        assert found[name]["default"] == state.row(KINDS[name]).solution.index, name
+        assert found[name]["default"] == state.result(KINDS[name]).solution.index, name
         assert [flaw and " elements are " in flaw for flaw in found[name]["flaws"]] == [True] * 2
     assert "tf32" in names or "runs it as float32" in found["tf32"]["refusal"]

@@ -22,7 +22,7 @@ from gemmtune.ipc.messages import (
 from gemmtune.journal.records import Cause, Launching, Pick, Released, Screened, Tuned
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.faults.deaths import MAX_NODES_LOST
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.plan import Plan
 from tests.supervisor.scripted import IDENTITY, MemoryJournal, death_in
 from tests.support import shape
 
@@ -87,7 +87,7 @@ def test_the_work_of_a_node_that_leaves_goes_first_to_one_that_joins():
     assert stage.jobs[B0].shape == in_hand
     for _ in range(3):
         stage.finish(B0)
-    assert stage.coordinator.is_done and len(stage.state.rows()) == 3
+    assert stage.coordinator.is_done and len(stage.state.row_results()) == 3
 
 
 def test_pre_emptions_cost_no_retries_but_have_a_bound_of_their_own():

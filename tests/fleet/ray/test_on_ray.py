@@ -66,7 +66,7 @@ def test_a_run_moves_to_a_cluster_outlives_its_nodes_and_comes_back(project, gpu
     assert entry.solution.kernel == faulty and "Memory access fault by GPU" in entry.message
     assert late.events("fault") and run.stderr.count("Lost GPU") == 2, "a fault ended an actor"
     assert len(project.rows()) == 3 and faulty not in project.kernels_in_rows()
-    assert {row.device.node.partition("/")[0] for row in state.rows()} == {"late"}
+    assert {row.device.node.partition("/")[0] for row in state.row_results()} == {"late"}
     ranges = list(state.ranges(SHAPES[0].layer, Sizes()))
     assert sorted(m for _, sizes in ranges for m in sizes) == [*range(1, 8), *range(11, 41)]
     assert {record.device.node.partition("/")[0] for record, _ in ranges} == {"late"}
@@ -93,7 +93,7 @@ def test_with_no_cluster_one_is_started_on_this_machine(project, nodes):
     env = {"RAY_TMPDIR": nodes.env["RAY_TMPDIR"], "RAY_ADDRESS": ""}
     run = project.tune("--mp", 1, "--ray", env=env)
     assert "Starting a Ray cluster" in run.stderr
-    (device,) = {row.device for row in project.state().rows()}
+    (device,) = {row.device for row in project.state().row_results()}
     assert device.node and len(project.rows()) == 2
 
 

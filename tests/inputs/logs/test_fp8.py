@@ -136,6 +136,6 @@ def test_on_a_cluster_its_workers_gpu_settles_the_type(project, gpus):
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short_path:
         machine = gpus(1, "--cus", 80, arch="gfx942")
         project.tune("--ray", "local", "--no-audit", on=machine, env={"RAY_TMPDIR": short_path})
-    rows = project.state().rows()
+    rows = project.state().row_results()
     assert {row.shape for row in rows} == set(logged_shapes(FNUZ))
     assert all(row.device.node for row in rows)

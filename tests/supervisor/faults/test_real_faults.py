@@ -136,7 +136,7 @@ def test_bad_gpus_are_retired_and_those_they_accused_released(project, gpus):
     assert {each.device.number for each in state.retired} == modes.keys()
     assert "Quarantined " in run.stderr and not state.quarantine
     assert not any(state.rejected.values())
-    assert [state.row(each).search.quarantined for each in shapes] == [()] * len(shapes)
+    assert [state.result(each).search.skipped for each in shapes] == [()] * len(shapes)
     assert not run.events("shared")
 
 
@@ -188,10 +188,10 @@ def test_gpu_that_is_bad_from_the_start_costs_nothing(project, gpus, clean, flaw
     project.tune("--exhaustive", on=gpus(2, *flaw))
 
     state = project.state()
-    assert [state.row(each).solution for each in shapes] == [
+    assert [state.result(each).solution for each in shapes] == [
         clean.results[s].solution for s in shapes
     ]
-    assert {row.device.number for row in state.rows()} == {1}
+    assert {row.device.number for row in state.row_results()} == {1}
     assert not state.quarantine and not state.rejected
 
 

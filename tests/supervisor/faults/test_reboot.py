@@ -53,7 +53,7 @@ def test_second_crash_names_the_kernel(project, gpus, clean):
 
     (entry,) = project.state().quarantine.values()
     assert (entry.solution.kernel, str(entry.cause)) == (kernel, "the machine went down")
-    assert not last.events("fault") and project.state().row(shape(3, 64, 1024))
+    assert not last.events("fault") and project.state().result(shape(3, 64, 1024))
     report = project.gemmtune("repro", project.output, entry.id)
     assert "Not run, since it took the machine down" in report.stdout
 
@@ -87,5 +87,5 @@ def test_shapes_in_hand_at_a_crash_run_alone_and_the_others_together():
     script.run(lambda *_: None, who_answers=note_company)
 
     assert [company[each] for each in shapes[:2]] == [(True, 1)] * 2
-    assert (False, 3) in company.values() and len(script.journal.state.rows()) == len(shapes)
+    assert (False, 3) in company.values() and len(script.journal.state.row_results()) == len(shapes)
     assert not any(isinstance(record, Quarantined) for record in script.journal.records)

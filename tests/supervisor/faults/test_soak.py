@@ -26,8 +26,8 @@ def assert_resumes(world, journal):
     # The best sound kernel's rows, which nothing can improve or withdraw.
     settled = {
         row.shape
-        for row in state.rows()
-        if row.solution not in world.kinds and convicted.issuperset(row.search.quarantined)
+        for row in state.row_results()
+        if row.solution not in world.kinds and convicted.issuperset(row.search.skipped)
     }
 
     assert_only_culprits_are_blamed(world.run())
@@ -118,4 +118,4 @@ def test_retrial_that_was_due_when_the_machine_went_down_is_not_run(next_boot_id
     resumed.run(boot_id=next_boot_id)
 
     assert any(isinstance(job, Retrial) for job in resumed.jobs) == is_retried
-    assert resumed.state.rows() and list(resumed.state.quarantine) == [entry.id]
+    assert resumed.state.row_results() and list(resumed.state.quarantine) == [entry.id]

@@ -26,7 +26,7 @@ def remembered(world):
 
 def assert_only_culprits_are_blamed(world):
     state = world.state
-    assert len(state.rows()) == len(world.shapes) and world.slowdown() == pytest.approx(1)
+    assert len(state.row_results()) == len(world.shapes) and world.slowdown() == pytest.approx(1)
     assert not world.innocents()
     assert all(entry.solution in world.kinds for entry in remembered(world))
     for entry in state.quarantine.values():
@@ -48,7 +48,7 @@ def test_random_faults_on_all_gpus_alike_are_the_machines(seed, kills, gpus):
     world = World(seed, gpus, rates=[1e-3] * gpus, **LONG_RUN).run(kills)
 
     assert diagnosis(world.state, "OUT")[0].startswith("The machine is the likely cause")
-    assert len(world.state.rows()) == len(world.shapes) and world.slowdown() < 1.01
+    assert len(world.state.row_results()) == len(world.shapes) and world.slowdown() < 1.01
     assert not world.retired() and not remembered(world)
 
 
@@ -85,7 +85,7 @@ def test_one_bad_gpu_of_two_costs_no_row_and_blames_nobody(seed, kills, shapes, 
     world = World(seed, 2, shapes, bad_gpus={bad: flaw}).run(kills)
 
     assert_only_culprits_are_blamed(world)
-    assert {row.device.number for row in world.state.rows()} == {1 - bad}
+    assert {row.device.number for row in world.state.row_results()} == {1 - bad}
     assert world.retired() <= {bad}
 
 
@@ -95,7 +95,7 @@ def test_bad_gpu_alone_stops_the_run_and_a_sound_one_later_clears_all(seed, kill
     world = World(seed, 1, shapes, bad_gpus={0: flaw})
     with pytest.raises(UnusableDeviceError, match="Doubt the GPU"):
         world.run(kills)
-    assert not remembered(world) and not world.state.rows()
+    assert not remembered(world) and not world.state.row_results()
 
     world.bad_gpus = {}
     assert_only_culprits_are_blamed(world.run())

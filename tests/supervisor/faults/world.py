@@ -29,7 +29,7 @@ from gemmtune.journal.records import (
 )
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.listener import Listener
-from gemmtune.supervisor.scheduling.plan import Plan
+from gemmtune.supervisor.plan import Plan
 from tests.supervisor.scripted import IDENTITY, MemoryJournal
 from tests.support import shape
 
@@ -105,7 +105,7 @@ class World:
         """Against the best sound solutions, in geometric mean."""
         sound = [each.index for each in self.solutions if each not in self.kinds]
         return geometric_mean(
-            times_us[self.state.row(each).solution.index] / min(times_us[i] for i in sound)
+            times_us[self.state.result(each).solution.index] / min(times_us[i] for i in sound)
             for each, times_us in self.times_us.items()
         )
 
@@ -267,9 +267,7 @@ class _Worker:
         times_us = world.times_us[job.shape]
         wanted = [each for each in world.solutions if each.index not in job.rejected]
         if job.is_earlier_intact:
-            wanted_again = [
-                s for s in wanted if kernel_id(s.kernel) in job.earlier.search.quarantined
-            ]
+            wanted_again = [s for s in wanted if kernel_id(s.kernel) in job.earlier.search.skipped]
             released = list(filter(self._may_run, wanted_again))
             for each in released:
                 self._launch(each)

@@ -1,8 +1,6 @@
-"""Reads the lines of format 1 as today's. They stay in the file as they are."""
+"""Converts the records of format 1 to format 3. The lines stay in the file as they are."""
 
 from typing import Any
-
-import msgspec
 
 # Frozen here, since today's wording may change.
 _CAUSES = {
@@ -28,7 +26,7 @@ _TIMING_METHODS = {
     "plain batches": "plain_batches",
     "the host's clock": "host_clock",
 }
-# For each part of today's `Tuned`: its fields, by their old names.
+# For each part of format 3's `tuned` record: its fields, by their old names.
 _PARTS = {
     "winner": {"solution": "solution", "time_us": "time_us", "workspace_bytes": "workspace_bytes"},
     "default": {
@@ -61,16 +59,17 @@ _RENAMED = {
 }
 
 
-def migrate(kind: str, data: bytes) -> bytes:
+def convert(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of a record as format 3 has them."""
     if kind not in ("tuned", "quarantined", "launching"):
-        return data
-    record = {_RENAMED.get(name, name): value for name, value in msgspec.json.decode(data).items()}
+        return fields
+    record = {_RENAMED.get(name, name): value for name, value in fields.items()}
     if kind == "tuned":
         _split_into_parts(record)
     elif kind == "quarantined":
         record["cause"] = _CAUSES[record.pop("reason")]
         record["stage"] = _STAGES[record.pop("recurrence", None)]
-    return msgspec.json.encode(record)
+    return record
 
 
 def _split_into_parts(record: dict[str, Any]) -> None:

@@ -1,0 +1,1 @@
+"""Converts the lines of earlier formats as they are read. No other code knows those formats."""

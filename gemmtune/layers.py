@@ -1,0 +1,104 @@
+"""A layer is a call with its token count left open. This module does no I/O."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from gemmtune.gemm import Layout, Shape
+from gemmtune.sizes import Runs, Sizes, count_sizes, describe_runs
+
+MAX_COVERED_TOKENS = 1 << 17  # more than any server takes in one step
+
+
+def token_count(shape: Shape) -> int:
+    """Returns the number of tokens in a call: K in a weight gradient, and otherwise M."""
+    return shape.k if _is_weight_gradient(shape) else shape.m
+
+
+def _is_weight_gradient(shape: Shape) -> bool:
+    return shape.layout is Layout.NT and shape.batch == 1
+
+
+@dataclass(frozen=True)
+class Layer:
+    """All the calls that differ only in their token count. `Layer.of` gives a call's layer."""
+
+    one_token: Shape  # the layer's call for a single token
+
+    @classmethod
+    def of(cls, shape: Shape) -> "Layer":
+        return cls(shape.with_k(1) if _is_weight_gradient(shape) else shape.with_m(1))
+
+    def at(self, tokens: int) -> Shape:
+        """Returns the layer's call for so many tokens."""
+        if self.is_weight_gradient:
+            return self.one_token.with_k(tokens)
+        return self.one_token.with_m(tokens)
+
+    @property
+    def is_weight_gradient(self) -> bool:
+        """A weight gradient sums over the tokens, so K counts them and M does not."""
+        return _is_weight_gradient(self.one_token)
+
+    @property
+    def can_be_covered(self) -> bool:
+        """Says whether one job can choose solutions for many token counts of this layer.
+
+        It can if the operands for fewer tokens are the first rows of those for more.
+        """
+        return not self.one_token.transposes_b and self.one_token.batch == 1
+
+    def __str__(self) -> str:
+        open_dimension = "K=1" if self.is_weight_gradient else "M=1"
+        return " ".join(word for word in str(self.one_token).split() if word != open_dimension)
+
+
+@dataclass(frozen=True)
+class LayerSizes:
+    """Some token counts of one layer, such as those that one job covers."""
+
+    layer: Layer
+    runs: Runs
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes.of_runs(self.runs)
+
+    @cached_property
+    def count(self) -> int:
+        return count_sizes(self.runs)
+
+    @cached_property
+    def largest_shape(self) -> Shape:
+        return self.layer.at(self.runs[-1][1])
+
+    def __str__(self) -> str:
+        dimension = "K" if self.layer.is_weight_gradient else "M"
+        return f"{describe_runs(self.runs, dimension)} of {self.layer}"
+
+
+def coverable_size(shape: Shape) -> tuple[Layer, Sizes] | None:
+    """Returns the shape as a token count of its layer, if a range could hold that token count."""
+    layer, tokens = Layer.of(shape), token_count(shape)
+    if layer.can_be_covered and tokens <= MAX_COVERED_TOKENS:
+        return layer, Sizes.of([tokens])
+    return None
+
+
+@dataclass(frozen=True)
+class ModelLayer:
+    """A layer as one model uses it."""
+
+    layer: Layer
+    name: str
+    calls: int  # in one step
+    up_to: int = 0  # the token count to which it is covered, unless --up-to says otherwise
+
+
+@dataclass(frozen=True)
+class Model:
+    """The layers of a model that can be tuned, and how much of its work they do."""
+
+    name: str
+    layers: tuple[ModelLayer, ...]
+    reach: float | None = None  # the share of its dense work that those layers do
+    routed_share: float | None = None  # that routed experts do, of dense and routed work together

@@ -1,0 +1,81 @@
+"""The goals that want a range for each of many token counts of a layer."""
+
+from gemmtune.choices import Choice
+from gemmtune.consumers.served_calls import padding_steps, sizes_served_beyond
+from gemmtune.layers import LayerSizes
+from gemmtune.sizes import Sizes
+from gemmtune.supervisor.goals.goal import Goal, RunContext, servable_sizes
+from gemmtune.supervisor.goals.released_kernels import sizes_to_try_again
+from gemmtune.worker.jobs.cover_sizes import CoverSizes
+from gemmtune.worker.jobs.job import GoalJob
+from gemmtune.worker.launcher import LaunchOptions
+from gemmtune.worker.range_choice import RangeSettings
+
+
+class CoveredSizes(Goal):
+    """Wants every size to have a current range, chosen among all the kernels now allowed."""
+
+    def __init__(self, wanted: LayerSizes, context: RunContext) -> None:
+        super().__init__(wanted, context)
+        self._wanted, self._layer = wanted, wanted.layer
+        # Once in a run, or faults that are laid to ever new kernels could keep it from ending.
+        self._tried_again = Sizes()
+
+    def is_met(self) -> bool:
+        return not self._missing() and not self._to_try_again()
+
+    def next_job(self, options: LaunchOptions) -> GoalJob:
+        released = self._to_try_again()
+        self._tried_again |= Sizes.union(released.values())
+        sizes = self._missing() | Sizes.union(released.values())
+        shape, neighbours = self._layer.at(self._servable().last), self._context.neighbours
+        settings = RangeSettings(
+            steps=padding_steps(shape.m),
+            served_beyond=sizes_served_beyond(self._layer),
+            hints=neighbours.hints(shape),
+            row_leaders=neighbours.leaders_around(shape, sizes.first),
+            kernels_to_try_first=(
+                *self._plan.kernels_to_try_first.get(self._wanted, ()),
+                *released,
+            ),
+        )
+        return CoverSizes(shape, options, self._wants_audit(), sizes, settings)
+
+    def _servable(self) -> Sizes:
+        return servable_sizes(self._wanted, self._state)
+
+    def _wants_audit(self) -> bool:
+        return self._plan.audit
+
+    def _missing(self) -> Sizes:
+        if not (sizes := self._servable()):
+            return sizes
+        largest, table = self._layer.at(sizes.last), self._state.table
+
+        def is_settled(choice: Choice) -> bool:
+            if choice.unsafe_default and table.may_serve(largest, choice.unsafe_default):
+                return False  # the default that it stood in for has been cleared
+            return choice.proof.is_audited or not self._plan.audit
+
+        ranges = table.ranges(self._layer, with_outdated=False)
+        return sizes - Sizes.union(each.sizes for each in ranges if is_settled(each.choice))
+
+    def _to_try_again(self) -> dict[str, Sizes]:
+        """Returns, by kernel, the sizes that a released kernel may win."""
+        untried = self._servable() - self._tried_again
+        by_kernel = sizes_to_try_again(self._state, self._layer)
+        return {kernel: left for kernel, sizes in by_kernel.items() if (left := sizes & untried)}
+
+
+class ReplacedSizes(CoveredSizes):
+    """Wants sizes that an earlier run covered, and this run was not asked for, to stay covered."""
+
+    def _missing(self) -> Sizes:
+        return self._servable() & self._state.table.withdrawn_sizes(self._layer)
+
+    def _to_try_again(self) -> dict[str, Sizes]:
+        return {}
+
+    def _wants_audit(self) -> bool:
+        ranges = self._state.table.all_ranges(self._layer)
+        return self._plan.audit or any(choice.proof.is_audited for choice in ranges)

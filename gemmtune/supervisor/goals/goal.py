@@ -1,0 +1,106 @@
+"""What all goals have in common, and what they share for the length of a run."""
+
+import zlib
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+from gemmtune.choices import Origin
+from gemmtune.gemm import Shape
+from gemmtune.journal.records import Effort, Failed, Subject, Tuned
+from gemmtune.journal.state import State
+from gemmtune.layers import LayerSizes
+from gemmtune.search.lower_bounds import LowerBounds
+from gemmtune.search.neighbours import Neighbours
+from gemmtune.sizes import Sizes
+from gemmtune.supervisor.goals.shared_keys import SharedKeys
+from gemmtune.supervisor.plan import Plan
+from gemmtune.verdicts import Verdict
+from gemmtune.worker.jobs.job import GoalJob
+from gemmtune.worker.launcher import LaunchOptions
+
+# Each costs a fresh worker and a launch of every kernel, and thousands of sizes may be alike.
+_UNSAFE_SIZES_THAT_END_A_JOB = 3
+
+
+class RunContext:
+    """What the goals of one run know: the plan, the journal's state, and what shapes share."""
+
+    def __init__(self, plan: Plan, state: State) -> None:
+        self.plan, self.state = plan, state
+
+    @cached_property
+    def shared_keys(self) -> SharedKeys:
+        if self.plan.checks_defaults:
+            return SharedKeys(())
+        return SharedKeys(dict.fromkeys([*self.plan.shapes, *self.state.results]))
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        neighbours = Neighbours()
+        for result in self.state.results.values():
+            if result.shape not in self.state.outdated:
+                _teach(neighbours, result)
+        for saved in self.state.lower_bounds.values():
+            bounds = LowerBounds(zlib.decompress(saved.solution_ids), saved.times_us)
+            neighbours.add_lower_bounds(saved.shape, bounds)
+        return neighbours
+
+    def learn_from(self, result: Tuned) -> None:
+        """Lets the shape's neighbours start from its leaders."""
+        _teach(self.neighbours, result)
+
+
+def _teach(neighbours: Neighbours, result: Tuned) -> None:
+    # An imported row was not searched for, and has few leaders to show.
+    is_thorough = result.search.effort >= Effort.FULL and result.origin is Origin.SEARCH
+    neighbours.add(result.shape, result.search.leaders, is_thorough)
+
+
+class Goal(ABC):
+    """One thing that a run wants of the table, about one shape or many token counts of a layer."""
+
+    def __init__(self, subject: Subject, context: RunContext) -> None:
+        self.subject = subject
+        self._context, self._state, self._plan = context, context.state, context.plan
+
+    @property
+    def sizes(self) -> LayerSizes | None:
+        """Gives the token counts that the goal is about, if it is about more than one shape."""
+        return self.subject if isinstance(self.subject, LayerSizes) else None
+
+    @property
+    def shape(self) -> Shape:
+        """Gives the goal's largest call."""
+        return self.subject.largest_shape if isinstance(self.subject, LayerSizes) else self.subject
+
+    @abstractmethod
+    def is_met(self) -> bool:
+        """Says whether the table has all that this goal wants."""
+
+    @abstractmethod
+    def next_job(self, options: LaunchOptions) -> GoalJob:
+        """Returns the job that brings the table closer to this goal."""
+
+    def obstacle(self) -> Failed | None:
+        """Returns why no job can meet this goal, which is so where every kernel is wrong."""
+        blocking = self._blocking_verdicts()
+        if not blocking:
+            return None
+        shapes = "; ".join(str(verdict.shape) for verdict in blocking)
+        kernels = tuple(verdict.kernel for verdict in blocking)
+        return Failed(self.shape, f"every kernel is wrong at {shapes}", skipped=kernels)
+
+    def _blocking_verdicts(self) -> list[Verdict]:
+        verdicts = self._state.verdicts.against_shapes
+        if (sizes := self.sizes) is None:
+            return [verdict for verdict in verdicts if verdict.holds_at(self.shape)]
+        found = [verdict for verdict in verdicts if verdict.holds_among(sizes.layer, sizes.sizes)]
+        return found if len(found) >= _UNSAFE_SIZES_THAT_END_A_JOB else []
+
+
+def servable_sizes(wanted: LayerSizes, state: State) -> Sizes:
+    """Returns the wanted token counts without those at which every kernel is wrong."""
+    sizes = wanted.sizes
+    for verdict in state.verdicts.against_shapes:
+        sizes -= verdict.holds_among(wanted.layer, sizes)
+    return sizes

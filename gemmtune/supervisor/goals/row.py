@@ -1,0 +1,117 @@
+"""The goals that want a row for one shape: a tuned one, a verified one, or a replacement."""
+
+from dataclasses import replace
+
+from gemmtune.consumers.served_calls import is_in_aiters_key, served_sizes
+from gemmtune.gemm import Shape
+from gemmtune.journal.records import Effort, Tuned
+from gemmtune.layers import Layer, token_count
+from gemmtune.sizes import ServedSizes, Sizes
+from gemmtune.supervisor.goals.goal import Goal, RunContext
+from gemmtune.verdicts import Verdict, is_kernel_forbidden
+from gemmtune.worker.jobs.job import GoalJob
+from gemmtune.worker.jobs.retune_row import RetuneRow
+from gemmtune.worker.jobs.tune_row import TuneRow
+from gemmtune.worker.jobs.verify_row import Claim, VerifyRow
+from gemmtune.worker.launcher import LaunchOptions
+from gemmtune.worker.row_search import AiterComparison, SearchSettings
+
+
+class TunedRow(Goal):
+    """Wants a row searched as thoroughly as the plan says, among all the kernels now allowed."""
+
+    def is_met(self) -> bool:
+        if (result := self._intact_result()) is None:
+            return False
+        verdicts = self._state.verdicts
+        return all(is_kernel_forbidden(verdicts, self.shape, k) for k in result.search.skipped)
+
+    def next_job(self, options: LaunchOptions) -> GoalJob:
+        search = self._search_settings()
+        if search.effort is Effort.QUICK:
+            options = replace(options, may_load_gpu=False)
+        if result := self._intact_result():
+            return RetuneRow(self.shape, options, self._wants_audit(), search, result)
+        return TuneRow(self.shape, options, self._wants_audit(), search)
+
+    def _intact_result(self) -> Tuned | None:
+        """Returns the shape's result, if that is thorough enough and all its picks may serve."""
+        state, result = self._state, self._state.results.get(self.shape)
+        if result is None or self.shape in state.stale:
+            return None
+        if result.search.effort < self._plan.effort or (
+            self._plan.audit and not result.audit.wanted
+        ):
+            return None
+        is_whole = all(state.table.may_serve(self.shape, pick.solution) for pick in result.picks)
+        return result if is_whole else None
+
+    def _wants_audit(self) -> bool:
+        return self._plan.audit
+
+    def _served_sizes(self) -> ServedSizes:
+        return served_sizes(self.shape)
+
+    def _search_settings(self) -> SearchSettings:
+        state, plan, shape = self._state, self._plan, self.shape
+        is_hurried = plan.budget_s is not None and state.table.row(shape) is None
+        earlier = None if shape in state.stale else state.results.get(shape)
+        aiter = AiterComparison.WANTED if plan.time_aiter else AiterComparison.TURNED_OFF
+        return SearchSettings(
+            effort=Effort.QUICK if is_hurried else plan.effort,
+            hints=self._context.neighbours.hints(shape),
+            screened={gpu: dict(times) for gpu, times in state.screened.get(shape, {}).items()},
+            earlier=earlier.search if earlier else None,
+            served=self._served_sizes(),
+            times_served_sizes=not plan.sizes,
+            others_picks=self._context.shared_keys.others_picks(shape, state.table),
+            aiter=aiter if is_in_aiters_key(shape) else AiterComparison.NOT_APPLICABLE,
+        )
+
+    def _blocking_verdicts(self) -> list[Verdict]:
+        """A row is also out of reach if no kernel is right at a size that is padded to it."""
+
+        def is_served(shape: Shape) -> bool:
+            is_of_layer = Layer.of(shape) == Layer.of(self.shape)
+            return is_of_layer and token_count(shape) in self._served_sizes()
+
+        against_shapes = self._state.verdicts.against_shapes
+        return super()._blocking_verdicts() or [v for v in against_shapes if is_served(v.shape)]
+
+
+class ReplacedRow(TunedRow):
+    """Wants a row of an earlier run, which this run was not asked for, to have a safe winner."""
+
+    def is_met(self) -> bool:
+        return self._state.table.row(self.shape) is not None
+
+    def _wants_audit(self) -> bool:
+        return self._plan.audit or self._state.results[self.shape].audit.wanted
+
+    def _search_settings(self) -> SearchSettings:
+        # No later turn would improve on a quick search, so it gets a full one at once.
+        is_covered = bool(self._state.table.all_ranges(Layer.of(self.shape)))
+        settings = super()._search_settings()
+        return replace(settings, effort=Effort.FULL, times_served_sizes=not is_covered)
+
+
+class VerifiedRow(TunedRow):
+    """Wants the solution that somebody's file names for the shape to be run and judged."""
+
+    def __init__(self, shape: Shape, context: RunContext, claim: Claim) -> None:
+        super().__init__(shape, context)
+        self._claim = claim
+
+    def next_job(self, options: LaunchOptions) -> GoalJob:
+        search = replace(self._search_settings(), aiter=AiterComparison.NOT_APPLICABLE)
+        repairs = self._plan.repairs_claims
+        return VerifyRow(self.shape, options, self._plan.audit, search, self._claim, repairs)
+
+    def _served_sizes(self) -> ServedSizes:
+        if self._claim.is_exact:
+            return ServedSizes()
+        served = served_sizes(self.shape)
+        if not self._claim.shadowed_sizes:
+            return served
+        sizes = Sizes.of_runs(served.runs) - Sizes.of_runs(self._claim.shadowed_sizes)
+        return replace(served, runs=sizes.runs)

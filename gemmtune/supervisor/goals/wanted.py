@@ -1,0 +1,48 @@
+"""Turns a plan into goals. Every command's run is the same loop over these."""
+
+from gemmtune.gemm import Shape
+from gemmtune.journal.records import Subject
+from gemmtune.journal.state import State
+from gemmtune.supervisor.goals.checked_defaults import CheckedDefaults
+from gemmtune.supervisor.goals.covered_sizes import CoveredSizes, ReplacedSizes
+from gemmtune.supervisor.goals.goal import Goal, RunContext
+from gemmtune.supervisor.goals.row import ReplacedRow, TunedRow, VerifiedRow
+from gemmtune.supervisor.plan import Plan, cut_into_jobs, without_shapes
+
+
+def wanted_goals(context: RunContext) -> list[Goal]:
+    """Returns the plan's goals, and those that keep what earlier runs chose from being lost."""
+    plan = context.plan
+    if plan.checks_defaults:
+        subjects: list[Subject] = [*plan.shapes, *plan.sizes]
+        return [CheckedDefaults(subject, context) for subject in subjects]
+    goals = [_row_goal(shape, context) for shape in plan.shapes]
+    goals += (CoveredSizes(sizes, context) for sizes in plan.sizes)
+    return goals + _goals_of_earlier_runs(context)
+
+
+def needs_worker(state: State) -> bool:
+    """Says whether a verdict has withdrawn a choice that a worker could replace, or awaits one."""
+    goals = _goals_of_earlier_runs(RunContext(Plan(()), state))
+    is_unmet = any(not goal.is_met() and not goal.obstacle() for goal in goals)
+    return is_unmet or bool(state.awaiting_recheck())
+
+
+def _row_goal(shape: Shape, context: RunContext) -> Goal:
+    if claim := context.plan.claims.get(shape):
+        return VerifiedRow(shape, context, claim)
+    return TunedRow(shape, context)
+
+
+def _goals_of_earlier_runs(context: RunContext) -> list[Goal]:
+    plan, state = context.plan, context.state
+    asked = set(plan.shapes)
+    goals: list[Goal] = [ReplacedRow(each, context) for each in state.results if each not in asked]
+    covered = {layer: state.table.ever_covered(layer) for layer in state.table.covered_layers}
+    for sizes in plan.sizes:
+        if sizes.layer in covered:
+            covered[sizes.layer] -= sizes.sizes
+    if covered:
+        covered = without_shapes(covered, (*plan.shapes, *state.results))
+    goals += (ReplacedSizes(sizes, context) for sizes in cut_into_jobs(covered))
+    return goals
