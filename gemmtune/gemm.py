@@ -232,7 +232,7 @@ class Shape:
 
     @property
     def unsupported_mixes(self) -> list[str]:
-        """Lists the features of this call that hipBLASLt cannot run, or that we cannot check."""
+        """Lists this call's features that hipBLASLt cannot run, or that we cannot check."""
         given, bias = self.dtype, self.bias_type
         found = []
         if self.b_dtype and not (given.is_fp8 and self.b_dtype.is_fp8):
@@ -264,7 +264,7 @@ class Shape:
 
     @property
     def is_plain_linear(self) -> bool:
-        """Says whether this is one packed TN product, which is all that aiter's key can describe."""
+        """Says whether this is one packed TN product, which is all that aiter's key describes."""
         return (
             self.layout is Layout.TN and self.batch == 1 and not (self.lda or self.ldb or self.ldd)
         )

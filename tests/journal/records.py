@@ -33,7 +33,7 @@ def quarantined(solution, device=GPU):
 
 RECORDS = [
     Started(TIME, (TUNED, FAILED)),
-    Screened(FAILED, GPU, {0: 5.5}),
+    Screened(FAILED, GPU, ((0, 5.5),)),
     quarantined(ACCUSED, BAD_GPU),
     Retired(BAD_GPU, "ECC error"),
     Released(kernel_id(ACCUSED.kernel), "its accuser was retired"),

@@ -4,16 +4,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmtune.gemm import Solution, kernel_id
-from gemmtune.journal.lines import decode, encode
+from gemmtune.journal.lines import LineReader, encode
 from gemmtune.journal.records import Failed, Pick, Quarantined, Released, Screened, Tuned
 from gemmtune.journal.state import State
 from tests.journal.records import GPU, RECORDS, TUNED, quarantined
 
-SOLUTIONS = st.builds(Solution, st.integers(-(2**31), 2**63 - 1), st.text(), st.text())
+SOLUTION_IDS = st.integers(-(2**31), 2**63 - 1) | st.text()
+SOLUTIONS = st.builds(Solution, SOLUTION_IDS, st.text(), st.text())
 TIMES = st.floats(0, 1e12)
 ANY_RECORD = st.one_of(
     st.builds(Failed, st.just(TUNED), st.text()),
-    st.builds(Screened, st.just(TUNED), st.just(GPU), st.dictionaries(st.integers(0, 99), TIMES)),
+    st.builds(
+        Screened, st.just(TUNED), st.just(GPU), st.lists(st.tuples(SOLUTION_IDS, TIMES)).map(tuple)
+    ),
     st.builds(Tuned, st.just(TUNED), st.just(GPU), st.builds(Pick, SOLUTIONS, TIMES)),
     st.builds(lambda s, text: replace(quarantined(s), message=text), SOLUTIONS, st.text()),
 )
@@ -21,14 +24,16 @@ ANY_RECORD = st.one_of(
 
 @given(ANY_RECORD)
 def test_every_line_of_a_record_reads_back_as_it(record):
-    assert {decode(line) == record for line in encode(record).split(b"\n") if line} == {True}
+    assert {
+        LineReader().decode(line) == record for line in encode(record).split(b"\n") if line
+    } == {True}
 
 
 @given(st.sampled_from(RECORDS), st.integers(0, 700), st.integers(0, 9), st.binary(max_size=9))
 def test_damage_never_turns_a_record_into_another(record, start, length, junk):
     line = encode(record).partition(b"\n")[0]
     start %= len(line)
-    assert decode(line[:start] + junk + line[start + length :]) in (None, record)
+    assert LineReader().decode(line[:start] + junk + line[start + length :]) in (None, record)
 
 
 WINNER = Solution(9, "s9", "k9")

@@ -7,21 +7,23 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from gemmtune.choices import Choice, Proof, Timing
 from gemmtune.errors import StorageError
 from gemmtune.gemm import kernel_id
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lines import FORMAT_VERSION, decode, encode
+from gemmtune.journal.lines import FORMAT_VERSION, LineReader, encode
 from gemmtune.journal.records import Header
 from gemmtune.journal.state import State
 from gemmtune.journal.store import open_journal, read_state
-from tests.journal.records import FAULTY, GOOD, IDENTITY, RECORDS, TUNED, quarantined
+from gemmtune.layers import Layer
+from tests.journal.records import FAULTY, GOOD, GPU, IDENTITY, RECORDS, TUNED, quarantined
 
 VERSION_1 = Path(__file__).with_name("version_1.journal.jsonl")
 HEADER = Header(FORMAT_VERSION, IDENTITY)
 WHOLE = b"".join(map(encode, [HEADER, *RECORDS]))
 # Each line's first byte, the byte after its newline, and its record.
 LINES = [
-    (start, start + len(line), decode(line))
+    (start, start + len(line), LineReader().decode(line))
     for number, line in enumerate(WHOLE.splitlines(keepends=True))
     if line.strip()
     for start in [len(b"".join(WHOLE.splitlines(keepends=True)[:number]))]
@@ -105,6 +107,8 @@ def test_one_line_overwritten_with_zeros_is_reported_and_never_a_quarantine_lost
 
 SHAPE_OF_A_NEW_TYPE = {"m": 1, "n": 1, "k": 1, "dtype": "float4", "out_dtype": "float4"}
 SHAPE_WITH_A_NEW_FIELD = msgspec.to_builtins(TUNED) | {"sparsity": "2:4"}
+LAYER_WITH_A_NEW_FIELD = {"one_token": SHAPE_WITH_A_NEW_FIELD}
+RANGE = Choice(Layer.of(TUNED), ((2, 3),), GOOD, Proof(GPU, True), (Timing(3, 1.0),))
 
 
 @pytest.mark.parametrize(
@@ -114,6 +118,7 @@ SHAPE_WITH_A_NEW_FIELD = msgspec.to_builtins(TUNED) | {"sparsity": "2:4"}
         intact_line("prophecy", {}),
         intact_line("taken", {"shape": SHAPE_WITH_A_NEW_FIELD}),
         intact_line("started", {"time": "", "shapes": [SHAPE_WITH_A_NEW_FIELD]}),
+        intact_line("choice", msgspec.to_builtins(RANGE) | {"layer": LAYER_WITH_A_NEW_FIELD}),
         intact_line("failed", {"shape": SHAPE_OF_A_NEW_TYPE, "reason": ""}),
     ],
 )

@@ -9,11 +9,11 @@ from typing import get_args
 import msgspec
 
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.lines import decode
-from gemmtune.journal.records import KINDS, Quarantined, Record, Taken, Tuned
+from gemmtune.journal.lines import FORMAT_VERSION, LineReader
+from gemmtune.journal.records import KINDS, Launched, Quarantined, Record, Tuned
 from gemmtune.journal.store import open_journal, read_state
 from gemmtune.report.quarantine import entry_as_json
-from tests.journal.records import FAILED, IDENTITY
+from tests.journal.records import GPU, IDENTITY
 from tests.journal.test_store import VERSION_1, findings, overwrite
 from tests.support import REPOSITORY
 
@@ -28,9 +28,9 @@ def leaves(value):
 
 
 def test_every_value_of_every_line_is_kept():
-    kinds = set()
+    kinds, reader = set(), LineReader()
     for line in filter(None, b"".join(map(Path.read_bytes, RELEASED)).splitlines()):
-        record, written = decode(line, version=1), json.loads(line)
+        record, written = reader.decode(line), json.loads(line)
         kinds.add(written["kind"])
         kept = Counter(leaves(msgspec.to_builtins(record)))
         if isinstance(record, Quarantined):
@@ -49,7 +49,11 @@ def test_every_record_has_a_declared_kind():
 
 
 def test_first_write_cut_at_any_byte_loses_nothing_and_can_be_repeated(tmp_path):
-    files, old, added = RunFiles.of(tmp_path / "tuned.csv"), VERSION_1.read_bytes(), Taken(FAILED)
+    files, old, added = (
+        RunFiles.of(tmp_path / "tuned.csv"),
+        VERSION_1.read_bytes(),
+        Launched(GPU, 1),
+    )
     shutil.copy(VERSION_1, files.journal)
     before = findings(read_state(files))
     with open_journal(files) as journal:
@@ -57,7 +61,7 @@ def test_first_write_cut_at_any_byte_loses_nothing_and_can_be_repeated(tmp_path)
         assert files.journal.read_bytes() == old
         journal.append(added)
     new, after = files.journal.read_bytes(), findings(read_state(files))
-    assert new.startswith(old) and after.format_version == 3 and after != before
+    assert new.startswith(old) and after.format_version == FORMAT_VERSION and after != before
 
     for size in range(len(old), len(new)):
         overwrite(files, new[:size])

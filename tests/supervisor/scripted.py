@@ -1,22 +1,28 @@
 """The real coordinator, with workers that a function plays and a journal in memory."""
 
-import math
 from collections import Counter
 from contextlib import nullcontext
 from unittest.mock import Mock
 
 from gemmtune.gemm import Device, Identity, Solution, kernel_id
-from gemmtune.ipc.messages import Control, Death, Quarantine, Quit, Ready, Survived, Tune
+from gemmtune.ipc.messages import BadOutput, Death, Quit, Ready, Rechecked, RecheckFinding, Survived
 from gemmtune.journal.records import Cause, Failed, Phase, Pick, SearchSummary, Tuned
 from gemmtune.journal.state import State
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.plan import Plan
+from gemmtune.verdicts import Flaw, VerdictKind, Verdicts, may_serve
+from gemmtune.worker.jobs.control import Control
+from gemmtune.worker.jobs.job import GoalJob
+from gemmtune.worker.jobs.recheck import Recheck
 
 IDENTITY = Identity("hipblaslt", "model", "gfx942", 304, "1.0.0", "build")
 MAX_ROUNDS = 5000
+WRONG = Flaw(VerdictKind.WRONG, "wrong")
 
 
-def death_in(solution, cause, **more):
+def death_in(solution, cause, launched_before=(), **more):
+    if cause is Cause.WRONG:
+        more["bad_output"] = BadOutput(WRONG, launched_before)
     return Death(cause, phase=Phase.LAUNCH, solution=solution, **more)
 
 
@@ -44,24 +50,24 @@ class Scripted:
         self.devices = [Device(n, f"bus {n}", "model", "gfx942", 304) for n in range(gpus)]
         self.solutions = [Solution(n, f"solution{n}", f"kernel{n}") for n in range(solutions)]
         self.starts, self.jobs, self.listener = Counter(), [], Mock()
-        self._quarantines, self._due = {}, {}
+        self._verdicts, self._due = {}, {}
 
     def start(self, device, delay_s=0):
-        assert device not in self._quarantines, "two workers on one GPU"
+        assert device not in self._verdicts, "two workers on one GPU"
         self.starts[device.number] += 1
-        self._quarantines[device], self._due[device] = Quarantine(), None
+        self._verdicts[device], self._due[device] = Verdicts(), None
 
     def send(self, device, order):
         if isinstance(order, Quit):
             self._due[device] = order
-        elif not isinstance(order, Quarantine):
-            assert device in self._quarantines and device not in self._due, (
+        elif not isinstance(order, Verdicts):
+            assert device in self._verdicts and device not in self._due, (
                 "its worker is dead or busy"
             )
             self._due[device] = order
             self.jobs.append(order)
-        elif device in self._quarantines:
-            self._quarantines[device] = order
+        elif device in self._verdicts:
+            self._verdicts[device] = order
 
     def run(self, mishap, who_answers=list, max_rounds=MAX_ROUNDS):
         for device in self.devices:
@@ -83,25 +89,23 @@ class Scripted:
             answer = mishap(device, None, None) or Ready(IDENTITY)
         elif isinstance(job, Quit):
             answer = Death(Cause.OUTSIDE)
-        elif not isinstance(job, Tune):
+        elif not isinstance(job, GoalJob):
             answer = self._investigate(device, job, mishap)
         else:
             answer = self._tune(device, job, mishap)
         if isinstance(answer, Death):
-            del self._quarantines[device]
+            del self._verdicts[device]
         return answer
 
     def _investigate(self, device, job, mishap):
         solution = getattr(job, "solution", None)
         if isinstance(job, Control) and solution is None:
-            usable = [
-                s
-                for s in self.solutions
-                if kernel_id(s.kernel) not in self._quarantines[device].kernels
-            ]
+            usable = [s for s in self.solutions if may_serve(self._verdicts[device], job.shape, s)]
             if not usable:
                 return Failed(job.shape, "no solution is left to try")
             solution = usable[-1]
+        if isinstance(job, Recheck):
+            return mishap(device, job, solution) or Rechecked(4, RecheckFinding.RIGHT)
         is_short = isinstance(job, Control) and not job.is_long
         return mishap(device, job, solution) or Survived(
             getattr(job, "launches", 16 if is_short else 256), solution
@@ -110,19 +114,21 @@ class Scripted:
     def _tune(self, device, job, mishap):
         skipped = []
         for solution in self.solutions:
-            if job.shape.flops >= self._quarantines[device].kernels.get(
-                kernel := kernel_id(solution.kernel), math.inf
-            ):
-                skipped.append(kernel)
-            elif solution.index not in job.rejected:
+            if not may_serve(self._verdicts[device], job.shape, solution):
+                skipped.append(kernel_id(solution.kernel))
+            else:
                 result = Tuned(
                     job.shape,
                     device,
                     Pick(solution, 1 + solution.index / 10),
-                    search=SearchSummary(quarantined=tuple(skipped)),
+                    search=SearchSummary(skipped=tuple(skipped)),
                 )
                 return mishap(device, job, solution) or result
         return Failed(job.shape, "no correct solution", skipped=tuple(skipped))
+
+
+def next_goal(backlog):
+    return backlog.take(should_leave=lambda _: False, may_repeat=lambda: True)
 
 
 def journal_of(records):

@@ -20,6 +20,7 @@ from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.scheduling.backlog import Backlog
 from tests.journal.records import GOOD, GPU, IDENTITY
 from tests.real_aiter.shared import loaded_by_aiter
+from tests.supervisor.scripted import next_goal
 from tests.support import shape, wait_until
 
 
@@ -77,8 +78,10 @@ def test_run_resumes_after_each_way_of_being_stopped(project, gpus, fill_disk):
     run, family = start(60_000, until=Screened)
     os.kill(run.pid, signal.SIGTERM)
     assert_ended(run, family, 128 + signal.SIGTERM)
-    looks = [(each.shape, index) for each in project.journal(Screened) for index in each.times_us]
-    assert len(looks) == len(set(looks))
+    screened = [
+        (each.shape, index) for each in project.journal(Screened) for index, _ in each.times_us
+    ]
+    assert len(screened) == len(set(screened))
 
     run, family = start(1000, until=Tuned)
     status = project.status()
@@ -151,14 +154,17 @@ def test_resumed_run_knows_its_neighbours_as_an_unbroken_one_does(tmp_path):
     with open_journal(files) as journal:
         journal.adopt(IDENTITY)
         backlog = Backlog(journal, plan, Listener())
-        backlog.reopen()
-        for each in shapes[::2]:
+        backlog.open_unmet_goals()
+        for _ in shapes[::2]:
+            each = (goal := next_goal(backlog)).shape
             backlog.note_lower_bounds(LowerBoundsFound(each, LowerBounds.of({7: each.m, 8: 2.5})))
             result = Tuned(each, GPU, Pick(GOOD, 1.0), search=SearchSummary(leaders=(each.m,)))
-            backlog.finish(backlog.job(each), result)
-        unbroken = backlog.job(shapes[1]).hints
+            backlog.finish(goal, result)
+        unbroken = backlog.start_job(next_goal(backlog), GPU).search.hints
 
     with open_journal(files) as journal:
-        resumed = Backlog(journal, plan, Listener()).job(shapes[1]).hints
+        backlog = Backlog(journal, plan, Listener())
+        backlog.open_unmet_goals()
+        resumed = backlog.start_job(next_goal(backlog), GPU).search.hints
 
     assert resumed == unbroken and greatest_bounds_us(resumed.lower_bounds) == {7: 16, 8: 2.5}

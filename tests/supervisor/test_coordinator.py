@@ -9,21 +9,26 @@ from hypothesis import strategies as st
 
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import kernel_id
-from gemmtune.ipc.messages import Control, Death, Postponed, Recheck, Retrial, Tune
+from gemmtune.ipc.messages import Death, Postponed
 from gemmtune.journal.known_faults import is_worth_remembering
 from gemmtune.journal.records import Cause, Failed, Pick, Quarantined, Stage, Tuned
 from gemmtune.report.diagnosis import diagnosis
-from gemmtune.supervisor.plan import Plan
+from gemmtune.search.neighbours import fully_searched_shapes
+from gemmtune.worker.jobs.control import Control
+from gemmtune.worker.jobs.job import GoalJob
+from gemmtune.worker.jobs.recheck import Recheck
+from gemmtune.worker.jobs.retrial import Retrial
+from gemmtune.worker.jobs.tune_row import TuneRow
 from tests.journal.records import quarantined
 from tests.supervisor.scripted import Scripted, death_in
 from tests.support import shape
 
-SHAPES = Plan([shape(m) for m in (50, 40, 30, 20, 10)]).in_order()
+SHAPES = [shape(m) for m in (10, 30, 50, 40, 20)]  # in the order in which they are handed out
 FIRST, LAST = SHAPES[0], SHAPES[-1]
 
 
 def tunes(job, which=None):
-    return isinstance(job, Tune) and which in (None, job.shape)
+    return isinstance(job, GoalJob) and which in (None, job.shape)
 
 
 def winners(script):
@@ -208,7 +213,7 @@ def test_hunt_for_a_spoiler_ends_once_it_stops_narrowing():
             it and it.index == 0 and death_in(it, Cause.WRONG, launched_before=(5, 6))
         )
     )
-    assert winners(script) == {FIRST: 1} and list(script.state.rejected[FIRST]) == [0]
+    assert winners(script) == {FIRST: 1} and list(script.state.rejected) == [(FIRST, 0)]
     assert sum(isinstance(job, Recheck) for job in script.jobs) == 1
 
 
@@ -260,10 +265,10 @@ def test_shape_whose_small_workspace_pick_is_quarantined_is_tuned_again():
 
     (job,) = script.run(lambda *_: None).jobs
 
-    assert tunes(job, FIRST) and not job.is_earlier_intact
+    assert tunes(job, FIRST) and isinstance(job, TuneRow)
 
 
-def tuned_while_the_largest_anchor_lags(lag_rounds):
+def tuned_while_the_largest_full_search_lags(lag_rounds):
     shapes = [shape(m) for m in range(16, 801, 16)]
     script, rounds = Scripted(shapes, gpus=2), count()
 
@@ -274,19 +279,19 @@ def tuned_while_the_largest_anchor_lags(lag_rounds):
 
     assert len(winners(script.run(lambda *_: None, who_answers))) == len(shapes)
     assert len(script.jobs) == len(shapes) and script.jobs[5].shape == shapes[-1]
-    return [job for job in script.jobs if job.shape not in Plan(shapes).fully_searched_shapes]
+    return [job for job in script.jobs if job.shape not in fully_searched_shapes(shapes)]
 
 
-def test_shapes_stand_aside_for_their_anchor_and_then_go_first():
-    jobs = tuned_while_the_largest_anchor_lags(lag_rounds=8)
-    assert all(job.hints.bracketed for job in jobs)
+def test_shapes_stand_aside_for_a_full_search_and_then_go_first():
+    jobs = tuned_while_the_largest_full_search_lags(lag_rounds=8)
+    assert all(job.search.hints.bracketed for job in jobs)
     sizes = [job.shape.m for job in jobs]
     assert 0 < sizes.index(max(sizes)) < 12
 
 
-def test_no_gpu_stands_idle_for_an_anchor():
-    jobs = tuned_while_the_largest_anchor_lags(lag_rounds=1000)
-    in_full = [job.shape.m for job in jobs if not job.hints.bracketed]
+def test_no_gpu_stands_idle_for_a_full_search():
+    jobs = tuned_while_the_largest_full_search_lags(lag_rounds=1000)
+    in_full = [job.shape.m for job in jobs if not job.search.hints.bracketed]
     assert in_full[0] == max(job.shape.m for job in jobs)
 
 

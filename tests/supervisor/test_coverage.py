@@ -7,8 +7,9 @@ from statistics import geometric_mean
 
 import pytest
 
+from gemmtune.choices import Choice
 from gemmtune.gemm import DType, Scale
-from gemmtune.journal.records import Covered
+from gemmtune.layers import Layer
 from gemmtune.sizes import Sizes
 from tests.real_aiter.client import Dispatch
 from tests.real_aiter.shared import shared_aiter
@@ -28,7 +29,7 @@ def exported(project, name):
 def our_solutions(project, layer):
     """By M, from the journal."""
     state = project.state()
-    found = {m: each.solution for each, sizes in state.ranges(layer, Sizes()) for m in sizes}
+    found = {m: each.solution for each, sizes in state.table.ranges(Layer.of(layer)) for m in sizes}
     return found | {
         row.shape.m: (row.exact_size or row.winner).solution for row in state.row_results()
     }
@@ -56,7 +57,7 @@ def test_aiter_and_the_library_find_our_solution_at_every_size(project, gpus, ar
 
     ours = {m: solution.index for m, solution in our_solutions(project, layer).items()}
     assert sorted(ours) == list(range(1, 16385)) and len(project.rows()) == 2
-    assert len({record.device for record in project.journal(Covered)}) == 2
+    assert len({record.proof.device for record in project.journal(Choice)}) == 2
     # No server sends fp8 to aiter's table, so the summary does not offer it.
     assert ("tuned/tuned.csv.exports/aiter.csv" in run.stdout) is (layer is BF16)
     traced = gpus(1, "--trace", arch=arch)
@@ -75,7 +76,7 @@ def test_aiter_and_the_library_find_our_solution_at_every_size(project, gpus, ar
 def test_a_list_covers_what_its_rows_capture_and_follows_the_quarantine(project, gpus):
     project.write_shapes(*(replace(BF16, m=m) for m in (48, 100, 512)))
     project.tune("--up-to", 0, on=gpus(1, arch="gfx942"))
-    assert not project.journal(Covered)
+    assert not project.journal(Choice)
     assert exported(project, "aiter.csv").read_text() == project.output.read_text()
 
     # A budget that is over at once leaves them all for the next run.
@@ -115,16 +116,16 @@ def test_an_unsafe_default_is_replaced_at_every_size_and_a_kill_loses_no_range(p
     on = gpus(1, "--launch-wall-us", 50, arch="gfx942", abort=default.kernel)
 
     first = project.start("--up-to", 4096, on=on)
-    first.wait_until(lambda: project.journal(Covered))
+    first.wait_until(lambda: project.journal(Choice))
     first.stop()
-    kept = project.journal(Covered)
+    kept = project.journal(Choice)
     run = project.tune("--up-to", 4096, on=gpus(1, arch="gfx942", abort=default.kernel))
 
     ours = our_solutions(project, BF16)
     assert sorted(ours) == list(range(1, 4097))
     assert default.kernel not in {solution.kernel for solution in ours.values()}
-    done_again = [Sizes.of_runs(each.sizes) for each in project.journal(Covered)[len(kept) :]]
-    assert not any(Sizes.of_runs(each.sizes) & again for each in kept for again in done_again)
+    done_again = [each.sizes for each in project.journal(Choice)[len(kept) :]]
+    assert not any(each.sizes & again for each in kept for again in done_again)
     (layer,) = project.status()["coverage"]
     unsafe = {each["solution"]["index"]: each["sizes"] for each in layer["unsafe_defaults"]}
     expected = [m for m, index in before.items() if index == default.index and m != 1000]
@@ -166,6 +167,6 @@ def test_a_workspace_that_only_the_middle_of_a_range_uses_is_checked_too(project
 
     project.tune("--up-to", 128, on=gpus(1, "--cus", 16, "--fault", "dirty=_SK3_", arch="gfx950"))
 
-    stream_k = [each for each in project.journal(Covered) if "_SK3_" in each.solution.kernel]
+    stream_k = [each for each in project.journal(Choice) if "_SK3_" in each.solution.kernel]
     assert stream_k and {each.workspace_bytes for each in stream_k} == {0}
     assert sorted(our_solutions(project, layer)) == list(range(1, 129))

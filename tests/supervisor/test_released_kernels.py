@@ -2,30 +2,33 @@
 
 import pytest
 
+from gemmtune.choices import Choice, Proof, Timing
 from gemmtune.gemm import kernel_id
 from gemmtune.ipc.messages import Survived
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Covered, Pick, Released, SearchSummary, Span, Timing, Tuned
+from gemmtune.journal.records import Pick, Released, SearchSummary, Tuned
 from gemmtune.journal.store import open_journal
+from gemmtune.layers import Layer, LayerSizes
 from gemmtune.sizes import Sizes
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.scheduling.backlog import Backlog
 from tests.journal.records import ACCUSED, GOOD, GPU, IDENTITY, quarantined
+from tests.supervisor.scripted import next_goal
 from tests.support import shape
 
 ROWS = [shape(m) for m in (16, 64, 128)]
 WANTED = Sizes.between(1, 200) - Sizes.of(row.m for row in ROWS)
-SPAN = Span(shape(200), WANTED.runs)
+SIZES = LayerSizes(Layer.of(shape(200)), WANTED.runs)
 RELEASE = Released(kernel_id(ACCUSED.kernel), "it passed")
 
 
 def covered(solution, sizes):
-    return Covered(SPAN.shape, GPU, solution, sizes.runs, (Timing(sizes.last, 1.0),))
+    return Choice(SIZES.layer, sizes.runs, solution, Proof(GPU, True), (Timing(sizes.last, 1.0),))
 
 
 def tuned(row, solution, *skipped):
-    return Tuned(row, GPU, Pick(solution, 1.0), search=SearchSummary(quarantined=skipped))
+    return Tuned(row, GPU, Pick(solution, 1.0), search=SearchSummary(skipped=skipped))
 
 
 @pytest.fixture
@@ -38,14 +41,14 @@ def journal(tmp_path):
 def begin_run(journal, *records):
     for record in records:
         journal.append(record)
-    backlog = Backlog(journal, Plan(ROWS, audit=False, spans=(SPAN,)), Listener())
-    backlog.reopen()
+    backlog = Backlog(journal, Plan(ROWS, audit=False, sizes=(SIZES,)), Listener())
+    backlog.open_unmet_goals()
     return backlog
 
 
 def next_job(backlog):
-    taken = backlog.take(lambda _: False, lambda: True)
-    return taken and backlog.job(taken)
+    goal = next_goal(backlog)
+    return goal and backlog.start_job(goal, GPU)
 
 
 def test_sizes_that_it_served_are_offered_to_it_again_once_in_a_run(journal):
@@ -60,14 +63,14 @@ def test_sizes_that_it_served_are_offered_to_it_again_once_in_a_run(journal):
     assert next_job(backlog) is None
 
     journal.append(RELEASE)
-    backlog.follow_journal()
-    job = next_job(backlog)
-    assert (job.sizes, job.kernels_to_try_first) == (its_own, (ACCUSED.kernel,))
+    backlog.follow_verdicts()
+    job = backlog.start_job(goal := next_goal(backlog), GPU)
+    assert (job.sizes, job.settings.kernels_to_try_first) == (its_own, (ACCUSED.kernel,))
 
     for record in quarantined(ACCUSED), covered(GOOD, its_own), RELEASE:
         journal.append(record)
-    backlog.finish(job, Survived(1))
-    backlog.follow_journal()
+    backlog.finish(goal, Survived(1))
+    backlog.follow_verdicts()
     assert next_job(backlog) is None
 
     assert next_job(begin_run(journal)).sizes == its_own
@@ -87,7 +90,7 @@ def test_sizes_around_a_row_are_chosen_again_only_if_it_wins_that_row(journal, w
         RELEASE,
     )
 
-    backlog.finish(next_job(backlog), tuned(ROWS[1], ACCUSED if wins else GOOD))
+    backlog.finish(next_goal(backlog), tuned(ROWS[1], ACCUSED if wins else GOOD))
 
     job = next_job(backlog)
     assert job.sizes == WANTED & Sizes.between(33, 127) if wins else job is None

@@ -78,6 +78,8 @@ def on_recheck_end(
 ) -> Iterator[Action]:
     yield Launched(gpu.device, report.launches)
     yield Unqueue(job)
+    if report.finding is RecheckFinding.GPU_IN_DOUBT:
+        gpu = replace(gpu, faulted_at=job.shape)  # so that it must pass a control, or be retired
     yield replace(gpu, is_fresh=report.is_worker_sound)
     if report.control:
         yield report.control

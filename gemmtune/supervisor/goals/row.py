@@ -5,10 +5,10 @@ from dataclasses import replace
 from gemmtune.consumers.served_calls import is_in_aiters_key, served_sizes
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Effort, Tuned
-from gemmtune.layers import Layer, token_count
+from gemmtune.layers import Layer
 from gemmtune.sizes import ServedSizes, Sizes
 from gemmtune.supervisor.goals.goal import Goal, RunContext
-from gemmtune.verdicts import Verdict, is_kernel_forbidden
+from gemmtune.verdicts import is_kernel_forbidden
 from gemmtune.worker.jobs.job import GoalJob
 from gemmtune.worker.jobs.retune_row import RetuneRow
 from gemmtune.worker.jobs.tune_row import TuneRow
@@ -62,21 +62,19 @@ class TunedRow(Goal):
             hints=self._context.neighbours.hints(shape),
             screened={gpu: dict(times) for gpu, times in state.screened.get(shape, {}).items()},
             earlier=earlier.search if earlier else None,
-            served=self._served_sizes(),
+            served=self._auditable(self._served_sizes()),
             times_served_sizes=not plan.sizes,
             others_picks=self._context.shared_keys.others_picks(shape, state.table),
             aiter=aiter if is_in_aiters_key(shape) else AiterComparison.NOT_APPLICABLE,
         )
 
-    def _blocking_verdicts(self) -> list[Verdict]:
-        """A row is also out of reach if no kernel is right at a size that is padded to it."""
-
-        def is_served(shape: Shape) -> bool:
-            is_of_layer = Layer.of(shape) == Layer.of(self.shape)
-            return is_of_layer and token_count(shape) in self._served_sizes()
-
-        against_shapes = self._state.verdicts.against_shapes
-        return super()._blocking_verdicts() or [v for v in against_shapes if is_served(v.shape)]
+    def _auditable(self, served: ServedSizes) -> ServedSizes:
+        """Drops the samples at which every kernel is wrong, since no winner could pass there."""
+        if not (unsafe := self._state.verdicts.against_shapes):
+            return served
+        layer = Layer.of(self.shape)
+        samples = [m for m in served.samples if not any(v.holds_at(layer.at(m)) for v in unsafe)]
+        return replace(served, samples=tuple(samples))
 
 
 class ReplacedRow(TunedRow):

@@ -69,8 +69,9 @@ def test_winners_with_bad_output_or_rare_faults_get_no_row(project, gpus, clean)
     assert {kernel: str(entry.cause) for kernel, entry in quarantined(project).items()} == {
         faults["overwrite"]: "stray write",
         faults["flaky"]: "memory fault",
+        **{faults[kind]: "wrong output" for kind in flaws},
     }
-    rejections = [each for some in project.state().rejected.values() for each in some.values()]
+    rejections = project.state().rejections()
     reasons = {each.solution.kernel: each.reason for each in rejections}
     assert reasons.keys() == {faults[kind] for kind in flaws}
     assert all(words in reasons[faults[kind]] for kind, words in flaws.items())
@@ -135,7 +136,7 @@ def test_bad_gpus_are_retired_and_those_they_accused_released(project, gpus):
     state = project.state()
     assert {each.device.number for each in state.retired} == modes.keys()
     assert "Quarantined " in run.stderr and not state.quarantine
-    assert not any(state.rejected.values())
+    assert not state.rejected
     assert [state.result(each).search.skipped for each in shapes] == [()] * len(shapes)
     assert not run.events("shared")
 
@@ -160,10 +161,10 @@ def test_reset_kill_and_stop_blame_nobody_and_lose_no_screening(project, gpus):
     assert not state.quarantine and not state.rejected and not state.retired
     assert "Incident" in run.stderr and run.stderr.count("No solution is blamed") == 2
     assert len(run.events("start")) == 4 and not run.events("shared")
-    looks = [index for record in project.journal(Screened) for index in record.times_us]
+    screened = [index for record in project.journal(Screened) for index, _ in record.times_us]
     (result,) = project.journal(Tuned)
     assert (
-        len(looks) == len(set(looks)) > 10
+        len(screened) == len(set(screened)) > 10
         and result.search.solutions_timed == result.search.solutions
     )
 
@@ -211,7 +212,7 @@ def test_wrong_kernels_are_listed_and_a_release_tries_them_again(project, gpus, 
     run = project.tune("--exhaustive", on=gpus(1, wrong=kernel))
     rejected = project.status()["rejected"]
     assert {each["id"] for each in rejected} == {kernel_id(kernel)}
-    assert f"Rejected as wrong ({len(rejected)})" in run.stdout
+    assert f"Kernel {kernel_id(kernel)} is faulty (wrong output)" in run.stdout
 
     project.gemmtune("quarantine", project.output, "--release", "all")
     project.tune("--exhaustive", on=gpus(1))

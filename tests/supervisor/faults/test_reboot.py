@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gemmtune.gemm import LaunchSetup, Placement
-from gemmtune.ipc.messages import Tune
-from gemmtune.journal.lines import decode, encode
+from gemmtune.journal.lines import LineReader, encode
 from gemmtune.journal.records import (
     LaunchFinished,
     Launching,
@@ -18,6 +17,7 @@ from gemmtune.journal.records import (
     Taken,
     Tuned,
 )
+from gemmtune.worker.jobs.job import GoalJob
 from tests.journal.records import FAILED, FAULTY, GOOD, GPU, TUNED, quarantined
 from tests.supervisor.scripted import Scripted, journal_of
 from tests.support import shape
@@ -31,7 +31,11 @@ def boot(boot_id):
 
 def reboot(project, boot_id):
     """As if the latest run had happened during that boot."""
-    records = [decode(line) for line in project.files.journal.read_bytes().split(b"\n") if line]
+    records = [
+        LineReader().decode(line)
+        for line in project.files.journal.read_bytes().split(b"\n")
+        if line
+    ]
     latest = max(at for at, record in enumerate(records) if isinstance(record, Started))
     records[latest] = replace(records[latest], boot_id=boot_id)
     project.files.journal.write_bytes(b"".join(map(encode, filter(None, records))))
@@ -71,7 +75,7 @@ def test_second_crash_names_the_kernel(project, gpus, clean):
 )
 def test_only_a_new_boot_under_an_unfinished_run_casts_suspicion(ending, suspects, culprit):
     crashes = journal_of([boot("a"), Taken(FAILED), Taken(TUNED), LAUNCHING, *ending]).state.crashes
-    assert (crashes.suspect_shapes, crashes.culprit) == (suspects, culprit)
+    assert (crashes.suspect_subjects, crashes.culprit) == (suspects, culprit)
 
 
 def test_shapes_in_hand_at_a_crash_run_alone_and_the_others_together():
@@ -80,8 +84,8 @@ def test_shapes_in_hand_at_a_crash_run_alone_and_the_others_together():
     script.journal = journal_of([boot("a"), *map(Taken, shapes[:2]), boot("b")])
 
     def note_company(due):
-        jobs = [job for job in script.jobs[-len(due) :] if isinstance(job, Tune)]
-        company.update({job.shape: (job.announce_launches, len(due)) for job in jobs})
+        jobs = [job for job in script.jobs[-len(due) :] if isinstance(job, GoalJob)]
+        company.update({job.shape: (job.options.announces_launches, len(due)) for job in jobs})
         return due
 
     script.run(lambda *_: None, who_answers=note_company)

@@ -4,12 +4,13 @@ from functools import partial
 
 import pytest
 
-from gemmtune.ipc.messages import Retrial, Tune
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import is_worth_remembering
 from gemmtune.journal.lines import FORMAT_VERSION, encode
 from gemmtune.journal.records import Cause, Header, Quarantined
 from gemmtune.journal.store import open_journal, read_state
+from gemmtune.worker.jobs.job import GoalJob
+from gemmtune.worker.jobs.retrial import Retrial
 from tests.journal.test_store import findings, overwrite
 from tests.supervisor.faults.test_worlds import assert_only_culprits_are_blamed
 from tests.supervisor.faults.world import CAUSES, World
@@ -33,7 +34,7 @@ def assert_resumes(world, journal):
     assert_only_culprits_are_blamed(world.run())
 
     assert convicted <= state.quarantine.keys()
-    assert not settled & {job.shape for job in world.jobs if isinstance(job, Tune)}
+    assert not settled & {job.shape for job in world.jobs if isinstance(job, GoalJob)}
 
 
 @pytest.mark.parametrize(("seed", "gpus"), [(0, 1), (1, 3), (2, 8)])
@@ -41,9 +42,7 @@ def test_soak_accounts_for_every_shape_and_blames_only_the_faulty(seed, gpus):
     world = World(seed, gpus, shapes=15, kernels=100, faulty=[*MIXED * 4, "poison"]).run()
 
     assert_only_culprits_are_blamed(world)
-    assert {entry.cause for entry in world.state.quarantine.values()} == {*CAUSES.values()} - {
-        Cause.WRONG
-    }
+    assert {entry.cause for entry in world.state.quarantine.values()} == {*CAUSES.values()}
 
 
 @pytest.mark.parametrize("gpus", [1, 3])
@@ -104,7 +103,7 @@ def test_conviction_names_the_fault_of_the_retrial_not_a_mishap_before_it(first_
     (entry,) = Scripted([shape(8)]).run(mishap).state.quarantine.values()
 
     assert (entry.cause, entry.message) == (Cause.MEMORY_FAULT, "MEMORY_FAULT")
-    assert entry.is_convicted and is_worth_remembering(entry) and not entry.from_flops
+    assert entry.is_convicted and is_worth_remembering(entry) and not entry.spares_smaller_shapes
 
 
 @pytest.mark.parametrize(("next_boot_id", "is_retried"), [("first", True), ("second", False)])

@@ -30,7 +30,7 @@ def assert_only_culprits_are_blamed(world):
     assert not world.innocents()
     assert all(entry.solution in world.kinds for entry in remembered(world))
     for entry in state.quarantine.values():
-        assert entry.is_convicted or world.kinds[entry.solution] in ("flaky", "wrong"), entry
+        assert entry.is_convicted or world.kinds[entry.solution] == "flaky", entry
 
 
 @settings(max_examples=8)
@@ -103,6 +103,27 @@ def test_bad_gpu_alone_stops_the_run_and_a_sound_one_later_clears_all(seed, kill
 
 def test_best_right_kernel_wins_behind_sixty_wrong_ones():
     assert_only_culprits_are_blamed(World(gpus=2, kernels=100, faulty=["wrong"] * 60).run())
+
+
+@settings(max_examples=40)
+@given(SEEDS, KILLS, st.integers(1, 3), st.sampled_from([1, 6]))
+def test_shape_at_which_every_kernel_is_wrong_costs_no_kernel_and_no_gpu(seed, kills, gpus, shapes):
+    world = World(seed, gpus, shapes)
+    unsafe = world.shapes[seed % shapes]
+    world.unsafe_shapes = {unsafe}
+    state = world.run(kills).state
+    assert list(state.failures) == [unsafe] and state.table.row(unsafe) is None
+    assert not world.retired() and not state.quarantine and not state.verdicts.by_kernel
+    for each in set(world.shapes) - {unsafe}:
+        assert state.result(each).time_us == min(world.times_us[each])
+
+
+@settings(max_examples=20)
+@given(SEEDS, KILLS, st.integers(1, 3))
+def test_every_wrong_kernel_that_was_met_is_confirmed_and_remembered(seed, kills, gpus):
+    world = World(seed, gpus, faulty=["wrong"] * 10).run(kills)
+    met = {each.solution for each in world.state.rejections()}
+    assert len(met) > 3 and {entry.solution for entry in remembered(world)} == met
 
 
 def test_policy_changes_nothing_and_repeats_its_answer(monkeypatch):

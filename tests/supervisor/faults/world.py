@@ -1,7 +1,7 @@
 """A machine whose faults are known, under the real coordinator, with workers that are played.
 
 Time is counted in launches. A shape takes the way that it takes in a real worker: check the
-default, look at every solution, race the best, then check, audit and confirm the winner.
+default, screen every solution, race the best, then check, audit and confirm the winner.
 """
 
 import heapq
@@ -13,7 +13,17 @@ from dataclasses import replace
 from statistics import geometric_mean
 
 from gemmtune.gemm import Device, Solution, kernel_id
-from gemmtune.ipc.messages import Death, Job, Postponed, Quarantine, Quit, Ready, Survived, Tune
+from gemmtune.ipc.messages import (
+    BadOutput,
+    Death,
+    Passed,
+    Postponed,
+    Quit,
+    Ready,
+    Rechecked,
+    RecheckFinding,
+    Survived,
+)
 from gemmtune.journal.records import (
     Cause,
     Failed,
@@ -30,6 +40,9 @@ from gemmtune.journal.records import (
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
+from gemmtune.verdicts import Flaw, VerdictKind, Verdicts, verdict_against
+from gemmtune.worker.jobs.job import GoalJob, Job
+from gemmtune.worker.jobs.retune_row import RetuneRow
 from tests.supervisor.scripted import IDENTITY, MemoryJournal
 from tests.support import shape
 
@@ -48,6 +61,7 @@ CAUSES = {
     "poison": Cause.SPOILS,
 }
 BAD_GPUS = ("dead", "wrong", "load", "full")
+WRONG = Flaw(VerdictKind.WRONG, "wrong")
 FLAKY_SHARE, START_LAUNCHES = 0.05, 1500
 
 
@@ -73,6 +87,7 @@ class World:
     """`faulty` has a kind for each of the most often winning kernels; `rates` one for each GPU."""
 
     def __init__(self, seed=0, gpus=1, shapes=6, kernels=60, faulty=(), rates=None, bad_gpus=None):
+        self.unsafe_shapes = set()  # at which every kernel is wrong
         self.rng = random.Random(seed)
         self.devices = [Device(n, f"bus {n}", "model", "gfx942", 304) for n in range(gpus)]
         self.shapes = [shape(8 * (m + 1)) for m in range(shapes)]
@@ -128,8 +143,8 @@ class World:
 
     def send(self, device, order):
         worker = self._workers.get(device)
-        if isinstance(order, Quarantine) and worker:
-            worker.quarantine = order
+        if isinstance(order, Verdicts) and worker:
+            worker.verdicts = order
         elif isinstance(order, Quit) and worker:
             self._drop(device)
             self._post(1, device, [Death(Cause.OUTSIDE)])
@@ -177,17 +192,18 @@ class World:
 
 class _Worker:
     def __init__(self, world, device):
-        self.world, self.device, self.quarantine = world, device, Quarantine()
+        self.world, self.device, self.verdicts = world, device, Verdicts()
         self.flaw = world.bad_gpus.get(device.number)
         self.in_flight = self.poisoned_by = None
 
     def run(self, job):
         self.job, self.launches, self.finished, self.reports = job, 0, {}, []
-        self.late_in, self.skipped, self.pauses = math.inf, set(), not isinstance(job, Tune)
+        self.late_in, self.skipped, self.pauses = math.inf, set(), not isinstance(job, GoalJob)
         if self.flaw == "full":
             return [Postponed("no memory")]
+        play = "tune" if isinstance(job, GoalJob) else type(job).__name__.lower()
         try:
-            ending = getattr(self, f"_{type(job).__name__.lower()}")(job)
+            ending = getattr(self, f"_{play}")(job)
         except WorkerDied as died:
             (ending,) = died.args
         if self.late_in < math.inf and not isinstance(ending, Death):
@@ -201,10 +217,9 @@ class _Worker:
         )
 
     def _may_run(self, solution):
-        from_flops = self.quarantine.kernels.get(kernel_id(solution.kernel), math.inf)
-        if self.job.shape.flops >= from_flops:
-            self.skipped.add(kernel_id(solution.kernel))
-        return self.job.shape.flops < from_flops
+        if verdict := verdict_against(self.verdicts, self.job.shape, solution):
+            self.skipped.add(verdict.kernel)
+        return verdict is None
 
     def _launch(self, solution, count=1, is_checked=False, is_mapped=False):
         world, kind = self.world, self.world.kinds.get(solution)
@@ -236,14 +251,16 @@ class _Worker:
         self.finished.pop(solution, None)
         self.finished[solution] = None
 
-    def _is_right(self, solution, is_mapped=False):
+    def _is_right(self, solution, is_mapped=False, at=None):
         self._launch(solution, is_checked=True, is_mapped=is_mapped)
+        if (at or self.job.shape) in self.world.unsafe_shapes:
+            return False
         is_spoiled = self.poisoned_by not in (None, solution)
         return not (is_spoiled or "wrong" in (self.flaw, self.world.kinds.get(solution)))
 
     def _wrong(self, solution):
         before = tuple(each.index for each in reversed(self.finished) if each != solution)
-        return self._death(Cause.WRONG, solution, launched_before=before)
+        return self._death(Cause.WRONG, solution, bad_output=BadOutput(WRONG, before))
 
     def _require_right(self, solution, is_mapped=False):
         if not self._is_right(solution, is_mapped):
@@ -252,10 +269,16 @@ class _Worker:
     def _passes(self, solution, is_mapped=False):
         if self._is_right(solution, is_mapped):
             return True
-        is_expected = kernel_id(solution.kernel) in self.quarantine.known_wrong
+        wrong_here = [
+            verdicts
+            for verdicts in self.verdicts.by_kernel.values()
+            if any(each.kind is VerdictKind.WRONG for each in verdicts)
+        ]
+        is_expected = len(wrong_here) >= 3
         if not (is_expected and len(self._right_ones(2)[1]) == 2):
             raise WorkerDied(self._wrong(solution))
         self.reports.append(Rejected(self.job.shape, self.device, solution, "wrong"))
+        self.skipped.add(kernel_id(solution.kernel))
         return False
 
     def _batches(self, solution, launches):
@@ -265,24 +288,22 @@ class _Worker:
     def _tune(self, job):
         world, default = self.world, self.world.defaults[job.shape]
         times_us = world.times_us[job.shape]
-        wanted = [each for each in world.solutions if each.index not in job.rejected]
-        if job.is_earlier_intact:
+        wanted = world.solutions
+        if isinstance(job, RetuneRow):
             wanted_again = [s for s in wanted if kernel_id(s.kernel) in job.earlier.search.skipped]
             released = list(filter(self._may_run, wanted_again))
             for each in released:
                 self._launch(each)
             if all(times_us[each.index] > job.earlier.time_us for each in released):
                 self.reports.append(Launched(self.device, self.launches))
-                return replace(job.earlier, search=SearchSummary(quarantined=tuple(self.skipped)))
+                return replace(job.earlier, search=SearchSummary(skipped=tuple(self.skipped)))
         usable = list(filter(self._may_run, wanted))
         if default in usable and not self._passes(default):
             usable.remove(default)
-        looks = Screened(job.shape, self.device, {})
-        self.reports.append(looks)
         for each in usable:
-            if not any(each.index in seen for seen in job.screened.values()):
+            if not any(each.index in seen for seen in job.search.screened.values()):
                 self._launch(each, 2)
-                looks.times_us[each.index] = times_us[each.index]
+                self._note_time(each.index, times_us[each.index])
         ranking = sorted(usable, key=lambda each: times_us[each.index])
         for each in ranking[:8]:
             self._batches(each, 32)
@@ -295,13 +316,20 @@ class _Worker:
                 if control:
                     self._passes(control, is_mapped=control == default)
                 self._batches(winner, 224)
-                search = SearchSummary(quarantined=tuple(self.skipped))
+                search = SearchSummary(skipped=tuple(self.skipped))
                 outcome = Tuned(
                     job.shape, self.device, Pick(winner, times_us[winner.index]), search=search
                 )
                 break
         self.reports.append(Launched(self.device, self.launches))
         return outcome or Failed(job.shape, "no correct solution", skipped=tuple(self.skipped))
+
+    def _note_time(self, index, time_us):
+        earlier = self.reports.pop().times_us if isinstance(self._last_report(), Screened) else ()
+        self.reports.append(Screened(self.job.shape, self.device, (*earlier, (index, time_us))))
+
+    def _last_report(self):
+        return self.reports[-1] if self.reports else None
 
     def _right_ones(self, count, but=None):
         usable = [each for each in self.world.solutions if each != but and self._may_run(each)]
@@ -314,7 +342,7 @@ class _Worker:
                 return Failed(job.shape, "no solution is left to try")
             if len(right) < min(2, len(usable)):
                 before = tuple(each.index for each in right)
-                return self._death(Cause.WRONG, usable[-1], launched_before=before)
+                return self._death(Cause.WRONG, usable[-1], bad_output=BadOutput(WRONG, before))
             control = right[0]
         self._require_right(control, is_mapped=job.is_long)
         self._batches(control, 256 if job.is_long else 16)
@@ -331,7 +359,7 @@ class _Worker:
         return Survived(self.launches)
 
     def _replay(self, job):
-        for place, each in enumerate(map(self.world.solutions.__getitem__, job.indices)):
+        for place, each in enumerate(map(self.world.solutions.__getitem__, job.solution_ids)):
             if self._may_run(each):
                 self._launch(each, is_mapped=place < 4)
         return Survived(self.launches)
@@ -344,5 +372,14 @@ class _Worker:
                 self._launch(each)
                 if not self._is_right(job.solution):
                     return self._death(Cause.SPOILS, each)
-            return Survived(self.launches, job.solution)
-        return Survived(self.launches)
+            return Rechecked(self.launches, RecheckFinding.RIGHT)
+        _, right = self._right_ones(2, but=job.solution)
+        if right:
+            is_sound = len(right) == 2
+            return Rechecked(self.launches, RecheckFinding.KERNEL_WRONG, WRONG, None, is_sound)
+        others = [s for s in self.world.solutions if may_serve(self.verdicts, job.control_shape, s)]
+        controls = (each for each in others if self._is_right(each, at=job.control_shape))
+        if (control := next(controls, None)) is None:
+            return Rechecked(self.launches, RecheckFinding.GPU_IN_DOUBT)
+        passed = Passed(job.control_shape, control)
+        return Rechecked(self.launches, RecheckFinding.SHAPE_WRONG, WRONG, passed)
