@@ -12,7 +12,7 @@ import msgspec
 
 from gemmtune.errors import StorageError
 from gemmtune.journal.files import RunFiles
-from gemmtune.machine.proc import process_status
+from gemmtune.machine.proc import start_since_boot_s
 
 
 @dataclass(frozen=True)
@@ -70,5 +70,8 @@ def _tidy(files: RunFiles) -> None:
 
 
 def _birth(pid: int) -> str:
-    status = process_status(pid)
-    return "" if status is None or status.is_zombie else status.birth
+    """Returns when a living process started, in hundredths of a second since the boot, or ""."""
+    start_s = start_since_boot_s(pid)
+    if start_s is None:
+        return ""
+    return str(round(start_s * 100))

@@ -6,25 +6,38 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from gemmtune.gemm import Device
-from gemmtune.machine.proc import process_status, read_text
+from gemmtune.machine.proc import read_text
 
 # A process that has only listed the GPUs holds a little memory on each.
 _IN_USE_BYTES = 32 << 20
 
 
 def gpu_users(backend: str, device: Device, proc: Path, sys: Path) -> list[str]:
-    find = {"hipblaslt": _amd_pids, "cublaslt": _nvidia_pids}.get(backend)
-    pids = sorted(find(device, proc, sys), key=int) if find else []
-    return [
-        f"{pid} {read_text(proc / pid / 'comm')}".strip()
-        for pid in pids
-        if not _is_ours(int(pid), proc)
-    ]
+    """Returns the pid and name of each process on the GPU, other than this one and its workers."""
+    if backend == "hipblaslt":
+        pids = _amd_pids(device, sys)
+    elif backend == "cublaslt":
+        pids = _nvidia_pids(device, proc)
+    else:
+        return []
+    users = []
+    for pid in sorted(pids):
+        try:
+            process = psutil.Process(pid)
+            if os.getpid() not in (pid, process.ppid()):
+                users.append(f"{pid} {process.name()}")
+        except psutil.Error:
+            users.append(str(pid))  # the driver also lists the processes of other containers
+    return users
 
 
-def _amd_pids(device: Device, proc: Path, sys: Path) -> set[str]:
-    kfd, pids = sys / "class/kfd/kfd", set()
+def _amd_pids(device: Device, sys: Path) -> set[int]:
+    """Returns the processes that hold memory on the GPU, as AMD's driver lists them."""
+    kfd = sys / "class/kfd/kfd"
+    pids = set()
     for node in kfd.glob("topology/nodes/*"):
         numbers = defaultdict(int)
         for name, value in re.findall(r"(\w+) (\d+)", read_text(node / "properties")):
@@ -34,24 +47,21 @@ def _amd_pids(device: Device, proc: Path, sys: Path) -> set[str]:
             continue
         for usage in kfd.glob(f"proc/[0-9]*/vram_{read_text(node / 'gpu_id')}"):
             if (used := read_text(usage)).isdecimal() and int(used) >= _IN_USE_BYTES:
-                pids.add(usage.parent.name)
+                pids.add(int(usage.parent.name))
     return pids
 
 
-def _nvidia_pids(device: Device, proc: Path, sys: Path) -> set[str]:
+def _nvidia_pids(device: Device, proc: Path) -> set[int]:
+    """Returns the processes that have the GPU's device file open, which psutil does not list."""
     information = read_text(proc / "driver/nvidia/gpus" / device.address / "information")
-    minor, pids = re.search(r"Device Minor:\s*(\d+)", information), set[str]()
+    minor = re.search(r"Device Minor:\s*(\d+)", information)
     if minor is None:
-        return pids
+        return set()
+    pids = set()
     for descriptors in proc.glob("[0-9]*/fd"):
         with suppress(OSError):
             opened = {str(each.readlink()) for each in descriptors.iterdir()}
             # Monitors open the GPU too, but only CUDA programs open its memory manager.
             if opened >= {f"/dev/nvidia{minor[1]}", "/dev/nvidia-uvm"}:
-                pids.add(descriptors.parent.name)
+                pids.add(int(descriptors.parent.name))
     return pids
-
-
-def _is_ours(pid: int, proc: Path) -> bool:
-    status = process_status(pid, proc)
-    return os.getpid() in (pid, status and status.parent)

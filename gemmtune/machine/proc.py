@@ -1,38 +1,39 @@
-"""What /proc and /sys say of processes, free memory and the boot."""
+"""Answers questions about this machine's processes, its free memory and its boot."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-
-@dataclass(frozen=True)
-class ProcessStatus:
-    state: str
-    parent: int
-    birth: str  # tells the process from a later one with its pid
-
-    @property
-    def is_stopped(self) -> bool:
-        return self.state in ("T", "t")
-
-    @property
-    def is_zombie(self) -> bool:
-        return self.state == "Z"
+import psutil
 
 
-def process_status(pid: int, proc: Path = Path("/proc")) -> ProcessStatus | None:
-    """None if it has gone, or is hidden from us."""
+def is_stopped(pid: int) -> bool:
+    """Says whether a signal or a debugger has stopped the process."""
     try:
-        # The process chooses its name, which may hold brackets, spaces and any bytes.
-        fields = (proc / f"{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-        return ProcessStatus(fields[0], int(fields[1]), fields[19])
-    except (OSError, IndexError):
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    except psutil.Error:
+        return False
+
+
+def start_since_boot_s(pid: int) -> float | None:
+    """Returns how long after the boot a process started, or None if it has ended or is hidden.
+
+    This tells a process from a later one with its pid. Its time of creation would not, since
+    that moves whenever the system clock is set.
+    """
+    # This comes first, because psutil before 7.1 dates a process by the last boot time it read.
+    boot_time_s = psutil.boot_time()
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return process.create_time() - boot_time_s
+    except psutil.Error:
         return None
 
 
 def read_text(path: Path) -> str:
-    """Empty if it is absent, forbidden or gone with its process."""
+    """Returns a file of /proc or /sys, or an empty string if it is absent or forbidden."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
@@ -40,14 +41,20 @@ def read_text(path: Path) -> str:
 
 
 def free_memory_bytes(proc: Path = Path("/proc"), sys: Path = Path("/sys")) -> int:
-    """What the machine has available, or a container's or job's limit if that is less."""
-    available = re.search(r"^MemAvailable:\s*(\d+) kB", read_text(proc / "meminfo"), re.MULTILINE)
-    limits = (int(text) for text in map(read_text, _limit_files(proc, sys)) if text.isdecimal())
-    return min([int(available[1]) << 10 if available else 0, *limits])
+    """Returns the memory that is available, or a container's or job's limit if that is less."""
+    free_bytes = psutil.virtual_memory().available
+    for path in _limit_files(proc, sys):
+        limit = read_text(path)
+        if limit.isdecimal():
+            free_bytes = min(free_bytes, int(limit))
+    return free_bytes
 
 
 def _limit_files(proc: Path, sys: Path) -> Iterator[Path]:
-    """Of both versions of cgroups. Slurm sets its limit some levels above the process."""
+    """Yields the files of either version of cgroups that may limit this process's memory.
+
+    Slurm sets its limit some levels above the process, so every level counts.
+    """
     groups = re.findall(r"^\d+:(memory|):/(.*)", read_text(proc / "self/cgroup"), re.MULTILINE)
     for controller, group in groups:
         name = "memory.limit_in_bytes" if controller else "memory.max"
@@ -56,4 +63,5 @@ def _limit_files(proc: Path, sys: Path) -> Iterator[Path]:
 
 
 def boot_id() -> str:
+    """Returns the kernel's random name for this boot, which changes when the machine restarts."""
     return read_text(Path("/proc/sys/kernel/random/boot_id"))

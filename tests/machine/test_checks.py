@@ -1,7 +1,9 @@
 """The cheap checks, on copies of the drivers' files."""
 
 import os
+import subprocess
 
+import psutil
 import pytest
 
 from gemmtune.gemm import Device
@@ -10,6 +12,7 @@ from gemmtune.machine.proc import free_memory_bytes
 
 GPU = Device(0, "0001:c3:00.0", "model", "gfx942", 304)
 KFD = "sys/class/kfd/kfd"
+HIDDEN_PID = 2**22 + 9  # above Linux's largest, so no process here has it
 SOUND = {
     "proc/sys/kernel/numa_balancing": "0\n",
     f"sys/bus/pci/devices/{GPU.address}/current_compute_partition": "SPX\n",
@@ -18,8 +21,7 @@ SOUND = {
     f"{KFD}/topology/nodes/2/gpu_id": "4711\n",
     f"{KFD}/proc/70/vram_4711": "4096\n",  # has only listed the GPUs
     f"{KFD}/proc/70/vram_815": f"{2**33}\n",  # on another GPU
-    f"{KFD}/proc/71/vram_4711": f"{2**33}\n",
-    "proc/71/stat": f"71 (a worker) S {os.getpid()} 71" + " 0" * 47,
+    f"{KFD}/proc/{os.getpid()}/vram_4711": f"{2**33}\n",
     f"proc/driver/nvidia/gpus/{GPU.address}/information": "Model: H100\nDevice Minor: \t 3\n",
 }
 
@@ -49,7 +51,7 @@ def test_sound_machine_and_one_without_the_files_get_no_notice(notices, tmp_path
     [
         ({"files": {"proc/sys/kernel/numa_balancing": "1\n"}}, "kernel.numa_balancing=0"),
         ({"files": {f"sys/bus/pci/devices/{GPU.address}/current_compute_partition": "CPX"}}, "CPX"),
-        ({"files": {f"{KFD}/proc/9/vram_4711": str(2**30), "proc/9/comm": "vllm"}}, "9 vllm"),
+        ({"files": {f"{KFD}/proc/{HIDDEN_PID}/vram_4711": str(2**30)}}, f"process {HIDDEN_PID}."),
         ({"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}, "HSA_OVERRIDE_GFX_VERSION=11.0.0"),
         ({"CU_NUM": "80"}, "rows that say 80"),
         ({"TENSILE_SOLUTION_SELECTION_METHOD": "2"}, "METHOD=2 changes the library's default"),
@@ -76,13 +78,27 @@ def test_workers_neither_tune_online_nor_scan_and_keep_the_servers_launch_settin
     assert "ignore the override file" not in notices(HIPBLASLT_TUNING_MODE="off")[-1]
 
 
+def test_another_program_on_the_gpu_is_named_and_a_worker_is_not(notices):
+    # The shell is this process's child, as a worker is. The cat that it starts is not.
+    command = ["sh", "-c", "sh -c 'echo $$; exec cat'; true"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, **pipes) as worker:
+        other = int(worker.stdout.readline())
+        worker.stdin.write(b"\n")
+        worker.stdout.readline()  # cat has started
+        files = {f"{KFD}/proc/{pid}/vram_4711": str(2**30) for pid in (worker.pid, other)}
+        (notice,) = notices(files=files)
+    assert f"in use by process {other} cat." in notice
+
+
 def test_cuda_program_is_a_tenant_and_a_monitor_is_not(notices, tmp_path):
-    for pid, targets in {8: ["nvidia3"], 9: ["nvidia3", "nvidia-uvm"], 10: ["nvidia-uvm"]}.items():
+    opened = {8: ["nvidia3"], HIDDEN_PID: ["nvidia3", "nvidia-uvm"], 10: ["nvidia-uvm"]}
+    for pid, targets in opened.items():
         (folder := tmp_path / f"proc/{pid}/fd").mkdir(parents=True)
         for number, target in enumerate(targets):
             (folder / str(number)).symlink_to(f"/dev/{target}")
     (notice,) = notices("cublaslt")
-    assert "in use by process 9." in notice
+    assert f"in use by process {HIDDEN_PID}." in notice
 
 
 @pytest.mark.parametrize(
@@ -94,8 +110,14 @@ def test_cuda_program_is_a_tenant_and_a_monitor_is_not(notices, tmp_path):
         ("4:memory:/job\n1:cpu:/", {"memory/job/memory.limit_in_bytes": "1024"}, 1024),
     ],
 )
-def test_free_memory_heeds_the_limit_of_a_job_or_container(tmp_path, groups, limits, expected):
-    files = {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:   8 kB\n", "proc/self/cgroup": groups}
+def test_free_memory_heeds_the_limit_of_a_job_or_container(
+    tmp_path, monkeypatch, groups, limits, expected
+):
+    sizes_kb = {"MemTotal": 64, "MemFree": 1, "MemAvailable": 8}
+    sizes_kb |= dict.fromkeys(("Buffers", "Cached", "Shmem", "Active", "Inactive"), 0)
+    meminfo = "".join(f"{name}: {size} kB\n" for name, size in sizes_kb.items())
+    files = {"proc/meminfo": meminfo, "proc/self/cgroup": groups}
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path / "proc"))
     for name, text in (files | {f"sys/fs/cgroup/{k}": v for k, v in limits.items()}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)

@@ -22,7 +22,7 @@ from gemmtune.fleet.processes.evidence import cause_of_exit, find_fault, signal_
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, SIZE_BYTES, InFlight
 from gemmtune.ipc.messages import Death, ExitReport, Order, Report, Settings
 from gemmtune.journal.records import Cause, Phase
-from gemmtune.machine.proc import process_status
+from gemmtune.machine.proc import is_stopped
 from gemmtune.worker.main import Role, run_child
 
 REAP_DEADLINE_S = 30.0
@@ -157,7 +157,7 @@ class Child:
         step, deadline_s = self._in_flight.step_and_deadline()
         if step != self._step:
             self._step, self._running_s, self._stopped_s = step, 0.0, 0.0
-        elif self._is_stopped():
+        elif is_stopped(self._process.pid):
             self._stopped_s += tick_s
             if self._stopped_s > min(deadline_s, _STOPPED_DEADLINE_S):
                 self.kill(Death(Cause.OUTSIDE, "the worker was stopped"))
@@ -165,10 +165,6 @@ class Child:
             self._running_s += tick_s
             if self._running_s > deadline_s:
                 self.kill(Death(Cause.DEADLINE, f"no answer within {deadline_s:.3g} s"))
-
-    def _is_stopped(self) -> bool:
-        status = process_status(self._process.pid)
-        return status is not None and status.is_stopped
 
     def _read_log(self) -> None:
         if fault := find_fault(self._log.read_news()):
