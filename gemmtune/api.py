@@ -15,6 +15,7 @@ from gemmtune.consumers.consumer import ExportOptions, identity_of
 from gemmtune.detached_run import run_detached
 from gemmtune.errors import InputError
 from gemmtune.gemm import TORCH_NAMES, DType, Scale, Shape
+from gemmtune.inputs.examples import default_output_for
 from gemmtune.inputs.models.aiter_lists import write_aiter_lists
 from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.workload import (
@@ -24,7 +25,7 @@ from gemmtune.inputs.workload import (
     read_contents,
 )
 from gemmtune.ipc.messages import Settings
-from gemmtune.journal.files import RunFiles, default_output, expanded
+from gemmtune.journal.files import RunFiles, expanded
 from gemmtune.journal.records import Effort
 from gemmtune.journal.store import read_state
 from gemmtune.layers import MAX_COVERED_TOKENS, ModelLayer
@@ -105,7 +106,7 @@ def tune(
         raise InputError("\n".join(["no shapes to tune", *describe_workload(workload)]))
     _warn(contents.remarks_on_any_gpu())
 
-    files = RunFiles.of(default_output(first_source) if output is None else Path(output))
+    files = RunFiles.of(default_output_for(first_source) if output is None else Path(output))
     effort = Effort.EXHAUSTIVE if exhaustive else Effort.FULL
     plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls, is_timing_wanted())
     plan = replace(plan, up_to=up_to, retunes=retune, models=workload.models)

@@ -13,9 +13,10 @@ from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read
 from gemmtune.consumers.aiter.profile import check_profile_path, write_profile
 from gemmtune.consumers.consumer import ExportOptions, identity_of
 from gemmtune.errors import InputError
+from gemmtune.inputs.examples import default_output_for
 from gemmtune.inputs.models.aiter_lists import write_aiter_lists
 from gemmtune.inputs.workload import SourceContents
-from gemmtune.journal.files import RunFiles, default_output
+from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Effort
 from gemmtune.machine.aiter_package import is_timing_wanted
 from gemmtune.report.run_status import RunStatus
@@ -66,7 +67,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for notice in () if arguments.quiet else aiter_flags.notices(arguments):
         print(notice, file=sys.stderr)
     sources = aiter_flags.inputs(arguments)
-    output = aiter_flags.output(arguments) or (default_output(sources[0]) if sources else None)
+    output = aiter_flags.output(arguments) or (default_output_for(sources[0]) if sources else None)
     if arguments.run_config is not None:
         if arguments.dry_run:
             raise InputError("--dry-run is for tuning, and --run_config tunes nothing; give one")

@@ -1,20 +1,17 @@
 """From the user's sources, of any format, to the shapes to tune."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmtune.errors import InputError
 from gemmtune.gemm import Shape
-from gemmtune.inputs.lists import dataframe, shape_list, shapes_json, tunableop
-from gemmtune.inputs.logs import hipblaslt_log, server_log
-from gemmtune.inputs.logs.fp8 import AmbiguousFp8Call
-from gemmtune.inputs.models import reader as model
+from gemmtune.inputs.lists import dataframe
+from gemmtune.inputs.logs.hipblaslt_log import COUNTS_NOTICE
 from gemmtune.inputs.models.aiter_lists import AiterLists, aiter_lists
-from gemmtune.inputs.models.config import Config
 from gemmtune.inputs.models.source import ModelSource
 from gemmtune.inputs.read_options import ReadOptions
+from gemmtune.inputs.readers import read_source
 from gemmtune.inputs.shape_collector import (
     Collected,
     GpuDependent,
@@ -23,18 +20,7 @@ from gemmtune.inputs.shape_collector import (
     TooManyShapesError,
 )
 from gemmtune.layers import Model
-from gemmtune.text.decoding import (
-    BLOCK_BYTES,
-    decode_lines,
-    opened,
-    preview,
-    read_rest,
-    stream_text,
-)
 from gemmtune.text.errors import MAX_LISTED
-from gemmtune.text.json_object import parse_object
-
-_JSON_OBJECT = re.compile(r"\s*\{")
 
 
 @dataclass(frozen=True)
@@ -108,16 +94,15 @@ def read_workload(
 def read_contents(sources: Sequence[Path], options: ReadOptions) -> SourceContents:
     """Raises one InputError for all that is wrong."""
     collector = ShapeCollector()
-    has_model = False
     for path in sources:
         try:
-            has_model |= _read_source(path, options, collector)
+            read_source(path, options, collector)
         except TooManyShapesError as error:
             collector.errors.add(f"{path}: {error}")
             break
         except InputError as error:
             collector.errors.add(str(error))
-    return _contents(collector, options, has_model)
+    return _contents(collector, options)
 
 
 def contents_of_records(
@@ -126,54 +111,12 @@ def contents_of_records(
     """`rows` have aiter's columns, as from `DataFrame.to_dict("records")`."""
     collector = ShapeCollector()
     dataframe.read(rows, options, collector)
-    return _contents(collector, options, has_model=False)
+    return _contents(collector, options)
 
 
-def _read_source(path: Path, options: ReadOptions, collector: ShapeCollector) -> bool:
-    """Tells the format from the first block, and returns whether the source is a model."""
-    path = model.config_in(path, collector)
-    with opened(path) as file:
-        head = file.read(BLOCK_BYTES)
-        start = preview(path, head)
-
-        def lines() -> list[str]:
-            return decode_lines(path, read_rest(path, file, head))
-
-        if shapes_json.recognises(start):
-            shapes_json.read(path, parse_object(path, "\n".join(lines())), collector)
-        # TunableOp comes before the log, because its rows can end in hipBLASLt's YAML.
-        elif tunableop.recognises(start):
-            tunableop.read(path, lines(), collector)
-        elif server_log.recognises(start):
-            server_log.read(path, stream_text(file, head), options, collector)
-        elif _JSON_OBJECT.match(start) and not _is_json_lines(start):
-            model.read(path, Config(parse_object(path, "\n".join(lines()))), options, collector)
-            return True
-        elif len(head) < BLOCK_BYTES or "\0" in start or shape_list.recognises(start):
-            shape_list.read(path, lines(), options, collector)
-            return False
-        # A server may print a great deal before its first GEMM.
-        elif not server_log.read(path, stream_text(file, head), options, collector):
-            raise InputError(f"{path}: found no GEMM; {shape_list.EXPECTED}")
-    _note_unused_types(path, options, collector)
-    return False
-
-
-def _is_json_lines(start: str) -> bool:
-    return "}\n{" in start
-
-
-def _note_unused_types(path: Path, options: ReadOptions, collector: ShapeCollector) -> None:
-    is_fp8 = options.in_dtype is not None and options.in_dtype.is_fp8
-    if is_fp8 and any(isinstance(item, AmbiguousFp8Call) for item in collector.found):
-        if options.out_dtype:
-            collector.notice(path, "records the types that ran; --outdtype does not apply")
-    elif options.in_dtype or options.out_dtype:
-        collector.notice(path, "records the types that ran; --indtype and --outdtype do not apply")
-
-
-def _contents(collector: ShapeCollector, options: ReadOptions, has_model: bool) -> SourceContents:
+def _contents(collector: ShapeCollector, options: ReadOptions) -> SourceContents:
     collector.errors.raise_if_any()
+    has_model = any(isinstance(item, ModelSource) for item in collector.found)
     notices = list(collector.notices)
     if not has_model and (options.tp > 1 or options.token_counts):
         notices.append("--tp, --m, --nsets and --batch_size apply to models, and no source is one")
@@ -224,7 +167,9 @@ def describe_workload(workload: Workload, limit: int | None = MAX_LISTED) -> lis
 
 
 def _remarks(workload: Workload, has_counts: bool, limit: int | None) -> list[str]:
-    notices = [*workload.notices, *[hipblaslt_log.COUNTS_NOTICE] * has_counts]
+    notices = list(workload.notices)
+    if has_counts:
+        notices.append(COUNTS_NOTICE)
     lines = [f"Note: {notice}" for notice in notices]
     left_out = sorted(workload.left_out, key=lambda item: -(item.calls or 0))
     if left_out:

@@ -1,10 +1,11 @@
 """Installed as a user would, the command works with no checkout in reach."""
 
 import csv
+import json
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
+from importlib.metadata import distributions
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests.support import REPOSITORY, needs, shape
 
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet")
 # Where the setuptools at hand can build a wheel, the test needs no network.
-CAN_BUILD = find_spec("setuptools") and find_spec("setuptools.command.bdist_wheel")
+CAN_BUILD = any(int(each.version.split(".")[0]) >= 77 for each in distributions(name="setuptools"))
 ONLY_OURS = ("--no-deps", "--no-build-isolation") if CAN_BUILD else ("--no-deps",)
 
 
@@ -40,13 +41,10 @@ def as_git_url(source):
 def test_installed_command_tunes_into_the_default_output(
     project, tmp_path, package, input_name, output_name
 ):
-    source, target = tmp_path / "source", tmp_path / "installed"
-    shutil.copytree(REPOSITORY / "gemmtune", source / "gemmtune")
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(REPOSITORY / name, source)
+    source, target = checkout_in(tmp_path), tmp_path / "installed"
     call(*PIP, "install", *ONLY_OURS, "--target", target, package(source))
     # An editable install would quietly supply whatever the package leaves out.
-    assert modules_in(target) == modules_in(source)
+    assert shipped_files_in(target) == shipped_files_in(source)
     shutil.rmtree(source)
     project.write_shapes(shape(8), shape(16))
     project.input.rename(project.folder / input_name)
@@ -58,5 +56,41 @@ def test_installed_command_tunes_into_the_default_output(
         assert [row["M"] for row in csv.DictReader(file)] == ["8", "16"]
 
 
-def modules_in(folder):
-    return {path.relative_to(folder) for path in (folder / "gemmtune").rglob("*.py")}
+@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+def test_installed_package_has_the_example_lists_and_the_licence(project, tmp_path, package):
+    source, target = checkout_in(tmp_path), tmp_path / "installed"
+    call(*PIP, "install", *ONLY_OURS, "--target", target, package(source))
+    shutil.rmtree(source)
+
+    def gemmtune(*arguments):
+        run = project.spawn(target / "bin/gemmtune", *arguments, env={"PYTHONPATH": str(target)})
+        return run.finish(0).stdout
+
+    lists = {path.name: path.read_text() for path in (REPOSITORY / "shapes").glob("*.csv")}
+    assert {path.name: path.read_text() for path in target.rglob("*.csv")} == lists
+    assert gemmtune("shapes", "example:qwen3_32b_tp8") == lists["qwen3_32b_tp8_untuned.csv"]
+    plan = json.loads(gemmtune("tune", "-i", "example:qwen3_32b_tp8", "--dry-run", "--json"))
+    assert plan["output"] == str(project.folder / "tuned/qwen3_32b_tp8_tuned.csv")
+
+    (installed,) = distributions(path=[str(target)])
+    assert installed.metadata["License-Expression"] == "MIT"
+    assert installed.read_text("licenses/LICENSE") == (REPOSITORY / "LICENSE").read_text()
+
+
+def checkout_in(folder):
+    """A copy of what a build reads, with two more templates deep inside report/."""
+    source = folder / "source"
+    for name in ("gemmtune", "shapes"):
+        shutil.copytree(REPOSITORY / name, source / name, symlinks=True)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(REPOSITORY / name, source)
+    templates = source / "gemmtune/report/some/depth"
+    templates.mkdir(parents=True)
+    for name in ("part.html", "part.jinja"):
+        (templates / name).write_text("<p>")
+    return source
+
+
+def shipped_files_in(folder):
+    paths = (folder / "gemmtune").rglob("*")
+    return {path.relative_to(folder) for path in paths if path.suffix in (".py", ".html", ".jinja")}

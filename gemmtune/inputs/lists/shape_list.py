@@ -13,6 +13,7 @@ from gemmtune.inputs.shape_collector import ShapeCollector, TooManyShapesError
 from gemmtune.shape_features import AITER_FEATURES, describe_features, lacking
 from gemmtune.text.errors import quoted
 from gemmtune.text.table import Section, parse_table
+from gemmtune.text.text_file import TextFile
 
 EXPECTED = (
     "expected a header with the columns M,N,K, a TunableOp file, a model's config.json, "
@@ -25,7 +26,8 @@ def recognises(start: str) -> bool:
     return bool(parse_table(start.split("\n")[:_HEADER_WITHIN_LINES]).sections)
 
 
-def read(path: Path, lines: Sequence[str], options: ReadOptions, collector: ShapeCollector) -> None:
+def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
+    path, lines = file.path, file.lines()
     _refuse_too_many(lines)
     table = parse_table(lines)
     table.require_header(path, EXPECTED)

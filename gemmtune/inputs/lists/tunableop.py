@@ -1,14 +1,16 @@
 """Reads PyTorch TunableOp's untuned and results files, of torch 2.4 and later."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from gemmtune.gemm import Layout, Scale
 from gemmtune.inputs.call import DEFAULT_BIAS, Call
+from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.shape_collector import LeftOut, ShapeCollector
 from gemmtune.text.cells import MAX_DIMENSION, parse_type_name
 from gemmtune.text.errors import quoted
+from gemmtune.text.text_file import TextFile
 
 _DELIMITER = re.compile(r"[,;\t|]")
 _PADDING = " \xa0\"'"
@@ -33,9 +35,10 @@ def recognises(start: str) -> bool:
     return bool(_ROW_START.search(start))
 
 
-def read(path: Path, lines: Sequence[str], collector: ShapeCollector) -> None:
+def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
+    path = file.path
     has_rows = False
-    for line, text in enumerate(lines, start=1):
+    for line, text in enumerate(file.lines(), start=1):
         if _is_comment(text):
             continue
         try:

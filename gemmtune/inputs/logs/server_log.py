@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from gemmtune.errors import InputError
+from gemmtune.inputs.lists.shape_list import EXPECTED
 from gemmtune.inputs.logs import hipblaslt_log, lookup_log
 from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.shape_collector import ShapeCollector
 from gemmtune.plural import counted
+from gemmtune.text.text_file import TextFile
 
 MAX_CHARACTERS_BEFORE_A_CALL = 2**30
 
@@ -30,14 +33,13 @@ def recognises(start: str) -> bool:
     )
 
 
-def read(
-    path: Path, blocks: Iterable[str], options: ReadOptions, collector: ShapeCollector
-) -> bool:
-    """Whether there was any call, whole or damaged."""
+def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
+    """Adds the GEMMs of a log of any size, or refuses one that has no call, whole or damaged."""
+    path = file.path
     calls = hipblaslt_log.HipblasltCalls(path, collector)
     lookups = lookup_log.AiterLookups(path, options, collector)
     characters = rocblas_calls = 0
-    for block in _with_whole_commands(blocks):
+    for block in _with_whole_commands(file.blocks()):
         calls.scan(block)
         lookups.scan(block)
         if "rocblas" in block:  # far quicker than the pattern
@@ -50,7 +52,8 @@ def read(
     has_ours = calls.has_calls or lookups.has_any
     if rocblas_calls:
         _report_rocblas(path, rocblas_calls, has_ours, collector)
-    return has_ours or rocblas_calls > 0
+    elif not has_ours:
+        raise InputError(f"{path}: found no GEMM; {EXPECTED}")
 
 
 def _with_whole_commands(blocks: Iterable[str]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from gemmtune.text.cells import MAX_DIMENSION, parse_dtype
 from gemmtune.text.decoding import decode_lines, read_bytes
 from gemmtune.text.errors import printable, quoted
 from gemmtune.text.json_object import parse_object
+from gemmtune.text.text_file import TextFile
 
 MAX_LAYERS = 1000
 _GIVE_A_LOG = "run the model with HIPBLASLT_LOG_MASK=32 and give the log instead"
@@ -40,11 +41,18 @@ def config_in(source: Path, collector: ShapeCollector) -> Path:
     return source / hub.CONFIG_NAME
 
 
-def read(path: Path, config: Config, options: ReadOptions, collector: ShapeCollector) -> None:
+def recognises(start: str) -> bool:
+    """Says whether a file starts as one JSON object does. A container's log has one a line."""
+    return start.lstrip().startswith("{") and "}\n{" not in start
+
+
+def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
+    """Adds the model that a config.json describes to the collector."""
+    config = Config(file.json_object())
     try:
-        collector.add(_source(path, config, options, collector))
+        collector.add(_source(file.path, config, options, collector))
     except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{file.path}: {error}") from None
 
 
 def _source(
