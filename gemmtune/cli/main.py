@@ -5,12 +5,13 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from gemmtune.cli.misspellings import unknown_arguments, unknown_command
+from gemmtune.cli.misspellings import source_without_flag, unknown_arguments, unknown_command
 from gemmtune.cli.streams import Streams
 from gemmtune.errors import GemmtuneError, InputError
 from gemmtune.machine.limits import explain_os_error
 
 COMMANDS = (
+    "tune",
     "check",
     "record",
     "env",
@@ -45,10 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _execute(words: list[str]) -> int:
+    """Runs the command that the words name, and returns its exit status."""
     try:
-        name = words.pop(0) if words and words[0] in COMMANDS else "tune"
-        if name == "tune" and words and not words[0].startswith("-"):
-            raise InputError(unknown_command(words[0], COMMANDS))
+        name, words = _split_off_command(words)
         command = import_module(f"gemmtune.cli.{name}")
         parser = command.parser()
         arguments, unknown = parser.parse_known_args(words)
@@ -64,6 +64,18 @@ def _execute(words: list[str]) -> int:
     except MemoryError:
         pass  # until this block ends, the error's frames hold on to the memory
     return _fail("out of host memory. Free some, raise `ulimit -v`, or give fewer shapes at once.")
+
+
+def _split_off_command(words: list[str]) -> tuple[str, list[str]]:
+    """Returns the command's name and its arguments. With no name, the command is `tune`."""
+    if not words or words[0].startswith("-"):
+        return "tune", words
+    name, arguments = words[0], words[1:]
+    if name not in COMMANDS:
+        raise InputError(unknown_command(name, COMMANDS))
+    if name == "tune" and arguments and not arguments[0].startswith("-"):
+        raise InputError(source_without_flag(arguments[0]))
+    return name, arguments
 
 
 def _fail(message: str) -> int:

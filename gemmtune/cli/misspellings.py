@@ -10,10 +10,9 @@ from gemmtune.text.errors import printable, quoted
 
 
 def unknown_command(word: str, commands: Collection[str]) -> str:
-    if os.path.lexists(word) or "/" in word or "." in word:
+    """Returns the message for a first word that is no command. It may be a source to tune."""
+    if os.path.lexists(word) or any(character in word for character in "/.:"):
         advice = f"To tune it: gemmtune -i {printable(shlex.quote(word))}"
-    elif word == "tune":
-        advice = "Tuning needs none: gemmtune -i SOURCE"
     elif closest := _closest(word, commands):
         advice = f"Did you mean `gemmtune {closest}`?"
     else:
@@ -21,18 +20,28 @@ def unknown_command(word: str, commands: Collection[str]) -> str:
     return f"{quoted(word)} is not a command. {advice}"
 
 
+def source_without_flag(word: str) -> str:
+    """Returns the message for `gemmtune tune SOURCE`, which lacks the -i."""
+    return f"sources follow -i, as in: gemmtune tune -i {printable(shlex.quote(word))}"
+
+
 def unknown_arguments(words: Sequence[str], parser: argparse.ArgumentParser) -> str:
+    """Returns the message for arguments that the parser does not know, with the nearest flags."""
     flags = {flag.lstrip("-"): flag for flag in parser._option_string_actions}
-    advice = [
-        f"Did you mean {flags[closest]}?"
-        for word in words
-        if word.startswith("-") and (closest := _closest(word.partition("=")[0].lstrip("-"), flags))
-    ]
-    listed = printable(" ".join(words))
-    return f"unrecognized arguments: {listed}. {' '.join(advice) or f'See `{parser.prog} --help`.'}"
+    advice = []
+    for word in words:
+        name = word.partition("=")[0].lstrip("-")
+        if word.startswith("-") and (closest := _closest(name, flags)):
+            advice.append(f"Did you mean {flags[closest]}?")
+    if not advice:
+        advice.append(f"See `{parser.prog} --help`.")
+    return f"unrecognized arguments: {printable(' '.join(words))}. {' '.join(advice)}"
 
 
 def _closest(word: str, known: Collection[str]) -> str | None:
+    """Returns the only known word that starts with `word`, or else one spelt much like it."""
     completions = [each for each in known if each.startswith(word)]
+    if len(completions) == 1:
+        return completions[0]
     close = get_close_matches(word.lower(), known, n=1, cutoff=0.7)
-    return next(iter(completions if len(completions) == 1 else close), None)
+    return close[0] if close else None

@@ -1,4 +1,4 @@
-"""The text of `gemmtune --help` that is not about one flag."""
+"""Holds the parts of `gemmtune --help` that are not about one flag."""
 
 DESCRIPTION = """\
 Find the fastest safe GEMM solution for each shape, whatever crashes.
@@ -7,7 +7,8 @@ Find the fastest safe GEMM solution for each shape, whatever crashes.
   eval "$(gemmtune env tuned/model.csv --for vllm)"
 
 commands, each with its own --help:
-  gemmtune -i SOURCE...       tune a model, a log or a list of shapes
+  gemmtune tune -i SOURCE...  tune a model, a log or a list of shapes
+  gemmtune -i SOURCE...       the same: the word tune may be left out
   gemmtune check SOURCE...    find unsafe default kernels, and tune nothing
   gemmtune record --to FILE -- COMMAND...
                               run a program and keep a list of its GEMMs
@@ -19,9 +20,11 @@ commands, each with its own --help:
   gemmtune shapes SOURCE      print a model's or a log's shapes as a CSV
   gemmtune quarantine OUT     list or release the kernels that faulted
   gemmtune repro OUT ID       run a quarantined kernel again
-  gemmtune doctor             check that this machine can tune"""
+  gemmtune doctor             check that this machine can tune
 
-USAGE = "gemmtune -i SOURCE... [-o OUT] [options]\n       gemmtune COMMAND ..."
+A SOURCE may be a list that comes with gemmtune, like example:qwen3_32b_tp8."""
+
+USAGE = "gemmtune [tune] -i SOURCE... [-o OUT] [options]\n       gemmtune COMMAND ..."
 
 EPILOG = """\
 exit status: 0 all done; 1 some shape has no row; 2 bad usage, bad input or no

@@ -34,7 +34,11 @@ def say(project, capsys, monkeypatch):
         ("stauts out.csv", "Did you mean `gemmtune status`?"),
         ("quar", "Did you mean `gemmtune quarantine`?"),
         ("untuned.csv", "gemmtune -i untuned.csv"),
-        ("tune -i untuned.csv", "Tuning needs none"),
+        ("example:qwen3_32b_tp8", "gemmtune -i example:qwen3_32b_tp8"),
+        ("tune untuned.csv", "gemmtune tune -i untuned.csv"),
+        ("tun -i untuned.csv", "Did you mean `gemmtune tune`?"),
+        ("tune -i example:qwen", "the examples are deepseek_v3_tp8, "),
+        ("check example:qwen", "the examples are deepseek_v3_tp8, "),
         ("frobnicate", "`gemmtune --help` lists them"),
         ("-i untuned.csv --exhuastive", "Did you mean --exhaustive?"),
         ("-i untuned.csv --up_to=5", "Did you mean --up-to?"),
@@ -66,6 +70,14 @@ def test_help_has_an_example_and_every_command_before_the_flags(say):
     start = say("--help", 0).partition("options:")[0]
     assert all(f"\n  gemmtune {name} " in start for name in (*COMMANDS, "-i"))
     assert max(map(len, start.splitlines())) < 80
+
+
+def test_tune_is_the_command_that_needs_no_name(project, say):
+    project.write_shapes(shape(8))
+    for options in ("--help", "-i untuned.csv --dry-run --json"):
+        assert say(f"tune {options}", 0) == say(options, 0)
+    project.gemmtune("tune", "-i", project.input, "-o", project.output, "--backend", "cpu")
+    assert [row["M"] for row in project.rows()] == ["8"]
 
 
 def test_running_out_of_memory_is_a_message(say, monkeypatch):
