@@ -36,7 +36,7 @@ from unittest.mock import patch
 
 from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.fleet.protocol import Event, FleetStart
-from gemmtune.fleet.ray.actor import LONGEST_DELAY_S, without_superseded_looks
+from gemmtune.fleet.ray.actor import LONGEST_DELAY_S, without_superseded_screenings
 from gemmtune.gemm import Device, DType, Identity, Shape, Solution
 from gemmtune.ipc.messages import (
     Control,
@@ -208,7 +208,7 @@ class SimulatedFleet:
         self._post(end, device, *held)
 
     def _post(self, at: float, device: Device, *reports: object) -> None:
-        message = pickle.dumps(without_superseded_looks(list(reports)))
+        message = pickle.dumps(without_superseded_screenings(list(reports)))
         heapq.heappush(self._due, (at, next(self._numbers), device, message))
 
 

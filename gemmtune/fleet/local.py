@@ -1,4 +1,4 @@
-"""The fleet of a run on this machine alone."""
+"""Provides the workers of a run on this machine alone."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,6 +15,8 @@ from gemmtune.machine.proc import boot_id
 
 
 class LocalFleet(Pool):
+    """This is the fleet of a local run: a pool with a worker for each chosen device."""
+
     def __init__(
         self, settings: Settings, max_workers: int | None, logs: Path, notice: Notice
     ) -> None:
@@ -22,7 +24,10 @@ class LocalFleet(Pool):
         self._max_workers, self._log_folder, self._notice = max_workers, logs, notice
 
     def start_workers(self, interrupted: Callable[[], bool]) -> FleetStart:
-        """Holds events back until one worker is ready. If none gets there, that is one error."""
+        """Starts a worker on each device, and returns once one of them is ready.
+
+        Events are held back until then, so that if no worker gets there the user sees one error.
+        """
         found = self.list_devices(interrupted)
         devices = self._choose(found)
         for finding in machine_findings(found.backend, devices):
@@ -46,6 +51,7 @@ class LocalFleet(Pool):
         raise InterruptedError
 
     def _choose(self, found: Devices) -> list[Device]:
+        """Returns the devices to use under --mp, and refuses GPUs of several models."""
         if found.backend == "cpu" and self._settings.backend == "auto":
             self._notice("No GPU found, so this runs on the CPU.")
         kind = "core" if found.backend == "cpu" else "GPU"
@@ -58,7 +64,10 @@ class LocalFleet(Pool):
 
 
 def from_each_card_in_turn(devices: Sequence[Device], count: int | None) -> list[Device]:
-    """Of the first one's model. A card's partitions share its memory, power and resets."""
+    """Returns up to `count` devices of the first one's model, spread over the cards.
+
+    A card's partitions share its memory, power and resets.
+    """
     taken: Counter[str] = Counter()
     turns = {}
     for device in devices:
@@ -73,6 +82,7 @@ def _model_of(device: Device) -> tuple[str, str, int]:
 
 
 def refuse_mixed_models(backend: str, devices: list[Device]) -> None:
+    """Raises UnusableDeviceError if the devices are not all of one model."""
     if len(set(map(_model_of, devices))) > 1:
         models = "; ".join(f"{d}: {d.model}, {d.gfx}, {d.cu_num} CUs" for d in devices)
         mask = "ROCR_VISIBLE_DEVICES" if backend == "hipblaslt" else "CUDA_VISIBLE_DEVICES"

@@ -1,4 +1,4 @@
-"""What a run needs of its workers, whether they are on this machine or on many."""
+"""Defines what a run needs of its workers, whether they are on this machine or on many."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ Event = tuple[Device, Report | Death | Joined | Left]
 
 @dataclass(frozen=True)
 class FleetStart:
+    """This is what a fleet knows once its first worker is ready."""
+
     identity: Identity
     devices: list[Device]
     events: list[Event]  # kept back until the identity was known
@@ -33,15 +35,19 @@ class FleetStart:
 
 
 class Fleet(Protocol):
+    """A fleet runs at most one worker on each device, and reports what happens to them."""
+
     def start_workers(self, interrupted: Callable[[], bool]) -> FleetStart:
         """Finds the devices and starts their workers. May raise InterruptedError."""
 
     def start(self, device: Device, delay_s: float = 0) -> None:
-        """Only for a device with no worker. `Ready`, a `Death` or `Left` follows."""
+        """Starts a worker on a device that has none. `Ready`, a `Death` or `Left` follows."""
 
-    def send(self, device: Device, order: Order) -> None: ...
+    def send(self, device: Device, order: Order) -> None:
+        """Sends an order to the device's worker without waiting. With no worker, it is dropped."""
 
     def events(self) -> Sequence[Event]:
-        """Waits briefly for some."""
+        """Returns the events since the last call, after waiting briefly if there are none."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends all workers."""

@@ -1,1 +1,1 @@
-"""Child processes on one machine."""
+"""Runs and watches child processes on one machine."""

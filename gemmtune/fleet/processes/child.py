@@ -1,4 +1,4 @@
-"""One child process: its pipes, its log, its deadline and its end."""
+"""Runs one child process, with its pipes, its log and its deadline, and tells how it ended."""
 
 import os
 import pickle
@@ -35,6 +35,8 @@ _CONTEXT = multiprocess.get_context("spawn")
 
 
 class Child:
+    """This is the supervisor's handle on one spawned process, which starts when this is made."""
+
     def __init__(self, role: Role, settings: Settings, log: Path) -> None:
         self.log = log
         self._grace_s = _DUMP_GRACE_S if settings.core_dumps else _ABORT_GRACE_S
@@ -64,6 +66,7 @@ class Child:
 
     @property
     def waitables(self) -> list[Any]:
+        """Returns the objects that become ready when the child reports or ends."""
         return [self._process.sentinel] + ([] if self._reports.closed else [self._reports])
 
     @property
@@ -74,6 +77,7 @@ class Child:
         self._outbox.put(order)
 
     def reports(self) -> Iterator[Report]:
+        """Yields the reports that have arrived. An exit report is kept back for `death`."""
         while not self._reports.closed and self._reports.poll():
             try:
                 report = pickle.loads(self._reports.recv_bytes())
@@ -87,7 +91,10 @@ class Child:
                 yield report
 
     def has_ended(self) -> bool:
-        """Enforces the deadlines. Once true, take the last reports and then ask for the death."""
+        """Says whether the child has ended, and kills it if it has missed a deadline.
+
+        Once this is true, take the last reports and then ask for the death.
+        """
         if self._process.exitcode is not None:
             return True
         now = time.monotonic()
@@ -100,10 +107,12 @@ class Child:
         return now - self._killed_at > REAP_DEADLINE_S
 
     def kill(self, reason: Death) -> None:
+        """Kills the child. `reason` becomes its death unless there is better evidence."""
         self._killed_for, self._killed_at = reason, time.monotonic()
         self._process.kill()
 
     def death(self) -> Death:
+        """Returns how the child ended, and what it had in flight."""
         self._read_log()
         exit_code, report = self._process.exitcode, self._exit_report
         return replace(
@@ -115,6 +124,7 @@ class Child:
         )
 
     def close(self, wait_s: float = 0) -> None:
+        """Waits up to `wait_s` for the child, kills its process group, and frees its pipes."""
         self._outbox.put(None)
         self._reports.close()
         self._process.join(wait_s)
@@ -129,7 +139,10 @@ class Child:
         self._log.close()
 
     def _start_deaf_to_interrupts(self) -> None:
-        """Until it has its own session, Ctrl-C would reach the child and print a traceback."""
+        """Starts the child with SIGINT blocked.
+
+        Until it has its own session, Ctrl-C would reach the child and print a traceback.
+        """
         multiprocess.resource_tracker.ensure_running()  # which unblocks signals when it starts
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
@@ -138,6 +151,11 @@ class Child:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def _weigh_evidence(self, exit_code: int | None) -> Death:
+        """Returns the death by the best evidence.
+
+        A fault in the log comes first, then the child's own report, our reason for killing it, and
+        last its exit status.
+        """
         if self._fault:
             return self._fault
         if report := self._exit_report:
@@ -153,6 +171,7 @@ class Child:
         return Death(cause_of_exit(exit_code), "; ".join([ending, *said]))
 
     def _watch_deadline(self, now: float) -> None:
+        """Kills a child that has run, or been stopped, for too long in one step."""
         tick_s, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK_S), now
         step, deadline_s = self._in_flight.step_and_deadline()
         if step != self._step:
@@ -173,6 +192,7 @@ class Child:
 
 
 def _shared_memory() -> Any:
+    """Returns the memory in which a child says what it has in flight."""
     try:
         return _CONTEXT.RawArray("B", SIZE_BYTES)
     except OSError:
@@ -182,6 +202,7 @@ def _shared_memory() -> Any:
 
 
 def _deliver(outbox: "queue.SimpleQueue[Order | None]", orders: Any) -> None:
+    """Writes each queued order to the child's pipe, until None comes or the pipe breaks."""
     with orders, suppress(OSError):
         while (order := outbox.get()) is not None:
             orders.send_bytes(pickle.dumps(order))

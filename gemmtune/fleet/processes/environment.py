@@ -1,4 +1,4 @@
-"""Variables for the processes that a block starts, where the starter takes no environment."""
+"""Sets variables for the processes that a block starts, where the starter takes none."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def changed_environment(variables: Mapping[str, str | None]) -> Iterator[None]:
-    """None removes a variable."""
+    """Changes this process's variables for a block. A value of None removes a variable."""
     before = {name: os.environ.get(name) for name in variables}
     _apply(variables)
     try:

@@ -49,6 +49,7 @@ _RAISED_BY_CODE = {
 
 
 def find_fault(text: str) -> Death | None:
+    """Returns the death that a runtime's fault message in the text stands for, if it has one."""
     for cause, sign in _SIGNS:
         if lines := sign.findall(text):
             line = next(filter(ADDRESS.search, lines), lines[0])
@@ -57,13 +58,14 @@ def find_fault(text: str) -> Death | None:
 
 
 def cause_of_exit(exit_code: int) -> Cause:
-    """For a process that ended by itself and said nothing that we know."""
+    """Returns the cause for a process that ended by itself and left no message that we know."""
     if -exit_code in _SENT_FROM_OUTSIDE:
         return Cause.OUTSIDE
     return next((c for number, c in _RAISED_BY_CODE.items() if number == -exit_code), Cause.EXIT)
 
 
 def signal_name(exit_code: int | None) -> str | None:
+    """Returns the name of the signal that a negative exit code stands for, and else None."""
     if exit_code is None or exit_code >= 0:
         return None
     return next((s.name for s in signal.Signals if s == -exit_code), f"signal {-exit_code}")

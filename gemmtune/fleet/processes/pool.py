@@ -1,4 +1,4 @@
-"""The worker processes of this machine: at most one for each device, and some spares."""
+"""Keeps the worker processes of this machine: at most one for each device, and some spares."""
 
 import itertools
 import os
@@ -28,6 +28,8 @@ _CLOSING_S = 5.0
 
 
 class Pool:
+    """A pool starts workers on this machine's devices, and passes on their reports and deaths."""
+
     def __init__(self, settings: Settings, logs: Path) -> None:
         self._settings = settings
         run_name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
@@ -50,6 +52,7 @@ class Pool:
 
     @property
     def allowance(self) -> Allowance:
+        """Returns how many spares this pool may keep, and how many may import at once."""
         if self._backend == "cpu" or not self._devices:
             return Allowance()  # an import beside a CPU worker would disturb its timings
         return allowance(len(self._devices), self.worker_count, self._cores, self._free_bytes)
@@ -73,6 +76,7 @@ class Pool:
         raise InterruptedError
 
     def start(self, device: Device, delay_s: float = 0) -> None:
+        """Schedules a worker for a device that has none. `events` starts it when it is due."""
         assert device not in self._children
         self._devices.add(device)
         self._starts[device] = time.monotonic() + delay_s
@@ -82,7 +86,10 @@ class Pool:
             child.send(order)
 
     def events(self, *alarms: int) -> list[WorkerEvent]:
-        """Waits briefly for some, or until one of the `alarms`, file descriptors, can be read."""
+        """Returns the workers' reports and deaths, and starts the workers that are due.
+
+        It waits briefly for an event, or until one of the `alarms`, file descriptors, can be read.
+        """
         self._start_those_due()
         if self.keeps_spare and self._children and not self._masks_at_spawn:
             self._spares.replenish(self.allowance, bool(self._opening))
@@ -107,6 +114,7 @@ class Pool:
         self._children, self._lister = {}, None
 
     def _on_ignored_mask(self, device: Device) -> None:
+        """Handles a worker whose runtime started before its mask: later ones start masked."""
         if device not in self._masked_at_spawn:
             self._masked_too_late.add(device)
             self._masks_at_spawn = True
@@ -123,6 +131,7 @@ class Pool:
         child.close()
 
     def _worker_for(self, device: Device) -> Child:
+        """Returns a spare, or a new process if it must have its mask from the start."""
         if not self._masks_at_spawn:
             return self._spares.take()
         self._masked_at_spawn.add(device)
@@ -145,6 +154,7 @@ class Pool:
 
 
 def _end(children: list[Child]) -> None:
+    """Kills the children, and waits a short while for all of them together."""
     for child in children:
         child.kill(Death(Cause.OUTSIDE))
     give_up_at = time.monotonic() + _CLOSING_S
@@ -153,5 +163,6 @@ def _end(children: list[Child]) -> None:
 
 
 def visible_devices(settings: Settings, logs: Path) -> Devices:
+    """Returns this machine's devices, without starting a GPU runtime in this process."""
     with closing(Pool(settings, logs)) as pool:
         return pool.list_devices()

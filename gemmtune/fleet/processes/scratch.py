@@ -1,4 +1,4 @@
-"""A temporary folder that goes even if this process is killed."""
+"""Makes a temporary folder that is removed even if this process is killed."""
 
 import shutil
 import subprocess
@@ -15,7 +15,7 @@ _REMOVER = 'read line || { sleep 1; rm -rf -- "$0"; }'
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """It outlives the block only if an error sends the user to a log in it."""
+    """Yields a new folder, which outlives the block only if an error names a log in it."""
     folder, is_cited = Path(tempfile.mkdtemp(prefix="gemmtune-")).resolve(), False
     remover = subprocess.Popen(
         ["/bin/sh", "-c", _REMOVER, folder],

@@ -13,12 +13,15 @@ _AFTER_RESET_S = 2.0
 
 
 class SimultaneousDeaths:
+    """Holds deaths back long enough to mark those that may share a cause, such as a GPU reset."""
+
     def __init__(self) -> None:
         self._waiting: dict[Device, tuple[float, Death]] = {}
         self._died_at: dict[Device, float] = {}
         self._reset_at: dict[str, float] = {}  # by node
 
     def note(self, device: Device, death: Death) -> None:
+        """Takes in a worker's death, which `due` hands out again."""
         now = time.monotonic()
         if death.cause in (Cause.RESET, Cause.ECC):
             self._reset_at[device.node] = now
@@ -35,19 +38,19 @@ class SimultaneousDeaths:
         self._waiting.pop(device, None)
 
     def due(self) -> list[tuple[Device, Death]]:
-        """An unexplained death waits a moment, to see whether it has company."""
+        """Returns the deaths that are ready. An unexplained one waits a moment for others."""
         deaths = []
         for device, (noticed_at, death) in list(self._waiting.items()):
             if death.cause is Cause.EXIT:
                 if time.monotonic() - noticed_at < _TOGETHER_S:
                     continue
-                if self._has_company(device, noticed_at):
+                if self._died_with_another(device, noticed_at):
                     death = replace(death, together=True)
             del self._waiting[device]
             deaths.append((device, death))
         return deaths
 
-    def _has_company(self, device: Device, noticed_at: float) -> bool:
+    def _died_with_another(self, device: Device, noticed_at: float) -> bool:
         return any(
             other != device and other.node == device.node and abs(at - noticed_at) < _TOGETHER_S
             for other, at in self._died_at.items()

@@ -1,4 +1,4 @@
-"""Workers that have imported torch and touched no GPU, so that a death does not cost an import."""
+"""Keeps workers that have imported torch and touched no GPU, so that a death costs no import."""
 
 import time
 from collections.abc import Callable
@@ -16,12 +16,14 @@ _UNHURRIED_INTERVAL_S = 30.0
 
 @dataclass(frozen=True)
 class Allowance:
+    """This says how many spares a pool may keep, and how many may import at once."""
+
     spares: int = 1
     idle_cores: int = 0  # as many spares may import at once, without slowing a worker
 
 
 def allowance(gpus: int, gpus_on_machine: int, cores: int, free_bytes: int) -> Allowance:
-    """For a pool with `gpus` of the machine's, whose other pools get their share too."""
+    """Returns the allowance of a pool with `gpus` of the machine's. Other pools get their share."""
     share = gpus / max(gpus, gpus_on_machine)
     affordable = int(free_bytes * share * _SHARE_OF_MEMORY / _SPARE_BYTES)
     idle_cores = int((cores - gpus_on_machine - 1) * share)  # the supervisor needs one
@@ -29,6 +31,8 @@ def allowance(gpus: int, gpus_on_machine: int, cores: int, free_bytes: int) -> A
 
 
 class Spares:
+    """These are the spare workers of one pool."""
+
     def __init__(self, spawn: Callable[[], Child]) -> None:
         self._spawn = spawn
         # One that dies stays here until the next `take`, so a failing import is no endless loop.
@@ -40,7 +44,7 @@ class Spares:
         self._spawned_at = time.monotonic()
 
     def take(self) -> Child:
-        """The readiest, or a new process if there is none."""
+        """Removes and returns a spare, preferably one that has loaded, or else a new process."""
         for child in [each for each in self._children if each.has_ended()]:
             self._children.remove(child)
             child.close()
@@ -51,6 +55,7 @@ class Spares:
         return child
 
     def replenish(self, allowed: Allowance, are_workers_loading: bool) -> None:
+        """Starts as many spares as are allowed and will not slow the workers."""
         if len(self._children) >= allowed.spares:
             return
         importing = sum(child.is_loading for child in self._children)
@@ -58,7 +63,7 @@ class Spares:
         if not (allowed.idle_cores or importing or are_workers_loading):
             # An import takes the workers' time here. One is worth it; the rest only in a long run.
             is_due = time.monotonic() - self._spawned_at > _UNHURRIED_INTERVAL_S
-            count = int(is_due or not self._children)
+            count = 1 if is_due or not self._children else 0
         for _ in range(count):
             self.add()
 

@@ -1,4 +1,4 @@
-"""The Ray actor that holds one device. It touches no GPU itself, so no fault can end it."""
+"""Defines the Ray actor that holds one device. It touches no GPU, so no fault can end it."""
 
 import ctypes
 import hashlib
@@ -27,6 +27,8 @@ LONGEST_DELAY_S = 2.0  # of reports that nobody waits for
 
 @dataclass(frozen=True)
 class Assignment:
+    """This is an actor's first order, which says how to find its device and run its workers."""
+
     settings: Settings
     node: str
     devices_on_node: int
@@ -35,11 +37,15 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Restart:
+    """This orders an actor to start a new worker, after the last one has died."""
+
     delay_s: float
 
 
 @dataclass(frozen=True)
 class Unusable:
+    """This is an actor's report that its device cannot be used."""
+
     reason: str
 
 
@@ -49,7 +55,10 @@ FromActor = Device | Unusable | Report | Death
 
 @cache
 def release() -> str:
-    """Two checkouts can share a version and yet differ in their messages and measurements."""
+    """Returns gemmtune's version with a digest of its code, which must be equal on all nodes.
+
+    Two checkouts can share a version and yet differ in their messages and measurements.
+    """
     digest = hashlib.sha256()
     for path in sorted(Path(gemmtune.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -57,7 +66,10 @@ def release() -> str:
 
 
 class DeviceActor:
-    """Ray calls the public methods from several threads, in any order."""
+    """Runs the workers of one device, and relays messages between them and the supervisor.
+
+    Ray calls the public methods from several threads, in any order.
+    """
 
     def __init__(self) -> None:
         # Otherwise each spawned child would first run Ray's main module, and import all of Ray.
@@ -76,10 +88,11 @@ class DeviceActor:
         self._is_urgent = threading.Event()
 
     def release(self) -> str:
-        """The one call that every release must understand."""
+        """Returns this node's release. It is asked first, so that a mismatch gets a message."""
         return release()
 
     def post(self, number: int, pickled: bytes) -> None:
+        """Takes one order. Orders may arrive in any order, and are carried out by `number`."""
         order = pickle.loads(pickled)
         if isinstance(order, Assignment):
             # A child dies with the thread that spawned it, so one lasting thread spawns them all.
@@ -89,11 +102,16 @@ class DeviceActor:
             os.eventfd_write(self._alarm, 1)
 
     def collect(self) -> bytes:
-        """Holds back what nobody waits for, since each call costs the supervisor time."""
+        """Returns the pickled messages so far, once one is urgent or LONGEST_DELAY_S has passed.
+
+        Each call costs the supervisor time, so what nobody waits for is held back.
+        """
         self._is_urgent.wait(LONGEST_DELAY_S)
         self._is_urgent.clear()
         return pickle.dumps(
-            without_superseded_looks([self._messages.get() for _ in range(self._messages.qsize())])
+            without_superseded_screenings(
+                [self._messages.get() for _ in range(self._messages.qsize())]
+            )
         )
 
     def _tell(self, message: FromActor) -> None:
@@ -113,6 +131,7 @@ class DeviceActor:
             self._tell(Unusable(f"an error in gemmtune: {error!r}"))
 
     def _find_device(self, pool: Pool, assignment: Assignment) -> Device:
+        """Returns the device of this node that Ray has given to this actor."""
         found = pool.list_devices()
         if found.backend == "cpu" and assignment.core is None:
             raise UnusableDeviceError("Ray counts a GPU there, but none is to be found")
@@ -126,7 +145,7 @@ class DeviceActor:
         return replace(found.devices[position], node=assignment.node)
 
     def _relay(self, pool: Pool, device: Device) -> None:
-        """Ends with the actor, which Ray ends with the supervisor or the node."""
+        """Passes orders to the pool and its events back, until Ray ends the actor."""
         pool.start(device)
         # On a busy node, an import for each device is not worth it before a first death.
         pool.keeps_spare = pool.allowance.idle_cores > 0
@@ -145,8 +164,11 @@ class DeviceActor:
                     pool.send(device, order)
 
 
-def without_superseded_looks(batch: list[FromActor]) -> list[FromActor]:
-    """First looks serve only to resume a shape, so its result makes the earlier ones void."""
+def without_superseded_screenings(batch: list[FromActor]) -> list[FromActor]:
+    """Drops each `Screened` whose shape has its result later in the batch.
+
+    A screening's times serve only to resume the shape, so the result makes them void.
+    """
     results = {message.shape: at for at, message in enumerate(batch) if isinstance(message, Tuned)}
     return [
         message

@@ -1,4 +1,4 @@
-"""The supervisor's end of one actor."""
+"""Holds the supervisor's end of one actor."""
 
 import itertools
 import pickle
@@ -23,7 +23,10 @@ _RemoteActor: Any = ray.remote(DeviceActor)
 
 
 class ActorHandle:
-    """One question is always open. Its answer, or Ray's error, goes to `deliver` on any thread."""
+    """Starts the actor for one device, and keeps one call to it open at all times.
+
+    That call's answer, or Ray's error, goes to `deliver`, on any thread.
+    """
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class ActorHandle:
         self._actor.post.remote(next(self._numbers), pickle.dumps(order))
 
     def collect(self) -> None:
+        """Asks for the actor's next messages, without waiting for them."""
         self._ask(self._actor.collect)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The fleet of a run on Ray: actors every device that matches, and tells who joins and leaves."""
+"""Puts an actor on every matching device of a Ray cluster, and tells who joins and leaves."""
 
 import pickle
 import queue
@@ -33,7 +33,11 @@ _PLACEMENT_S = 30.0
 
 
 class Cluster:
-    """With no `identity` to match, the run takes the commonest among the first workers."""
+    """This is the fleet of a run on Ray.
+
+    Only devices with the run's `identity` join. If it has none yet, it takes the commonest among
+    the first workers.
+    """
 
     def __init__(
         self, settings: Settings, max_workers: int | None, identity: Identity | None, notice: Notice
@@ -99,7 +103,7 @@ class Cluster:
         return [*events, *deaths]
 
     def _watch_nodes(self) -> None:
-        """On its own thread, because the call blocks while the head does not answer."""
+        """Polls Ray's nodes, on its own thread since the call blocks while the head is silent."""
         while not self._is_closed.is_set():
             with suppress(RayError):
                 table = ray.nodes()  # type: ignore[no-untyped-call]
@@ -111,6 +115,7 @@ class Cluster:
         self._steps.put(partial(self._on_answer, actor, answer))
 
     def _advance(self) -> None:
+        """Takes the steps that other threads have queued, after waiting briefly for the first."""
         with suppress(queue.Empty):
             self._steps.get(timeout=_TICK_S)()
         for _ in range(self._steps.qsize()):
@@ -118,6 +123,7 @@ class Cluster:
         self._bound_wait_for_devices()
 
     def _on_nodes(self, living: list[Node]) -> None:
+        """Drops the actors of nodes that have gone, and starts actors on free devices."""
         alive = set(living)
         for actor in list(self._actors):
             if actor.node_device.node not in alive:
@@ -136,6 +142,7 @@ class Cluster:
             )
 
     def _on_answer(self, actor: ActorHandle, answer: "Future[Any]") -> None:
+        """Handles the answer to an actor's open call, and makes the next call."""
         if actor not in self._actors:
             return
         if error := answer.exception():
@@ -151,6 +158,7 @@ class Cluster:
             actor.collect()
 
     def _on_release(self, actor: ActorHandle, their_release: str) -> None:
+        """Gives a new actor its assignment, if it runs the same gemmtune as we do."""
         if their_release != release():
             self._leave_out(actor, f"gemmtune is {their_release} there, {release()} here")
             return
@@ -183,6 +191,7 @@ class Cluster:
             self._admit(actor)
 
     def _admit(self, actor: ActorHandle) -> None:
+        """Lets the device of a ready worker join the run, if it matches the run's identity."""
         device, node = actor.device, actor.node_device.node
         assert device and actor.identity and self._identity
         if difference := describe_difference(actor.identity, self._identity):
@@ -199,7 +208,7 @@ class Cluster:
         self._events.append((device, Ready(actor.identity)))
 
     def _lose(self, actor: ActorHandle, reason: str) -> None:
-        """If only the actor has gone and not its node, another takes its place."""
+        """Removes an actor that has failed. Its device gets another, a few times at most."""
         if actor.has_joined:
             self._say_once(
                 f"Lost {actor.device} ({reason}). Its work moves on, and no solution is blamed."
@@ -210,6 +219,7 @@ class Cluster:
             self._leave_out(actor, reason)
 
     def _leave_out(self, actor: ActorHandle, reason: str) -> None:
+        """Removes an actor for good, and tells the user why."""
         node = actor.node_device.node
         has_others = any(
             device.node == node.name and actor.device != device for device in self._joined
@@ -229,13 +239,14 @@ class Cluster:
             self._events.append((actor.device, Left(reason)))
 
     def _bound_wait_for_devices(self) -> None:
+        """Raises UnusableDeviceError once the run has had no worker for NODE_WAIT_S."""
         if len(self._joined) > len(self._without_worker):
             self._empty_since = None
         elif self._empty_since is None:
             self._empty_since = time.monotonic()
-            lead = "No node is left. " if self._has_begun else ""
+            prefix = "No node is left. " if self._has_begun else ""
             self._notice(
-                f"{lead}Waiting up to {NODE_WAIT_S / 60:g} minutes for a worker on the cluster."
+                f"{prefix}Waiting up to {NODE_WAIT_S / 60:g} minutes for a worker on the cluster."
             )
         elif time.monotonic() - self._empty_since > NODE_WAIT_S:
             raise UnusableDeviceError(
@@ -250,6 +261,6 @@ class Cluster:
 
 
 def _cause_of(error: BaseException) -> str:
-    """Ray's errors run to many lines, of which the last gives the cause."""
+    """Returns the cause of one of Ray's errors, which is in the last of its many lines."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return lines[-1].partition(". ")[0].rstrip(".")

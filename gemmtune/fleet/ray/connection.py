@@ -29,7 +29,10 @@ _OBJECT_STORE_BYTES = 80 << 20  # near Ray's minimum; our messages are too small
 
 @contextmanager
 def connected(address: str, settings: Settings, logs: Path, notice: Notice) -> Iterator[Settings]:
-    """Yields the settings, with the backend decided if the cluster is our own."""
+    """Connects to Ray for a block, and yields the settings that the workers are to use.
+
+    If the cluster is our own, they name the backend that was found.
+    """
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray, on every node: pip install 'ray>=2.55.1'")
     with changed_environment(hip_mask_for_ray(os.environ)):
@@ -57,7 +60,7 @@ def connected(address: str, settings: Settings, logs: Path, notice: Notice) -> I
 
 
 def loopback_environment(home: Path) -> dict[str, str]:
-    """Variables under which Ray reaches no other machine. `home` is an empty folder."""
+    """Returns variables under which Ray reaches no other machine. `home` is an empty folder."""
     # Even with its dashboard and usage reports off, a head asks three clouds' metadata servers
     # where it is, unless it finds this file.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -74,6 +77,7 @@ def loopback_environment(home: Path) -> dict[str, str]:
 
 
 def _join(address: str) -> None:
+    """Connects to the running cluster at HOST:PORT, or fails soon if nothing answers there."""
     host, _, port = address.rpartition(":")
     host = host.strip("[]")
     if not host or "/" in host or not (port.isdecimal() and 0 < int(port) < 1 << 16):
@@ -90,6 +94,7 @@ def _join(address: str) -> None:
 
 
 def _start_local(home: Path, settings: Settings, logs: Path, notice: Notice) -> Settings:
+    """Starts a cluster of this machine's devices, and returns the settings with their backend."""
     # We count the GPUs ourselves, since Ray sees none without the vendor's management library.
     found = visible_devices(settings, logs)
     count, is_cpu = len(found.devices), found.backend == "cpu"
@@ -108,6 +113,7 @@ def _start_local(home: Path, settings: Settings, logs: Path, notice: Notice) -> 
 
 
 def _init(address: str, is_loopback: bool, **options: Any) -> None:
+    """Calls `ray.init` quietly, and keeps our own handler of SIGTERM."""
     import ray
     from ray._private import ray_constants
 

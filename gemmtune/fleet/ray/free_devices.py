@@ -1,4 +1,4 @@
-"""Which devices of which nodes still lack an actor."""
+"""Tracks which devices of which nodes still lack an actor."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -10,6 +10,8 @@ MAX_ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Node:
+    """This is one living node of the cluster, with the number of devices that Ray counts there."""
+
     id: str
     name: str  # never the same for two nodes, even on one machine
     devices: int
@@ -17,13 +19,15 @@ class Node:
 
 @dataclass(frozen=True)
 class NodeDevice:
+    """This is one of a node's devices, and which attempt to put an actor on it is next."""
+
     node: Node
     number: int
     attempt: int = 1
 
 
 def living_nodes(table: Iterable[Mapping[str, Any]], resource: str) -> list[Node]:
-    """From what `ray.nodes()` returns."""
+    """Returns the living nodes in the table of `ray.nodes()`. `resource` is "GPU" or "CPU"."""
     nodes = []
     for row in table:
         if row["Alive"]:
@@ -34,6 +38,8 @@ def living_nodes(table: Iterable[Mapping[str, Any]], resource: str) -> list[Node
 
 
 class FreeDevices:
+    """This is the queue of devices that wait for an actor."""
+
     def __init__(self) -> None:
         self._queue: deque[NodeDevice] = deque()
         self._seen: set[Node] = set()
@@ -42,6 +48,7 @@ class FreeDevices:
         return bool(self._queue)
 
     def update(self, living: list[Node]) -> None:
+        """Adds the devices of new nodes, and drops those of nodes that have gone."""
         alive = set(living)
         self._queue = deque(each for each in self._queue if each.node in alive)
         for node in living:
@@ -56,7 +63,7 @@ class FreeDevices:
         self._queue.append(node_device)
 
     def retry(self, node_device: NodeDevice) -> bool:
-        """Says whether it gets another attempt."""
+        """Queues a device for another attempt if it has one left, and says whether it had."""
         if node_device.attempt < MAX_ATTEMPTS:
             self.put_back(replace(node_device, attempt=node_device.attempt + 1))
         return node_device.attempt < MAX_ATTEMPTS

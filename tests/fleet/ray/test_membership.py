@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 from gemmtune.fleet.processes.simultaneous_deaths import SimultaneousDeaths
 from gemmtune.fleet.protocol import Joined, Left
-from gemmtune.fleet.ray.actor import without_superseded_looks
+from gemmtune.fleet.ray.actor import without_superseded_screenings
 from gemmtune.fleet.ray.free_devices import FreeDevices, Node
 from gemmtune.gemm import Device, Solution, kernel_id
 from gemmtune.ipc.messages import (
@@ -176,7 +176,11 @@ def test_a_device_gets_three_actors_and_a_dead_node_none():
     assert not free_devices
 
 
-def test_only_looks_that_a_result_has_made_void_are_dropped():
-    looks, other = Screened(shape(1), A0, {1: 2.0}), Screened(shape(2), A0, {1: 2.0})
+def test_only_screenings_that_a_result_has_made_void_are_dropped():
+    screened, other = Screened(shape(1), A0, {1: 2.0}), Screened(shape(2), A0, {1: 2.0})
     result = Tuned(shape(1), A0, Pick(SOUND, 1.0))
-    assert without_superseded_looks([other, looks, result, looks]) == [other, result, looks]
+    assert without_superseded_screenings([other, screened, result, screened]) == [
+        other,
+        result,
+        screened,
+    ]
