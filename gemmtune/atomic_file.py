@@ -12,33 +12,37 @@ from gemmtune.errors import StorageError
 
 
 def replace_file(path: Path, text: str | Iterable[bytes], is_locked: bool = True) -> None:
-    """Under a lock on `path` the temporary file's name is fixed; else each process has its own."""
+    """Replaces a file's content in one step, or raises StorageError.
+
+    `is_locked` says that the caller holds a lock on `path`, so the temporary file can have a fixed
+    name. Otherwise each process uses a name of its own.
+    """
     # The text may quote a file's name, which need not be UTF-8.
     blocks = [text.encode(errors="backslashreplace")] if isinstance(text, str) else text
-    with _explaining(path):
+    with _as_storage_error(path):
         # Renaming over a symbolic link would cut it and leave its target stale.
         _replace(Path(os.path.realpath(path)), blocks, "" if is_locked else f".{os.getpid()}")
 
 
 def check_writable(path: Path) -> None:
-    """Before the work whose result it will hold. Makes its folder."""
-    with _explaining(path):
+    """Makes the file's folder and tries to write there, so that work is not done in vain."""
+    with _as_storage_error(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
 
 
 @contextlib.contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def _as_storage_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise StorageError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
-def _replace(target: Path, blocks: Iterable[bytes], owner: str) -> None:
+def _replace(target: Path, blocks: Iterable[bytes], name_suffix: str) -> None:
     permissions = _permissions_of(target)
     # One fixed name leaves no growing litter after kill -9, and aiter's *.csv globs miss it.
-    temporary = target.with_name(f".{target.name}{owner}.tmp")
+    temporary = target.with_name(f".{target.name}{name_suffix}.tmp")
     try:
         temporary.unlink(missing_ok=True)  # a leftover would pass on its own permissions
         with temporary.open("xb") as file:
@@ -56,6 +60,7 @@ def _replace(target: Path, blocks: Iterable[bytes], owner: str) -> None:
 
 
 def _permissions_of(target: Path) -> int | None:
+    """Returns the permissions that the new file must keep, or None if there is no old file."""
     try:
         mode = target.stat().st_mode
     except FileNotFoundError:
@@ -67,6 +72,7 @@ def _permissions_of(target: Path) -> int | None:
 
 
 def _sync_folder(folder: Path) -> None:
+    """Writes a folder's entries to disk, so that a rename in it survives a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -79,7 +85,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def is_replaceable(path: Path, mark: str) -> bool:
-    """It is absent, empty, or an earlier file of ours, with the mark near its start."""
+    """Says whether a file is absent, empty, or one of ours, which has the mark near its start."""
     if not path.is_file():
         return not path.exists()
     with path.open("rb") as file:

@@ -1,5 +1,8 @@
-"""A number with its noun, for messages."""
+"""Puts a number and its noun together for a message."""
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Returns "1 shape" or "1,024 shapes". Give `plural` where adding an s is wrong."""
+    if count == 1:
+        return f"{count:,} {noun}"
+    return f"{count:,} {plural or noun + 's'}"

@@ -1,9 +1,11 @@
-"""What a shape asks of a file format. A format lists what it can hold, and leaves out the rest."""
+"""Says which features of a shape a file format cannot hold.
+
+A format lists what it can hold, so a new feature is left out until someone adds it.
+"""
 
 from collections.abc import Container
 from dataclasses import MISSING, fields
-from itertools import compress
-from operator import attrgetter, ne
+from operator import attrgetter
 
 from gemmtune.gemm import DType, Shape
 
@@ -12,11 +14,18 @@ Feature = str | DType  # an element type, or the name of an optional field of Sh
 PADDING = ("lda", "ldb", "ldd")
 # What aiter's columns can say, in its lists of shapes and in its tuned tables.
 AITER_FEATURES = {
-    *("bias", "scale", "preshuffled"),
-    *(DType.BF16, DType.FP16, DType.FP32, DType.FP8, DType.FP8_FNUZ),
+    "bias",
+    "scale",
+    "preshuffled",
+    DType.BF16,
+    DType.FP16,
+    DType.FP32,
+    DType.FP8,
+    DType.FP8_FNUZ,
 }
 _DEFAULTS = {each.name: each.default for each in fields(Shape) if each.default is not MISSING}
-_OPTIONAL_FIELDS_OF, _PLAIN = attrgetter(*_DEFAULTS), tuple(_DEFAULTS.values())
+_DEFAULT_VALUES = tuple(_DEFAULTS.values())
+_optional_values_of = attrgetter(*_DEFAULTS)
 _WORDS: dict[Feature, str] = dict.fromkeys(PADDING, "padded leading dimensions")
 _WORDS |= {
     "preshuffled": "preshuffled weights",
@@ -30,13 +39,17 @@ _WORDS |= {
 
 
 def lacking(shape: Shape, held: Container[object]) -> list[Feature]:
+    """Returns the types and optional fields that the shape uses and that are not in `held`."""
     used: list[Feature] = []
-    if (values := _OPTIONAL_FIELDS_OF(shape)) != _PLAIN:
-        used += compress(_DEFAULTS, map(ne, values, _PLAIN))
-    return [feature for feature in (*used, shape.dtype, shape.out_dtype) if feature not in held]
+    # An export asks this of very many shapes, and one comparison settles most of them.
+    if _optional_values_of(shape) != _DEFAULT_VALUES:
+        used += [name for name, default in _DEFAULTS.items() if getattr(shape, name) != default]
+    used += [shape.dtype, shape.out_dtype]
+    return [feature for feature in used if feature not in held]
 
 
 def describe_features(shape: Shape, features: list[Feature]) -> list[str]:
+    """Returns the words for the shape's features in a message, each once."""
     words = _WORDS | {"layout": f"the {shape.layout.value} layout"}
     names = (each.value if isinstance(each, DType) else words.get(each, each) for each in features)
     return list(dict.fromkeys(names))

@@ -1,4 +1,4 @@
-"""The entry point: chooses a command, and turns errors into messages and exit statuses."""
+"""Chooses and runs a command, and turns errors into messages and exit statuses."""
 
 import signal
 import sys
@@ -28,7 +28,9 @@ _LAST_WRITES_S = 2.0  # after an interrupt, a reader that has stopped gets no lo
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    streams, status = Streams(), 0
+    """Runs gemmtune with these arguments, or else the process's, and returns the exit status."""
+    streams = Streams()
+    status = 0
     with streams.installed():
         try:
             try:

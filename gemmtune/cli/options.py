@@ -1,4 +1,4 @@
-"""The options that several commands share, and the types of their values."""
+"""Defines the options that several commands share, and the types of their values."""
 
 import argparse
 import re
@@ -10,6 +10,7 @@ from gemmtune.ipc.messages import Settings
 
 
 def add_worker_options(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that `worker_settings` reads."""
     add = parser.add_argument
     add("--backend", choices=("auto", *BACKENDS), default="auto",
         help="default: the GPU's library, or the CPU where there is no GPU")  # fmt: skip
@@ -47,6 +48,7 @@ def positive_count(text: str) -> int:
 
 
 def duration_s(text: str) -> float:
+    """Parses a positive time like 90, 90s, 10m or 2h into seconds."""
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smh]?)", text.strip(), re.ASCII)
     if not found or float(found[1]) == 0:
         raise argparse.ArgumentTypeError(f'"{text}" is not a positive time like 90, 90s, 10m or 2h')

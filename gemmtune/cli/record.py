@@ -1,4 +1,4 @@
-"""`gemmtune record --to FILE -- COMMAND...`"""
+"""Implements `gemmtune record --to FILE -- COMMAND...`, which keeps a list of a program's GEMMs."""
 
 import argparse
 import os
@@ -38,7 +38,10 @@ def parser() -> argparse.ArgumentParser:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    command = arguments.command[arguments.command[:1] == ["--"] :]
+    """Runs and records the command. The exit status is its own, or 2 if only recording failed."""
+    command = arguments.command
+    if command and command[0] == "--":
+        command = command[1:]
     if not command or not command[0]:
         raise InputError("no command to run; expected gemmtune record --to FILE -- COMMAND...")
     target = resolved(arguments.to)
@@ -59,10 +62,15 @@ def execute(arguments: argparse.Namespace) -> int:
         except GemmtuneError as error:
             _say(f"{arguments.to}: {error}")
             is_whole = False
-    return 128 - status if status < 0 else status or (0 if is_whole else 2)
+    if status < 0:
+        return 128 - status  # as a shell reports a signal
+    if status == 0 and not is_whole:
+        return 2
+    return status
 
 
 def _logging_to(log: Path) -> dict[str, str]:
+    """Returns our environment, changed so that hipBLASLt logs each call to that file."""
     if replaced := [name for name in _LOG_VARIABLES if name in os.environ]:
         _say(f"recording takes over hipBLASLt's log, so your {', '.join(replaced)} will not apply")
     others = {name: value for name, value in os.environ.items() if name not in _LOG_VARIABLES}
@@ -70,6 +78,7 @@ def _logging_to(log: Path) -> dict[str, str]:
 
 
 def _describe(recorded: Recorded, target: Path, status: int) -> Iterator[str]:
+    """Yields the lines that say what was recorded, and what to do with it next."""
     name = shlex.quote(str(target))
     if recorded.error:
         yield recorded.error

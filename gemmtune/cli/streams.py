@@ -1,4 +1,4 @@
-"""Standard streams that can neither halt a command nor end it halfway.
+"""Provides standard streams that can neither halt a command nor end it halfway.
 
 A thread does the writing, so a pager or a paused terminal holds up only the text.
 """
@@ -20,7 +20,7 @@ _STDOUT, _STDERR = 1, 2
 
 
 class _Writer:
-    """Writes in order, for the descriptors that share one file."""
+    """Writes queued bytes in order on its own thread, for the descriptors that share one file."""
 
     def __init__(self) -> None:
         self.errors: dict[int, OSError] = {}
@@ -37,16 +37,20 @@ class _Writer:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def wait(self, timeout_s: float | None) -> None:
+        """Waits until all that is queued has been written, or the time is up."""
         if self._thread:
-            self._queue.put(written := threading.Event())
+            written = threading.Event()
+            self._queue.put(written)
             written.wait(timeout_s)
 
     def _write_all(self) -> None:
         while True:
-            if isinstance(item := self._queue.get(), threading.Event):
+            item = self._queue.get()
+            if isinstance(item, threading.Event):
                 item.set()
             else:
-                self._write(*item)
+                descriptor, data = item
+                self._write(descriptor, data)
 
     def _write(self, descriptor: int, data: bytes) -> None:
         unwritten = memoryview(data)
@@ -61,6 +65,8 @@ class _Writer:
 
 
 class _QueuedFile(io.RawIOBase):
+    """This is a raw file whose writes go to a `_Writer`, so they never block or fail."""
+
     def __init__(self, descriptor: int, writer: _Writer) -> None:
         self._descriptor, self._writer = descriptor, writer
 
@@ -79,6 +85,8 @@ class _QueuedFile(io.RawIOBase):
 
 
 class Streams:
+    """Holds the writers of stdout and stderr, which share one if both go to the same file."""
+
     def __init__(self) -> None:
         for descriptor in (0, _STDOUT, _STDERR):
             _open_if_closed(descriptor)
@@ -87,7 +95,7 @@ class Streams:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        """A stream that the caller has redirected stays the caller's."""
+        """Replaces sys.stdout and sys.stderr in a block, unless the caller has redirected them."""
         with ExitStack() as stack:
             if sys.stdout is sys.__stdout__:
                 stack.enter_context(redirect_stdout(_text_stream(_STDOUT, self._out, sys.stdout)))
@@ -96,7 +104,10 @@ class Streams:
             yield
 
     def wait_until_written(self, timeout_s: float | None = None) -> OSError | None:
-        """Returns what kept output from its reader. A closed terminal has none."""
+        """Waits for the output, and returns the error that kept it from its reader, if any.
+
+        A closed terminal has no reader, so that is no error.
+        """
         sys.stdout.flush()
         sys.stderr.flush()
         for writer in {self._out, self._err}:
@@ -108,7 +119,7 @@ class Streams:
 
 
 def _open_if_closed(descriptor: int) -> None:
-    """Or the next file that we open would take its number, and get our messages."""
+    """Opens /dev/null as a closed descriptor, or our next file would take it and our messages."""
     try:
         os.fstat(descriptor)
     except OSError:

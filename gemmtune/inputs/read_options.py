@@ -1,4 +1,4 @@
-"""What the user says about the sources, beyond what they hold."""
+"""Holds what the user says about the sources, beyond what the sources say themselves."""
 
 import re
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from gemmtune.text.errors import quoted
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """These options decide how sources become shapes. A bad value raises InputError."""
+
     scale: Scale = Scale.TENSOR  # what aiter's scaleAB means
     in_dtype: DType | None = None  # replaces the type of lists and models; settles a log's f8_r
     out_dtype: DType | None = None
@@ -30,14 +32,14 @@ class ReadOptions:
         if self.tp < 1:
             raise InputError(f"tp is {self.tp}; expected a positive whole number")
         for counts in (self.token_counts, self.logit_counts):
-            if counts is not None and not (
-                counts and 0 < min(counts) <= max(counts) <= MAX_DIMENSION
-            ):
+            if counts is None:
+                continue
+            if not counts or min(counts) <= 0 or max(counts) > MAX_DIMENSION:
                 raise InputError(f"expected one or more values of M from 1 to {MAX_DIMENSION}")
 
 
 def _architecture(text: str) -> str:
-    """rocminfo and torch may add features, as in gfx942:sramecc+:xnack-."""
+    """Returns a GPU's architecture without the features of a name like gfx942:sramecc+:xnack-."""
     name = str(text).strip().lower().partition(":")[0]
     if not re.fullmatch("gfx[0-9]{2,3}[0-9a-f]", name):
         raise InputError(

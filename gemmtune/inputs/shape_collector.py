@@ -17,7 +17,7 @@ MAX_DISTINCT = 500_000
 
 @dataclass(frozen=True)
 class LeftOut:
-    """Something that a source asks for and that we cannot tune."""
+    """This is something that a source asks for and that we cannot tune, with the reason."""
 
     file: Path
     line: int | None  # where it first occurs; a model's layer has no line
@@ -32,19 +32,22 @@ class LeftOut:
 
 
 class GpuDependent(ABC):
-    """An item that is known only with the GPU's architecture. A `gfx` of None is no GPU."""
+    """This is an item whose shapes depend on the GPU's architecture. A `gfx` of None is no GPU."""
 
     @abstractmethod
-    def on(self, gfx: str | None, options: ReadOptions) -> tuple[Shape | LeftOut, ...]: ...
+    def on(self, gfx: str | None, options: ReadOptions) -> tuple[Shape | LeftOut, ...]:
+        """Returns the shapes that the item has on that GPU, and what is left out there."""
 
     @abstractmethod
-    def notice(self, gfx: str | None, options: ReadOptions) -> str | None: ...
+    def notice(self, gfx: str | None, options: ReadOptions) -> str | None:
+        """Returns what the user should know of how the item is read on that GPU, if anything."""
 
 
 Collected = Shape | LeftOut | GpuDependent
 
 
 def shape_or_left_out(path: Path, line: int, call: Call) -> Shape | LeftOut:
+    """Returns the call's shape, or the reason why it has none, with its place in the source."""
     try:
         return call.shape()
     except UntunableError as error:
@@ -52,7 +55,11 @@ def shape_or_left_out(path: Path, line: int, call: Call) -> Shape | LeftOut:
 
 
 class ShapeCollector:
-    """Each distinct item has a number, so that a log can count calls without hashing shapes."""
+    """Gathers the distinct items of all sources, with their call counts, notices and errors.
+
+    An item's number is its position in `found`, so that a log can count calls without hashing
+    shapes.
+    """
 
     def __init__(self) -> None:
         self.errors = InputErrors()
@@ -64,6 +71,7 @@ class ShapeCollector:
         self._numbers: dict[Shape | GpuDependent | tuple[str, str], int] = {}
 
     def add(self, item: Collected) -> int:
+        """Adds an item unless an equal one is there, and returns its number."""
         key = (item.description, item.reason) if isinstance(item, LeftOut) else item
         number = self._numbers.setdefault(key, len(self.found))
         if number == len(self.found):
@@ -73,16 +81,19 @@ class ShapeCollector:
         return number
 
     def add_call(self, path: Path, line: int, call: Call) -> int:
+        """Adds the call as a shape or as left out, and returns its number."""
         return self.add(shape_or_left_out(path, line, call))
 
     def count(self, number: int, calls: int) -> None:
+        """Adds to the calls of the item with that number."""
         self.calls[number] = self.calls.get(number, 0) + calls
 
     def notice(self, place: Path | str, text: str) -> None:
+        """Keeps a notice about a file or a model for the user, once."""
         message = f"{place}: {text}"
         if message not in self.notices:
             self.notices.append(message)
 
 
 class TooManyShapesError(InputError):
-    """Its message lacks the source's name."""
+    """The sources hold more than MAX_DISTINCT shapes. Whoever catches this names the source."""

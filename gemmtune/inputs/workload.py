@@ -1,4 +1,4 @@
-"""From the user's sources, of any format, to the shapes to tune."""
+"""Turns the user's sources, of any format, into the shapes to tune on one GPU."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +25,8 @@ from gemmtune.text.errors import MAX_LISTED
 
 @dataclass(frozen=True)
 class Workload:
+    """A workload is what the sources ask of one GPU: its shapes, and what cannot be tuned."""
+
     shapes: tuple[Shape, ...]  # distinct, in the order found
     calls: Mapping[Shape, int]  # only for shapes whose source counts them
     left_out: tuple[LeftOut, ...]
@@ -37,7 +39,10 @@ _Counted = tuple[Collected, int | None]  # with its calls, if a source counts th
 
 @dataclass(frozen=True)
 class SourceContents:
-    """The sources, read once and before any GPU is touched. A `gfx` of None is no GPU."""
+    """This is all that the sources hold, read once and before any GPU is touched.
+
+    Some items depend on the GPU, so the methods take its architecture. A `gfx` of None is no GPU.
+    """
 
     items: tuple[_Counted, ...]
     notices: tuple[str, ...]
@@ -50,35 +55,44 @@ class SourceContents:
         return any(isinstance(item, GpuDependent) for item, _ in self.items)
 
     def workload(self, gfx: str | None) -> Workload:
-        """It may have no shapes."""
+        """Returns the workload on that GPU, which may have no shapes."""
         gpu = self._gpu(gfx)
-        models = (*self.models, *(each.model(gpu, self.options) for each in self._model_sources))
+        models = list(self.models)
+        models += [source.model(gpu, self.options) for source in self._model_sources]
         workload = _workload(self.items, self.notices, self.options, gpu)
         return replace(workload, models=tuple(dict.fromkeys(models)))
 
     def last_calls(self, gfx: str | None) -> tuple[Shape, ...]:
-        """If a log is that of a crash, its last call is the likely cause."""
+        """Returns the last call of each log, which is the likely cause if the log is of a crash."""
         items = ((item, None) for item in self.last_items)
         return _workload(items, (), self.options, self._gpu(gfx)).shapes
 
     def aiter_lists(self, gfx: str | None) -> AiterLists:
+        """Returns the lists for aiter's own tuners, of the layers that hipBLASLt never sees."""
         return aiter_lists(self._model_sources, self._gpu(gfx), self.options)
 
     def remarks_on_any_gpu(self, limit: int | None = MAX_LISTED) -> list[str]:
-        left_out = [each for each in self.items if isinstance(each[0], LeftOut)]
+        """Returns the lines of notices and left-out items that do not depend on the GPU."""
+        left_out = [(item, count) for item, count in self.items if isinstance(item, LeftOut)]
         has_counts = any(count is not None for _, count in self.items)
-        return _remarks(_workload(left_out, self.notices, self.options, None), has_counts, limit)
+        workload = _workload(left_out, self.notices, self.options, gfx=None)
+        return _remarks(workload, has_counts, limit)
 
     def remarks_on_gpu(self, gfx: str | None, limit: int | None = MAX_LISTED) -> list[str]:
-        """The rest of the remarks."""
-        dependent = [each for each in self.items if isinstance(each[0], GpuDependent)]
-        gpu, given = self._gpu(gfx), self.options.gpu
-        notices = [f"--gpu {given} is ignored on a {gpu}"] if given not in (None, gpu) else []
-        return _remarks(_workload(dependent, notices, self.options, gpu), False, limit)
+        """Returns the lines of notices and left-out items that hold only on that GPU."""
+        dependent = [(item, count) for item, count in self.items if isinstance(item, GpuDependent)]
+        gpu = self._gpu(gfx)
+        notices = []
+        if self.options.gpu not in (None, gpu):
+            notices.append(f"--gpu {self.options.gpu} is ignored on a {gpu}")
+        workload = _workload(dependent, notices, self.options, gpu)
+        return _remarks(workload, has_counts=False, limit=limit)
 
     def _gpu(self, gfx: str | None) -> str | None:
-        """A real GPU comes before the one that the user names."""
-        return self.options.gpu or gfx if gfx in (None, "cpu") else gfx
+        """Returns the architecture to read for. A real GPU comes before the one in --gpu."""
+        if gfx in (None, "cpu") and self.options.gpu:
+            return self.options.gpu
+        return gfx
 
     @property
     def _model_sources(self) -> list[ModelSource]:
@@ -88,11 +102,12 @@ class SourceContents:
 def read_workload(
     sources: Sequence[Path], options: ReadOptions, gfx: str | None = None
 ) -> Workload:
+    """Reads the sources, and returns their workload on that GPU."""
     return read_contents(sources, options).workload(gfx)
 
 
 def read_contents(sources: Sequence[Path], options: ReadOptions) -> SourceContents:
-    """Raises one InputError for all that is wrong."""
+    """Reads the sources, or raises one InputError for all that is wrong with them."""
     collector = ShapeCollector()
     for path in sources:
         try:
@@ -108,13 +123,14 @@ def read_contents(sources: Sequence[Path], options: ReadOptions) -> SourceConten
 def contents_of_records(
     rows: Iterable[Mapping[str, object]], options: ReadOptions
 ) -> SourceContents:
-    """`rows` have aiter's columns, as from `DataFrame.to_dict("records")`."""
+    """Reads rows that have aiter's columns, as `DataFrame.to_dict("records")` gives them."""
     collector = ShapeCollector()
     dataframe.read(rows, options, collector)
     return _contents(collector, options)
 
 
 def _contents(collector: ShapeCollector, options: ReadOptions) -> SourceContents:
+    """Returns what the collector holds, or raises its errors."""
     collector.errors.raise_if_any()
     has_model = any(isinstance(item, ModelSource) for item in collector.found)
     notices = list(collector.notices)
@@ -124,19 +140,29 @@ def _contents(collector: ShapeCollector, options: ReadOptions) -> SourceContents
         notices.append("--train applies to models, and no source is one")
     items = ((item, collector.calls.get(number)) for number, item in enumerate(collector.found))
     return SourceContents(
-        tuple(items), tuple(notices), options, tuple(collector.models), tuple(collector.last_calls)
+        items=tuple(items),
+        notices=tuple(notices),
+        options=options,
+        models=tuple(collector.models),
+        last_items=tuple(collector.last_calls),
     )
 
 
 def _workload(
     items: Iterable[_Counted], notices: Sequence[str], options: ReadOptions, gfx: str | None
 ) -> Workload:
+    """Settles the items that depend on the GPU, and sorts all into shapes and left-out items."""
     # Items that were distinct may be one on this GPU, so they are collected again.
-    collector, said = ShapeCollector(), dict.fromkeys(notices)
+    collector = ShapeCollector()
+    all_notices = dict.fromkeys(notices)
     for item, count in items:
-        if isinstance(item, GpuDependent) and (notice := item.notice(gfx, options)):
-            said[notice] = None
-        for each in item.on(gfx, options) if isinstance(item, GpuDependent) else (item,):
+        if isinstance(item, GpuDependent):
+            if notice := item.notice(gfx, options):
+                all_notices[notice] = None
+            settled = item.on(gfx, options)
+        else:
+            settled = (item,)
+        for each in settled:
             try:
                 number = collector.add(each)
             except TooManyShapesError as error:
@@ -157,11 +183,11 @@ def _workload(
             shapes.append(replace(item, bias=not item.bias))
         if count is not None:
             calls[item] = count
-    return Workload(tuple(dict.fromkeys(shapes)), calls, tuple(left_out), tuple(said))
+    return Workload(tuple(dict.fromkeys(shapes)), calls, tuple(left_out), tuple(all_notices))
 
 
 def describe_workload(workload: Workload, limit: int | None = MAX_LISTED) -> list[str]:
-    """The notices, then up to `limit` things left out, the most called first."""
+    """Returns lines with the notices, then up to `limit` left-out items, the most called first."""
     has_counts = bool(workload.calls) or any(item.calls for item in workload.left_out)
     return _remarks(workload, has_counts, limit)
 
@@ -173,7 +199,8 @@ def _remarks(workload: Workload, has_counts: bool, limit: int | None) -> list[st
     lines = [f"Note: {notice}" for notice in notices]
     left_out = sorted(workload.left_out, key=lambda item: -(item.calls or 0))
     if left_out:
-        lines += [f"Left out ({len(left_out)}):", *(f"  {item}" for item in left_out[:limit])]
+        lines.append(f"Left out ({len(left_out)}):")
+        lines += [f"  {item}" for item in left_out[:limit]]
     if limit is not None and len(left_out) > limit:
         lines.append(f"  ... and {len(left_out) - limit} more")
     return lines

@@ -1,4 +1,4 @@
-"""One writer for each output."""
+"""Makes sure that each output has one writer, and says who that is."""
 
 import os
 import socket
@@ -17,6 +17,8 @@ from gemmtune.machine.proc import start_since_boot_s
 
 @dataclass(frozen=True)
 class Holder:
+    """This is the process that holds an output's lock, as the holder file names it."""
+
     host: str
     pid: int
     since: str
@@ -27,11 +29,13 @@ class Holder:
 
 
 def timestamp() -> str:
+    """Returns the time now in UTC, as text that sorts in the order of time."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 @contextmanager
 def locked(files: RunFiles, wait_s: float = 0) -> Iterator[None]:
+    """Holds an output's lock, or raises a StorageError that names its holder after `wait_s`."""
     with ExitStack() as stack:
         try:
             files.output.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +57,11 @@ def locked(files: RunFiles, wait_s: float = 0) -> Iterator[None]:
 
 
 def current_holder(files: RunFiles) -> Holder | None:
-    """Never tries the lock, which could turn away a run that is just starting."""
+    """Returns the holder of an output's lock, or None if there is none or it has died.
+
+    It reads only the holder file. Trying the lock could turn away a run that is just starting. A
+    holder on another host cannot be checked, and counts as living.
+    """
     try:
         holder = msgspec.json.decode(files.holder.read_bytes(), type=Holder)
     except (OSError, msgspec.DecodeError):
@@ -63,6 +71,7 @@ def current_holder(files: RunFiles) -> Holder | None:
 
 
 def _tidy(files: RunFiles) -> None:
+    """Removes the holder file, and the lock's file too if the run has left no journal."""
     with suppress(OSError):
         files.holder.unlink()
         if not files.journal.exists():

@@ -1,1 +1,1 @@
-"""What /proc, /sys and the variables say of this machine. Nothing here touches a GPU."""
+"""Reads what the system and the variables say of this machine. Nothing here touches a GPU."""

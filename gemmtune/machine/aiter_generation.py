@@ -1,4 +1,4 @@
-"""How an installed aiter looks rows up. Its source tells: many builds have no version number."""
+"""Tells from its source how an installed aiter looks rows up, since many builds have no version."""
 
 from enum import IntEnum
 from pathlib import Path
@@ -12,7 +12,7 @@ TAKES_PRESHUFFLED_FOR_PLAIN = (
 
 
 class Generation(IntEnum):
-    """Each has what the one before it added."""
+    """This is a stage in how aiter reads its table. Each has what the one before it added."""
 
     NO_VARIABLE = 1  # up to v0.1.6: reads FIXED_TABLE, matches M exactly and checks kernel names
     VARIABLE = 2  # from v0.1.6.post1, which also pads M
@@ -21,8 +21,10 @@ class Generation(IntEnum):
 
 
 def generation_of(aiter: Path) -> Generation:
+    """Returns the generation of the aiter package in that folder."""
     source = read_bytes(aiter / "tuned_gemm.py")
-    if b"gfx" in source.partition(b"set_index(")[2].split(b")")[0]:
+    key_columns = source.partition(b"set_index(")[2].partition(b")")[0]
+    if b"gfx" in key_columns:
         return Generation.GFX_IN_KEY
     if b"bpreshuffle" in source:
         return Generation.PRESHUFFLE_IN_KEY

@@ -11,25 +11,31 @@ TIME_AITER_VARIABLE = "GEMMTUNE_TIME_AITER"
 
 
 def package_with(name: str, content: str) -> Path | None:
+    """Returns the folder of the installed package of that name, if it holds the file `content`."""
     spec = find_spec(name)
-    folders = map(Path, spec.submodule_search_locations or ()) if spec else ()
-    return next((folder for folder in folders if (folder / content).exists()), None)
+    if spec is None or spec.submodule_search_locations is None:
+        return None
+    for folder in spec.submodule_search_locations:
+        if Path(folder, content).exists():
+            return Path(folder)
+    return None
 
 
 def aiter_folder() -> Path | None:
-    """An unrelated package has the same name, so the name alone is not enough."""
+    """Returns the folder of ROCm's aiter, which shares its name with an unrelated package."""
     return package_with("aiter", "tuned_gemm.py")
 
 
 def shipped_tables(aiter: Path) -> list[Path]:
+    """Returns the tuned bf16 tables that come with aiter."""
     configs = aiter / "configs"
-    main = (configs / name for name in ("bf16_tuned_gemm.csv", "tuned_gemm.csv"))
-    found = [*main, *sorted(configs.glob("model_configs/*bf16_tuned_gemm*.csv"))]
+    found = [configs / "bf16_tuned_gemm.csv", configs / "tuned_gemm.csv"]
+    found += sorted(configs.glob("model_configs/*bf16_tuned_gemm*.csv"))
     return [path for path in found if path.is_file() and "untuned" not in path.name]
 
 
 def tables_fingerprint(aiter: Path) -> str:
-    """Equal as long as aiter makes the same choices."""
+    """Returns a digest that stays the same as long as aiter makes the same choices."""
     digest = hashlib.sha256()
     for path in (aiter / "tuned_gemm.py", *shipped_tables(aiter)):
         digest.update(read_bytes(path))
@@ -37,4 +43,5 @@ def tables_fingerprint(aiter: Path) -> str:
 
 
 def is_timing_wanted() -> bool:
+    """Says whether aiter's own choices are to be timed, which the user can turn off."""
     return os.environ.get(TIME_AITER_VARIABLE) != "0"

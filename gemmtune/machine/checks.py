@@ -1,4 +1,4 @@
-"""The cheap checks. They read variables and files, start no process and touch no GPU."""
+"""Checks the machine's variables and files for trouble, with no new process and no GPU call."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,6 +61,8 @@ _LAUNCH_PREFIXES = ("TENSILE_STREAMK", "TENSILE_PERSISTENT_", "TENSILE_FIXED_WGM
 
 
 class Severity(Enum):
+    """This says how much a finding matters for tuning."""
+
     OK = "ok"
     WARNING = "warning"  # tuning works, but its results may suffer
     PROBLEM = "problem"
@@ -68,6 +70,8 @@ class Severity(Enum):
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is the result of one check, with advice if something is amiss."""
+
     severity: Severity
     topic: str
     text: str
@@ -77,7 +81,9 @@ class Finding:
         return f"{self.text}. {self.advice}"
 
 
-ok, warning, problem = (partial(Finding, severity) for severity in Severity)
+ok = partial(Finding, Severity.OK)
+warning = partial(Finding, Severity.WARNING)
+problem = partial(Finding, Severity.PROBLEM)
 
 
 def machine_findings(
@@ -87,6 +93,7 @@ def machine_findings(
     proc: Path = Path("/proc"),
     sys: Path = Path("/sys"),
 ) -> Iterator[Finding]:
+    """Yields a warning for each thing on this machine that would disturb tuning or serving."""
     if backend != "cpu" and (names := distorting_variables(environ)):
         yield warning(
             "variables",
@@ -106,15 +113,17 @@ def machine_findings(
 
 
 def distorting_variables(environ: Iterable[str]) -> list[str]:
+    """Returns the names of the variables that workers must not inherit."""
     return sorted(name for name in environ if name.startswith(_DISTORTING_PREFIXES))
 
 
 def card_of(device: Device) -> str:
-    """Its PCI address. Partitions differ from their card in the PCI function alone."""
+    """Returns the PCI address of a device's card. Partitions differ from it in the function."""
     return f"{device.address.rpartition('.')[0]}.0"
 
 
 def _amd_variables(devices: Sequence[Device], environ: Mapping[str, str]) -> Iterator[Finding]:
+    """Yields a warning for each variable that changes what ROCm, hipBLASLt or aiter does."""
     for name, (effect, advice) in _AMD_VARIABLES.items():
         if environ.get(name, "") not in ("", "0", "off"):
             yield warning("variables", f"{name}={environ[name]} {effect}", advice)
@@ -126,7 +135,8 @@ def _amd_variables(devices: Sequence[Device], environ: Mapping[str, str]) -> Ite
                 "hold only with it",
                 "Unset it, unless the server has it too.",
             )
-    for device in devices[:1]:
+    if devices:
+        device = devices[0]
         for name, ours in (("GPU_ARCHS", device.gfx), ("CU_NUM", str(device.cu_num))):
             theirs = environ.get(name, "").replace(",", ";").rpartition(";")[2].strip()
             if theirs not in ("", "0", "native", ours):
@@ -138,6 +148,7 @@ def _amd_variables(devices: Sequence[Device], environ: Mapping[str, str]) -> Ite
 
 
 def _amd_machine(devices: Sequence[Device], proc: Path, sys: Path) -> Iterator[Finding]:
+    """Yields warnings about NUMA balancing and partitioned GPUs."""
     if read_text(proc / "sys/kernel/numa_balancing") not in ("", "0"):
         yield warning(
             "NUMA",

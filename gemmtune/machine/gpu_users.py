@@ -1,4 +1,4 @@
-"""Which other processes use a GPU, as the drivers tell it in /proc and /sys."""
+"""Finds the other processes that use a GPU, as the drivers tell it in /proc and /sys."""
 
 import os
 import re
@@ -39,16 +39,22 @@ def _amd_pids(device: Device, sys: Path) -> set[int]:
     kfd = sys / "class/kfd/kfd"
     pids = set()
     for node in kfd.glob("topology/nodes/*"):
-        numbers = defaultdict(int)
-        for name, value in re.findall(r"(\w+) (\d+)", read_text(node / "properties")):
-            numbers[name] = int(value)
-        bus, rest = divmod(numbers["location_id"] & 0xFFFF, 256)
-        if f"{numbers['domain']:04x}:{bus:02x}:{rest >> 3:02x}.{rest & 7}" != device.address:
+        if _pci_address_of(node) != device.address:
             continue
         for usage in kfd.glob(f"proc/[0-9]*/vram_{read_text(node / 'gpu_id')}"):
             if (used := read_text(usage)).isdecimal() and int(used) >= _IN_USE_BYTES:
                 pids.add(int(usage.parent.name))
     return pids
+
+
+def _pci_address_of(node: Path) -> str:
+    """Returns the PCI address of a node in the topology of AMD's driver."""
+    numbers = defaultdict(int)
+    for name, value in re.findall(r"(\w+) (\d+)", read_text(node / "properties")):
+        numbers[name] = int(value)
+    bus, slot_and_function = divmod(numbers["location_id"] & 0xFFFF, 256)
+    slot, function = divmod(slot_and_function, 8)
+    return f"{numbers['domain']:04x}:{bus:02x}:{slot:02x}.{function}"
 
 
 def _nvidia_pids(device: Device, proc: Path) -> set[int]:

@@ -5,6 +5,7 @@ import resource
 
 
 def explain_os_error(error: OSError) -> str:
+    """Returns the error's message, with how to raise the limit if one was reached."""
     text = error.strerror or str(error)
     if error.errno == errno.EMFILE:
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -1,1 +1,1 @@
-"""Text and tables as people really save them."""
+"""Reads text and tables as people really save them."""

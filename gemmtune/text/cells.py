@@ -62,6 +62,7 @@ def parse_cell(column: str, cell: str, parse: Callable[[str], _Value]) -> _Value
 
 
 def parse_integer(cell: str, expected: str = "a whole number") -> int:
+    """Parses a whole number, also as a spreadsheet writes it: 4096.0 or 4096,0."""
     if _THOUSANDS_OR_DECIMALS.fullmatch(cell):
         raise ValueError(f"expected {expected}, with no separator: it is ambiguous")
     match = _WHOLE_NUMBER.fullmatch(cell)
@@ -71,6 +72,7 @@ def parse_integer(cell: str, expected: str = "a whole number") -> int:
 
 
 def parse_dimension(cell: str) -> int:
+    """Parses a positive whole number that fits a C int."""
     expected = "a positive whole number"
     value = parse_integer(cell, expected)
     if value < 1:
@@ -88,6 +90,7 @@ def parse_boolean(cell: str) -> bool:
 
 
 def parse_dtype(cell: str) -> DType:
+    """Parses any name of an element type that gemmtune tunes."""
     name = _without_module(cell)
     if name in _AMBIGUOUS_FP8:
         raise ValueError(
@@ -99,7 +102,7 @@ def parse_dtype(cell: str) -> DType:
 
 
 def parse_type_name(cell: str) -> str:
-    """torch's name for any type that we have heard of, whether or not we can tune it."""
+    """Returns torch's name for any type that we know, whether or not we can tune it."""
     return _FOREIGN_TYPES.get(_without_module(cell)) or parse_dtype(cell).value
 
 
@@ -113,22 +116,29 @@ _ITEM = re.compile(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?")
 
 
 def parse_counts(text: str) -> tuple[int, ...]:
-    """Each number once, in order. A range includes its end if the step lands on it."""
+    """Parses a list like 1,2,8-64:8 into its distinct numbers, in order.
+
+    A range includes its end if the step lands on it.
+    """
     counts: dict[int, None] = {}
     for item in map(str.strip, text.split(",")):
-        match = _ITEM.fullmatch(item)
         try:
-            if not match:
-                raise ValueError("expected a number or a range FIRST-LAST:STEP, as in 1,2,8-64:8")
-            first, last, step = map(
-                parse_dimension, (match[1], match[2] or match[1], match[3] or "1")
-            )
-            if last < first:
-                raise ValueError("expected the smaller number first")
+            values = _parse_range(item)
         except ValueError as error:
             raise ValueError(f"found {quoted(item)}; {error}") from None
-        values = range(first, last + 1, step)
         if len(counts) + len(values) > MAX_COUNTS:
             raise ValueError(f"expected at most {MAX_COUNTS:,} values")
         counts.update(dict.fromkeys(values))
     return tuple(counts)
+
+
+def _parse_range(item: str) -> range:
+    match = _ITEM.fullmatch(item)
+    if not match:
+        raise ValueError("expected a number or a range FIRST-LAST:STEP, as in 1,2,8-64:8")
+    first = parse_dimension(match[1])
+    last = parse_dimension(match[2] or match[1])
+    step = parse_dimension(match[3] or "1")
+    if last < first:
+        raise ValueError("expected the smaller number first")
+    return range(first, last + 1, step)

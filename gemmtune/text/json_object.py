@@ -7,6 +7,7 @@ from gemmtune.errors import InputError
 
 
 def parse_object(path: Path, text: str) -> dict[str, object]:
+    """Returns the object in `text`, or raises an InputError that names `path` and the cause."""
     try:
         values = json.loads(text)
     except json.JSONDecodeError as error:

@@ -26,7 +26,7 @@ _FORMULA_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")
 
 @dataclass(frozen=True)
 class Row:
-    """One line. Its cells are unquoted and unpadded, and empty if it could not be split."""
+    """A row is one line. Its cells are unquoted and unpadded, or absent if it cannot be split."""
 
     line: int
     text: str
@@ -35,14 +35,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Section:
-    """A header and the rows under it. Files joined with cat have several."""
+    """A section is a header and the rows under it. Files joined with cat have several."""
 
     header: Row
     delimiter: str
     rows: list[Row] = field(default_factory=list)
 
     def cells_of(self, row: Row) -> tuple[str, ...]:
-        """A cell for each named column at least, or ValueError if the row does not fit."""
+        """Returns a row's cells, or raises ValueError if they do not fit the header's names."""
         if not row.cells:
             raise ValueError("cannot be split into cells; check its quotes")
         names = self.header.cells
@@ -56,31 +56,35 @@ class Section:
 
 @dataclass(frozen=True)
 class Table:
-    """Every line of a file that is not blank, by its role."""
+    """A table holds every line of a file that is not blank, sorted by its role."""
 
     sections: list[Section] = field(default_factory=list)
     remarks: list[Row] = field(default_factory=list)  # comments and titles
     headless: list[Row] = field(default_factory=list)  # rows with no header above them
 
     def outside_sections(self) -> list[Row]:
+        """Returns the lines that belong to no header, in the order of the file."""
         return sorted(self.remarks + self.headless, key=lambda row: row.line)
 
     def require_header(self, path: Path, expected: str) -> None:
-        for row in () if self.sections else self.outside_sections():
-            raise InputError(f"{path}:{row.line}: found {quoted(row.text)}; {expected}")
-        if not self.sections:
+        """Raises InputError if the file has no header. `expected` ends the message."""
+        if self.sections:
+            return
+        rows = self.outside_sections()
+        if not rows:
             raise InputError(f"{path}: is empty; {expected}")
+        raise InputError(f"{path}:{rows[0].line}: found {quoted(rows[0].text)}; {expected}")
 
 
 def column_id(name: str) -> str:
-    """The same for every way to write one name: `scaleAB`, `scale_ab`, `Scale AB`."""
+    """Returns one form for every way to write a name, like `scaleAB`, `scale_ab` or `Scale AB`."""
     return re.sub(r"[\W_]", "", name).lower()
 
 
 def parse_table(lines: Sequence[str]) -> Table:
-    """A header is any line that names the columns M, N and K."""
+    """Sorts lines into sections and remarks. A header is any line that names M, N and K."""
     table = Table()
-    for line, text in _numbered(lines, table):
+    for line, text in _numbered_lines(lines, table):
         if not text.replace('""', "").strip(_DELIMITERS + " \xa0\f"):
             continue
         if _is_comment(text):
@@ -91,15 +95,18 @@ def parse_table(lines: Sequence[str]) -> Table:
         elif table.sections:
             section = table.sections[-1]
             section.rows.append(Row(line, text, _split(text, section.delimiter)))
+        elif _looks_like_data(text):
+            table.headless.append(Row(line, text, ()))
         else:
-            (table.headless if _looks_like_data(text) else table.remarks).append(
-                Row(line, text, ())
-            )
+            table.remarks.append(Row(line, text, ()))
     return table
 
 
-def _numbered(lines: Sequence[str], table: Table) -> Iterator[tuple[int, str]]:
-    """Also parts a row from the header that cat glued to it for want of a final newline."""
+def _numbered_lines(lines: Sequence[str], table: Table) -> Iterator[tuple[int, str]]:
+    """Yields each line with its number, counted from 1.
+
+    Where cat has glued a header to a row that lacked its newline, the two come separately.
+    """
     for line, text in enumerate(lines, start=1):
         start = 0
         if table.sections and _MAY_BE_HEADER.search(text) and not _is_comment(text):
@@ -118,12 +125,14 @@ def _is_comment(text: str) -> bool:
 
 
 def _looks_like_data(text: str) -> bool:
-    """Three numbers in cells of their own. A date or a sentence in a title does not count."""
+    """Says whether three cells hold a number each. A date or a sentence in a title does not."""
     cells = re.split(f"[{_DELIMITERS}]", text)
-    return sum(bool(_NUMBER.fullmatch(cell.strip(' "').removesuffix(".0"))) for cell in cells) >= 3
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell.strip(' "').removesuffix(".0"))]
+    return len(numbers) >= 3
 
 
 def _section_headed_by(line: int, text: str) -> Section | None:
+    """Returns an empty section if the line is a header with some delimiter, and else None."""
     if not _MAY_BE_HEADER.search(text) or _looks_like_data(text):
         return None
     for delimiter in _DELIMITERS:
@@ -134,18 +143,22 @@ def _section_headed_by(line: int, text: str) -> Section | None:
 
 
 def _move_trailing_titles_to_remarks(table: Table) -> None:
-    """The title of a second file was taken for a row of the first, until its header came."""
+    """Corrects the title of a second file, which passed for a row until its header came."""
     rows = table.sections[-1].rows if table.sections else []
-    while rows and sum(map(bool, rows[-1].cells)) == 1 and _is_title(rows[-1].text):
+    while rows and _is_title(rows[-1]):
         table.remarks.append(rows.pop())
 
 
-def _is_title(text: str) -> bool:
-    # One word alone may be all that is left of a torn row.
-    return len(text.split()) > 1 and not _looks_like_data(text) and not text.lstrip()[0].isdigit()
+def _is_title(row: Row) -> bool:
+    """Says whether a row is one cell of several words. One word may be the rest of a torn row."""
+    filled_cells = [cell for cell in row.cells if cell]
+    if len(filled_cells) != 1 or len(row.text.split()) < 2:
+        return False
+    return not _looks_like_data(row.text) and not row.text.lstrip()[0].isdigit()
 
 
 def _split(text: str, delimiter: str) -> tuple[str, ...]:
+    """Returns the cells of one line, or none if its quotes are broken."""
     if '"' not in text:
         return tuple(map(str.strip, text.split(delimiter)))
     unpadded = _QUOTED_THEN_PADDING.sub(r"\1", text)

@@ -19,7 +19,7 @@ _NEVER_MISSING = ("m", "n", "k", "dtype")
 def read(
     rows: Iterable[Mapping[str, object]], options: ReadOptions, collector: ShapeCollector
 ) -> None:
-    """A record's "line" is its position, counted from 1."""
+    """Adds a shape for each record. In messages, a record's line is its position, from 1."""
     known_headers: dict[tuple[str, ...], dict[str, int]] = {}
     for line, row in enumerate(rows, start=1):
         cells = _cells(row)
@@ -37,6 +37,7 @@ def read(
 
 
 def _cells(row: Mapping[str, object]) -> dict[str, str]:
+    """Returns a record's values as a CSV file would spell them, without its absent columns."""
     # numpy's scalars and torch's dtypes print just as a CSV file spells them.
     texts = {
         str(name): value.value if isinstance(value, DType) else str(value).strip()

@@ -1,4 +1,4 @@
-"""aiter's columns: which a header names, and the GEMM that a row of them describes."""
+"""Reads aiter's columns: which of them a header names, and the GEMM that a row describes."""
 
 import difflib
 from collections.abc import Callable, Mapping, Sequence
@@ -52,7 +52,7 @@ _IN_FILE_NAME = {
 
 
 def column_positions(names: Sequence[str]) -> dict[str, int]:
-    """Raises ValueError if the header is unclear."""
+    """Returns where each of aiter's columns is in a header, or raises ValueError if unclear."""
     positions: dict[str, int] = {}
     ignored = []
     for position, name in enumerate(names):
@@ -81,6 +81,7 @@ def column_positions(names: Sequence[str]) -> dict[str, int]:
 
 
 def _resembles(name: str, column: str) -> bool:
+    """Says whether an unknown name in a header is probably meant to be that optional column."""
     written = column_id(name)
     similarity = difflib.SequenceMatcher(None, written[:100], column_id(column)).ratio()
     has_fragment = any(fragment in written for fragment in _OPTIONAL[column])
@@ -88,7 +89,7 @@ def _resembles(name: str, column: str) -> bool:
 
 
 def call_of(cells: Sequence[str], positions: Mapping[str, int], options: ReadOptions) -> Call:
-    """Raises ValueError with every complaint about the row."""
+    """Returns the GEMM of one row, or raises ValueError with every complaint about the row."""
     values: dict[str, Any] = {}
     complaints = []
     for column, position in positions.items():
@@ -103,27 +104,40 @@ def call_of(cells: Sequence[str], positions: Mapping[str, int], options: ReadOpt
     in_type, out_type = _types(values, options)
     is_a8w8 = "dtype" not in positions and _has_8_bits(in_type)
     # In aiter, any other output of int8 comes from scales.
-    is_aiters_int8 = in_type == DType.INT8.value and out_type != DType.INT32.value
+    extras = []
+    if in_type == DType.INT8.value and out_type != DType.INT32.value:
+        extras.append("int8 that aiter runs in its own kernels")
     return Call(
-        *(values["M"], values["N"], values["K"], in_type, in_type, out_type),
+        m=values["M"],
+        n=values["N"],
+        k=values["K"],
+        a_type=in_type,
+        b_type=in_type,
+        out_type=out_type,
         bias_type=DEFAULT_BIAS if values.get("bias") else None,
         scale=options.scale if values.get("scaleAB", is_a8w8) else Scale.NONE,
         preshuffled=values.get("bpreshuffle", False),
         batch=values.get("B", 1),
-        extras=("int8 that aiter runs in its own kernels",) * is_aiters_int8,
+        extras=tuple(extras),
     )
 
 
 def _types(values: Mapping[str, Any], options: ReadOptions) -> tuple[str, str]:
-    listed_in, listed_out = values.get("dtype") or values.get("q_dtype_w"), values.get("outdtype")
-    in_type = options.in_dtype.value if options.in_dtype else listed_in or DType.BF16.value
+    """Returns the names of a row's input and output types, after --indtype and --outdtype."""
+    listed_out = values.get("outdtype")
+    if options.in_dtype:
+        in_type = options.in_dtype.value
+    else:
+        in_type = values.get("dtype") or values.get("q_dtype_w") or DType.BF16.value
     if options.out_dtype:
         return in_type, options.out_dtype.value
     if "dtype" not in values and _has_8_bits(in_type):
         # An a8w8 list, or fp8 from --indtype: nobody means an 8-bit output by these.
         return in_type, listed_out or DType.BF16.value
-    # In aiter, --outdtype defaults to --indtype, whatever the list says.
-    return in_type, in_type if options.in_dtype else listed_out or in_type
+    if options.in_dtype:
+        # In aiter, --outdtype defaults to --indtype, whatever the list says.
+        return in_type, in_type
+    return in_type, listed_out or in_type
 
 
 def _has_8_bits(type_name: str) -> bool:
@@ -138,13 +152,13 @@ def note_assumptions(
     Raises ValueError where the only guess would be wrong.
     """
     forced = options.in_dtype
-    is_bare = not forced and not positions.keys() & {"dtype", "q_dtype_w"}
-    if is_bare and "blockscale" in column_id(path.name):
+    has_type_column = "dtype" in positions or "q_dtype_w" in positions
+    if not forced and not has_type_column and "blockscale" in column_id(path.name):
         raise ValueError(
             "by its name this list is for block-scaled fp8, which aiter's own tuner tunes and "
             "gemmtune does not. To tune its sizes in another type, give --indtype"
         )
-    if forced and positions.keys() & {"dtype", "q_dtype_w"}:
+    if forced and has_type_column:
         outputs = "" if forced.is_fp8 or options.out_dtype else ", and of the outputs as in aiter"
         collector.notice(path, f"--indtype replaces the listed type of the inputs{outputs}")
     if "dtype" in positions:

@@ -1,7 +1,6 @@
 """Reads shapes from any of aiter's CSV files, and writes them as its untuned CSV."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
 
@@ -23,10 +22,12 @@ _HEADER_WITHIN_LINES = 2000
 
 
 def recognises(start: str) -> bool:
+    """Says whether the start of a file has a header with the columns M, N and K."""
     return bool(parse_table(start.split("\n")[:_HEADER_WITHIN_LINES]).sections)
 
 
 def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
+    """Adds a shape for each row, and an error for each bad line."""
     path, lines = file.path, file.lines()
     _refuse_too_many(lines)
     table = parse_table(lines)
@@ -41,19 +42,30 @@ def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> Non
 
 
 def _refuse_too_many(lines: Sequence[str]) -> None:
-    """Parsing half a million rows to find out would take half a minute."""
+    """Raises TooManyShapesError after a rough count of the distinct rows.
+
+    Parsing half a million rows to find out would take half a minute.
+    """
     limit = shape_collector.MAX_DISTINCT
-    if len(lines) <= limit or not (sections := parse_table(lines[:_HEADER_WITHIN_LINES]).sections):
+    if len(lines) <= limit:
+        return
+    sections = parse_table(lines[:_HEADER_WITHIN_LINES]).sections
+    if not sections:
         return
     header, delimiter = sections[0].header, sections[0].delimiter
-    with suppress(ValueError):  # the header is reported later
+    try:
         positions = column_positions(header.cells).values()
-        shape_cells, last, distinct = itemgetter(*positions), max(positions), set()
-        for text in lines[header.line :]:
-            if len(cells := text.split(delimiter)) > last:
-                distinct.add(hash(shape_cells(cells)))
-            if len(distinct) > limit:
-                raise TooManyShapesError(f"goes past the limit of {limit:,} distinct shapes")
+    except ValueError:
+        return  # the header is reported when its section is read
+    shape_cells_of = itemgetter(*positions)
+    last_position = max(positions)
+    distinct = set()
+    for text in lines[header.line :]:
+        cells = text.split(delimiter)
+        if len(cells) > last_position:
+            distinct.add(hash(shape_cells_of(cells)))
+        if len(distinct) > limit:
+            raise TooManyShapesError(f"goes past the limit of {limit:,} distinct shapes")
 
 
 def _read_section(
@@ -73,7 +85,10 @@ def _read_section(
 
 
 def why_not_held(shape: Shape, scale: Scale) -> str | None:
-    """Why the shape's row would read back as another, where scaleAB means `scale`."""
+    """Says why aiter's CSV cannot hold a shape, or returns None if it can.
+
+    `scale` is what the column scaleAB will mean when the row is read back.
+    """
     found = describe_features(shape, lacking(shape, AITER_FEATURES))
     if shape.scale not in (Scale.NONE, scale):
         found.append(f"{shape.scale.value} scales without --scale {shape.scale.value}")
@@ -81,7 +96,7 @@ def why_not_held(shape: Shape, scale: Scale) -> str | None:
 
 
 def untuned_lines(shapes: Iterable[Shape]) -> Iterator[str]:
-    """The caller leaves out the shapes that the CSV cannot hold."""
+    """Yields the lines of aiter's untuned CSV. The caller leaves out what it cannot hold."""
     yield "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle"
     for shape in shapes:
         yield (

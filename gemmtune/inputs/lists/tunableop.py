@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from gemmtune.gemm import Layout, Scale
@@ -19,7 +20,9 @@ _ROW_START = re.compile(
     r"""^[ "'\d,;\t|]{0,40}(?:Validator[ "']*[,;\t|]|[a-z]+TunableOp_[\w:<>]+[ "']*[,;\t|])""",
     re.MULTILINE | re.IGNORECASE,
 )
-_OPERATION = re.compile(r"([a-z]+)tunableop_([\w:<>]{1,200})_([nt]{2})", re.ASCII)
+_OPERATION = re.compile(
+    r"(?P<kind>[a-z]+)tunableop_(?P<types>[\w:<>]{1,200})_(?P<layout>[nt]{2})", re.ASCII
+)
 _TYPE = re.compile(r"float[48]_e\dm\d[a-z]*(?:_x2)?|[^_]+")
 _PARAMETERS = re.compile(
     r"(?P<layout>[nt]{2})_(?P<m>#)_(?P<n>#)_(?P<k>#)(?:_b_(?P<batch>#))?(?:_ld_(?P<lds>#_#_#))?"
@@ -32,10 +35,12 @@ _COMPLEX = {"c10::complex<float>": "complex64", "c10::complex<double>": "complex
 
 
 def recognises(start: str) -> bool:
+    """Says whether the start of a file has a Validator line or a row of TunableOp's."""
     return bool(_ROW_START.search(start))
 
 
 def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
+    """Adds a shape for each row, and an error for each bad line."""
     path = file.path
     has_rows = False
     for line, text in enumerate(file.lines(), start=1):
@@ -52,23 +57,29 @@ def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> Non
 
 
 def validators_in(text: str) -> dict[str, str]:
+    """Returns the name and value of a Validator line, and nothing for any other line."""
     cells = _cells(text)
-    at = next((i for i, cell in enumerate(cells[:2]) if cell.lower() == "validator"), None)
-    return {} if at is None or len(cells) < at + 3 else {cells[at + 1]: cells[at + 2]}
+    for start in (0, 1):  # an index column may come first
+        if len(cells) >= start + 3 and cells[start].lower() == "validator":
+            return {cells[start + 1]: cells[start + 2]}
+    return {}
 
 
 def results_in(text: str) -> Iterator[tuple[Call, str]]:
-    """Each GEMM of a line in a results file, with the name of its solution."""
+    """Yields each GEMM of a line in a results file, with the name of its solution."""
+    if _is_comment(text):
+        return
     cells = _cells(text)
-    for operation, parameters in () if _is_comment(text) else _signatures(text):
+    for operation, parameters in _signatures(text):
         match = _operation(operation)
-        name = [*cells, ""][cells.index(parameters) + 1]
+        position = cells.index(parameters) + 1
+        name = cells[position] if position < len(cells) else ""
         if not name or name.startswith("BLAS_PARAMS"):
             raise ValueError(
                 "the row names no solution; expected a results file, not an untuned one"
             )
-        if match[1] in _TYPE_COUNTS:
-            yield _call_of(match[1], match[2], match[3], parameters), name
+        if match["kind"] in _TYPE_COUNTS:
+            yield _call_of(match, parameters), name
 
 
 def _cells(text: str) -> list[str]:
@@ -80,17 +91,20 @@ def _is_comment(text: str) -> bool:
 
 
 def _operation(text: str) -> re.Match[str]:
+    """Splits a name like GemmTunableOp_Half_TN into the groups `kind`, `types` and `layout`."""
     if match := _OPERATION.fullmatch(text.lower()):
         return match
     raise ValueError(f"the operation is {quoted(text)}; expected GemmTunableOp_Half_TN or the like")
 
 
 def _signatures(text: str) -> list[tuple[str, str]]:
-    """None on a Validator line or a title, and two where cat has glued rows together."""
-    cells = _cells(text)
+    """Returns the operation and the parameters of each row in a line.
+
+    A Validator line or a title has none, and a line has two where cat has glued rows together.
+    """
     found = [
         (cell.lstrip("0123456789.e-"), following)
-        for cell, following in zip(cells, [*cells[1:], ""], strict=True)
+        for cell, following in pairwise(_cells(text))
         if "tunableop_" in cell.lower() and " " not in cell and following
     ]
     if not found and _PART_OF_A_ROW.search(text.lower()):
@@ -104,11 +118,11 @@ def _read_row(
     path: Path, line: int, operation: str, parameters: str, collector: ShapeCollector
 ) -> None:
     match = _operation(operation)
-    if match[1] not in _TYPE_COUNTS:
+    if match["kind"] not in _TYPE_COUNTS:
         description = f"{quoted(operation)} {quoted(parameters)}"
         collector.add(LeftOut(path, line, description, "gemmtune does not know this operation"))
         return
-    call = _call_of(match[1], match[2], match[3], parameters)
+    call = _call_of(match, parameters)
     collector.add_call(path, line, call)
     if call.lds not in (None, call.usable_lds):
         collector.notice(
@@ -124,10 +138,13 @@ def _read_row(
         )
 
 
-def _call_of(kind: str, type_names: str, layout: str, parameters: str) -> Call:
+def _call_of(operation: re.Match[str], parameters: str) -> Call:
+    """Returns the GEMM of one row, or raises ValueError if its parts do not fit together."""
+    kind, type_names, layout = operation.group("kind", "types", "layout")
+    is_batched = kind == "gemmstridedbatched"
     fields = _PARAMETERS.fullmatch(parameters.lower())
-    if not fields or (fields["batch"] is not None) != (kind == "gemmstridedbatched"):
-        batch = "_B_batch" * (kind == "gemmstridedbatched")
+    if not fields or (fields["batch"] is not None) != is_batched:
+        batch = "_B_batch" if is_batched else ""
         raise ValueError(
             f"the sizes are {quoted(parameters)}; expected {layout}_m_n_k{batch}_ld_lda_ldb_ldc"
         )
@@ -136,18 +153,33 @@ def _call_of(kind: str, type_names: str, layout: str, parameters: str) -> Call:
     types = [_torch_name(name) for name in _TYPE.findall(type_names)]
     if len(types) != _TYPE_COUNTS[kind]:
         raise ValueError(f"the types are {quoted(type_names)}; expected {_TYPE_COUNTS[kind]}")
-    # The types follow _scaled_mm's arguments, although the sizes follow the library's.
-    b_type, a_type, out_type = types * (3 // len(types))
-    n, m, k, batch_count = (int(fields[name] or 1) for name in ("m", "n", "k", "batch"))
-    lds = tuple(map(int, fields["lds"].split("_"))) if fields["lds"] else None
-    if max(m, n, k, batch_count, *lds or ()) > MAX_DIMENSION:
+    if len(types) == 1:
+        a_type = b_type = out_type = types[0]
+    else:
+        # The types follow _scaled_mm's arguments, although the sizes follow the library's.
+        b_type, a_type, out_type = types
+    # The library sees the swapped product, so its m is aiter's N.
+    m, n, k = int(fields["n"]), int(fields["m"]), int(fields["k"])
+    batch_count = int(fields["batch"] or 1)
+    sizes = [m, n, k, batch_count]
+    lds = None
+    if fields["lds"]:
+        lds = tuple(int(ld) for ld in fields["lds"].split("_"))
+        sizes += lds
+    if max(sizes) > MAX_DIMENSION:
         raise ValueError(f"the sizes are {quoted(parameters)}; expected at most {MAX_DIMENSION}")
     bias_type = DEFAULT_BIAS if kind == "gemmandbias" else None
     if fields["bias"] not in (None, "none"):
         bias_type = _torch_name(fields["bias"])
     scale = Scale.ROW if fields["rowwise"] == "1" else Scale.TENSOR
     return Call(
-        *(m, n, k, a_type, b_type, out_type, bias_type),
+        m=m,
+        n=n,
+        k=k,
+        a_type=a_type,
+        b_type=b_type,
+        out_type=out_type,
+        bias_type=bias_type,
         scale=scale if kind == "scaledgemm" else Scale.NONE,
         layout=Layout(layout.upper()),
         lds=lds,

@@ -1,4 +1,4 @@
-"""The hipblaslt-bench command that runs one solution at one shape."""
+"""Writes the hipblaslt-bench command that runs one solution at one shape."""
 
 from gemmtune.gemm import Activation, DType, Scale, Shape
 
@@ -8,7 +8,7 @@ _SCALE_MODES = {Scale.TENSOR: 1, Scale.ROW: 2}
 
 
 def bench_command(shape: Shape, index: int) -> str:
-    """The library sees the swapped product, so its m is aiter's N."""
+    """Returns the command line. The library sees the swapped product, so its m is aiter's N."""
     words = [f"hipblaslt-bench --api_method c -m {shape.n} -n {shape.m} -k {shape.k}"]
     words.append(f"--transA {shape.layout.value[0]} --transB {shape.layout.value[1]}")
     for name, matrix in zip("abcd", (shape.a, shape.b, shape.d, shape.d), strict=True):
@@ -27,4 +27,5 @@ def bench_command(shape: Shape, index: int) -> str:
         words.append(f"--scaleA {mode} --scaleB {mode}")
     if shape.preshuffled:
         words.append("--swizzleA")
-    return " ".join([*words, f"--algo_method index --solution_index {index}"])
+    words.append(f"--algo_method index --solution_index {index}")
+    return " ".join(words)

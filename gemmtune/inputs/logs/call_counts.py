@@ -6,7 +6,6 @@ The library writes the second form itself, but only when a process exits in orde
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 
 from gemmtune.inputs.call import Call
 from gemmtune.inputs.logs.hipblaslt_log import PROGRAM
@@ -23,9 +22,12 @@ _MAX_REMEMBERED_LINES = 100_000
 
 
 class CallCounts:
+    """Counts the calls of each distinct GEMM in a log that arrives piece by piece."""
+
     def __init__(self) -> None:
-        self.calls = self.damaged_lines = 0
-        self._by_call: dict[Call, tuple[str, int]] = {}  # the latest last
+        self.calls = 0
+        self.damaged_lines = 0
+        self._by_call: dict[Call, tuple[str, int]] = {}  # YAML fields and count, the latest last
         self._parsed: dict[bytes, tuple[Call, str]] = {}
         self._unfinished = b""
 
@@ -37,36 +39,46 @@ class CallCounts:
         return next(reversed(self._by_call), None)
 
     def add(self, block: bytes) -> None:
-        """The log's next bytes, which may end inside a line."""
+        """Counts the calls in the log's next bytes, which may end inside a line."""
         *lines, rest = (self._unfinished + block).split(b"\n")
         self._unfinished = rest[-_MAX_LINE_BYTES:]
         latest_first = Counter(reversed(lines))
         for line, count in reversed(latest_first.items()):
             if parsed := self._parsed.get(line) or self._parse(line):
                 call, fields = parsed
-                self._by_call[call] = fields, self._by_call.pop(call, ("", 0))[1] + count
+                # Taking the call out and putting it back moves it to the end.
+                _, earlier_count = self._by_call.pop(call, ("", 0))
+                self._by_call[call] = fields, earlier_count + count
                 self.calls += count
             elif line.strip():
                 self.damaged_lines += count
 
     def blocks(self) -> Iterator[bytes]:
+        """Yields the recording: a header, and a line for each GEMM with the latest call last."""
         yield _HEADER.encode()
         for fields, count in self._by_call.values():
             yield f"- {{ function: matmul, {fields}, call_count: {count} }}\n".encode()
 
     def _parse(self, line: bytes) -> tuple[Call, str] | None:
+        """Returns a line's call and its YAML fields, or None if the line is damaged."""
         _, found, flags = line.decode(errors="replace").rpartition(PROGRAM)
-        with suppress(ValueError):
-            # A line that lost its start would pass for a typed command, with default sizes.
-            if found and not (logged := parse_command(flags)).takes_defaults:
-                if len(self._parsed) >= _MAX_REMEMBERED_LINES:
-                    self._parsed.clear()
-                self._parsed[line] = logged.call, _as_yaml(flags)
-                return self._parsed[line]
-        return None
+        if not found:
+            return None
+        try:
+            logged = parse_command(flags)
+        except ValueError:
+            return None
+        # A line that lost its start would pass for a typed command, with default sizes.
+        if logged.takes_defaults:
+            return None
+        if len(self._parsed) >= _MAX_REMEMBERED_LINES:
+            self._parsed.clear()
+        self._parsed[line] = logged.call, _as_yaml(flags)
+        return self._parsed[line]
 
 
 def _as_yaml(flags: str) -> str:
+    """Rewrites a command's flags as the fields of a YAML line, without hipblaslt-bench's own."""
     pairs = (flag.partition(" ") for flag in _FLAG_START.split(flags)[1:])
     return ", ".join(
         f"{_NAMES.get(name, name)}: {value.strip() or 'true'}"

@@ -1,4 +1,4 @@
-"""hipBLASLt's log has one name for both kinds of fp8, and means the kind that the GPU has."""
+"""Settles which fp8 a log means: hipBLASLt has one name for both, and means the GPU's kind."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,11 +16,15 @@ _TORCH_NAMES = {
 
 
 def has_ambiguous_fp8(call: Call) -> bool:
-    return not _TORCH_NAMES[DType.FP8].keys().isdisjoint((call.a_type, call.b_type, call.out_type))
+    """Says whether a matrix of the call has the type f8_r or bf8_r."""
+    types = (call.a_type, call.b_type, call.out_type)
+    return any(name in _TORCH_NAMES[DType.FP8] for name in types)
 
 
 @dataclass(frozen=True)
 class AmbiguousFp8Call(GpuDependent):
+    """This is a logged call whose fp8 types are known only once the GPU is."""
+
     file: Path = field(compare=False)  # where it first occurs
     line: int = field(compare=False)
     call: Call
@@ -46,6 +50,10 @@ class AmbiguousFp8Call(GpuDependent):
 
 
 def _given_fp8(options: ReadOptions) -> DType | None:
-    """Either fp8 type of a GPU settles both names."""
-    given = options.in_dtype and options.in_dtype.value
-    return next((fp8 for fp8, names in _TORCH_NAMES.items() if given in names.values()), None)
+    """Returns the kind of fp8 that --indtype names. Its e4m3 and its e5m2 name it alike."""
+    if options.in_dtype is None:
+        return None
+    for fp8, names in _TORCH_NAMES.items():
+        if options.in_dtype.value in names.values():
+            return fp8
+    return None

@@ -35,35 +35,41 @@ _Tally = list[tuple[int, int]]  # an item's number, and how many calls the line 
 
 
 def call_positions(text: str) -> Iterator[int]:
+    """Yields where each of hipBLASLt's calls starts in the text."""
     return (match.start() for match in _matches(text))
 
 
 def _matches(block: str) -> Iterator[re.Match[str]]:
+    """Yields the commands and the YAML lines of a block, in the order of the text."""
     summaries = _YAML.finditer(block) if "matmul" in block else ()
     yield from sorted([*_COMMAND.finditer(block), *summaries], key=re.Match.start)
 
 
 def _whole_command(match: re.Match[str]) -> str:
-    """With the further lines of a command that somebody pasted."""
+    """Returns a command with its further lines, which one that somebody pasted may have."""
     text, end = match[0], match.end()
     while (line := _NEXT_LINE.match(match.string, end)) and PROGRAM not in line[0]:
         # A flag that it has already starts the torn end of another process's line.
-        is_wrapped = line["flag"] and line["flag"] not in text.split()
+        is_wrapped = line["flag"] is not None and line["flag"] not in text.split()
         if not (is_wrapped or text.rstrip().endswith("\\")):
             break
-        text, end = text.rstrip().removesuffix("\\") + " " + line["text"], line.end()
+        text = text.rstrip().removesuffix("\\") + " " + line["text"]
+        end = line.end()
     return text
 
 
 def _commands(text: str) -> list[str]:
-    """Processes that share a stream can put two calls on one line."""
+    """Splits a line into its commands. Processes that share a stream can put two on one line."""
     return _BROKEN_BY_CR.sub(" ", text).split(PROGRAM)[1:]
 
 
 class HipblasltCalls:
+    """Counts hipBLASLt's calls in one log. Give it each block in turn, then call `finish`."""
+
     def __init__(self, path: Path, collector: ShapeCollector) -> None:
         self.has_calls = False
-        self._path, self._findings = path, collector
+        self._path = path
+        self._collector = collector
         self._line = 1
         self._tallies: dict[bytes, _Tally] = {}
         self._calls: dict[re.Pattern[str], Counter[int]] = {_COMMAND: Counter(), _YAML: Counter()}
@@ -74,6 +80,7 @@ class HipblasltCalls:
         self._unknown_fields: set[str] = set()
 
     def scan(self, block: str) -> None:
+        """Counts the calls in the log's next block."""
         counted_to = 0
         for match in _matches(block):
             # Container logs wrap each line in JSON, with a time that would make it distinct.
@@ -92,13 +99,21 @@ class HipblasltCalls:
         self._line += block.count("\n", counted_to)
 
     def _parse(self, match: re.Match[str], key: bytes) -> _Tally:
+        """Adds the calls of a line that is new, and remembers them under `key` if that is safe."""
         self.has_calls = True
-        whole = _whole_command(match) if match.re is _COMMAND else match[0]
-        texts = _commands(whole) if match.re is _COMMAND else [whole]
-        tally, is_typed = [], False
+        if match.re is _COMMAND:
+            whole = _whole_command(match)
+            texts = _commands(whole)
+            parse = parse_command
+        else:
+            whole = match[0]
+            texts = [whole]
+            parse = parse_yaml
+        tally = []
+        is_typed = False
         for text in texts:
             try:
-                logged = parse_command(text) if match.re is _COMMAND else parse_yaml(text)
+                logged = parse(text)
             except ValueError as error:
                 self._damaged += 1
                 self._first_damage = self._first_damage or f"{self._path}:{self._line}: {error}"
@@ -118,32 +133,37 @@ class HipblasltCalls:
 
     def _add(self, call: Call) -> int:
         if has_ambiguous_fp8(call):
-            return self._findings.add(AmbiguousFp8Call(self._path, self._line, call))
-        return self._findings.add_call(self._path, self._line, call)
+            return self._collector.add(AmbiguousFp8Call(self._path, self._line, call))
+        return self._collector.add_call(self._path, self._line, call)
 
     def finish(self, has_other_calls: bool) -> None:
-        commands, summaries = self._calls.values()
+        """Hands the counts and the notices to the collector.
+
+        Damaged calls are an error only if the log has no whole one, and no lookup of aiter's, which
+        `has_other_calls` says.
+        """
+        commands, summaries = self._calls[_COMMAND], self._calls[_YAML]
         # With both masks on, each call is logged in both forms.
         for number in commands.keys() | summaries.keys():
-            self._findings.count(number, max(commands[number], summaries[number]))
+            self._collector.count(number, max(commands[number], summaries[number]))
         if self._last is not None:
-            self._findings.last_calls.append(self._findings.found[self._last])
+            self._collector.last_calls.append(self._collector.found[self._last])
         damage = counted(self._damaged, "damaged call")
         if self._damaged and not (commands or summaries or has_other_calls):
-            self._findings.errors.add(
+            self._collector.errors.add(
                 f"{self._first_damage}; the log has {damage} and no whole one"
             )
         elif self._damaged:
             # No error: a log that a dying server or several processes wrote always has some.
-            self._findings.notice(self._path, f"skipped {damage}, first at {self._first_damage}")
+            self._collector.notice(self._path, f"skipped {damage}, first at {self._first_damage}")
         if self._first_with_defaults:
-            self._findings.notice(
+            self._collector.notice(
                 self._path,
                 "types and sizes that a command does not give are hipblaslt-bench's defaults, "
                 f"f16_r and 128; first on line {self._first_with_defaults}",
             )
         if self._unknown_fields:
             names = ", ".join(sorted(self._unknown_fields)[:_MAX_UNKNOWN_FIELDS])
-            self._findings.notice(
+            self._collector.notice(
                 self._path, f"ignored fields that gemmtune does not know: {names}"
             )

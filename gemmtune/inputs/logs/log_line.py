@@ -1,4 +1,4 @@
-"""One call in hipBLASLt's log: a hipblaslt-bench command (mask 32) or a YAML line (mask 64).
+"""Parses one call in hipBLASLt's log: a hipblaslt-bench command (mask 32) or YAML (mask 64).
 
 A command that somebody typed leaves much to hipblaslt-bench's defaults. One that the library wrote
 never does, so there a missing field means a torn line.
@@ -34,21 +34,38 @@ _TYPES: dict[str, str] = {
 }
 _ACTIVATIONS = {name: each for each, name in ACTIVATION_NAMES.items()} | {"silu": Activation.SILU}
 _OTHER_NAMES = {
-    **{"sizem": "m", "sizen": "n", "sizek": "k", "r": "precision"},
-    **{"i": "iters", "j": "cold_iters", "v": "verify", "f": "function"},
+    "sizem": "m",
+    "sizen": "n",
+    "sizek": "k",
+    "r": "precision",
+    "i": "iters",
+    "j": "cold_iters",
+    "v": "verify",
+    "f": "function",
 }
 _START_OF_A_LOGGED_COMMAND = ["api_method", "m", "n", "k", "lda", "ldb", "ldc", "ldd"]
-_SIZES, _MATRIX_TYPES = ("m", "n", "k"), ("a_type", "b_type", "c_type", "d_type")
+_SIZES = ("m", "n", "k")
+_MATRIX_TYPES = ("a_type", "b_type", "c_type", "d_type")
 _BENCH_DEFAULTS = {
-    **dict.fromkeys(_SIZES, "128"),
-    **{"precision": "f16_r", "compute_type": "f32_r", "transa": "n", "transb": "n", "beta": "0"},
+    "m": "128",
+    "n": "128",
+    "k": "128",
+    "precision": "f16_r",
+    "compute_type": "f32_r",
+    "transa": "n",
+    "transb": "n",
+    "beta": "0",
 }
 _OFF = frozenset(("0", "false", "none", "0.000000", "0.0"))
 # Releases have logged a switch, then a letter (scalar, vector), then a number.
 _SCALES = {
-    **dict.fromkeys(("0", "false"), Scale.NONE),
-    **dict.fromkeys(("1", "true", "s"), Scale.TENSOR),
-    **dict.fromkeys(("2", "v"), Scale.ROW),
+    "0": Scale.NONE,
+    "false": Scale.NONE,
+    "1": Scale.TENSOR,
+    "true": Scale.TENSOR,
+    "s": Scale.TENSOR,
+    "2": Scale.ROW,
+    "v": Scale.ROW,
 }
 _SWITCHES = {
     "gradient": "gradient epilogues",
@@ -61,24 +78,26 @@ _SWITCHES = {
     "swizzleb": "shuffled activations",
     "batch_mode": "batches given as pointers",
     "betai": "a complex beta",
-    **dict.fromkeys(("amaxscalea", "amaxscaleb"), "scales from an amax"),
-    **dict.fromkeys(("compute_input_typea", "compute_input_typeb"), "a compute input type"),
+    "amaxscalea": "scales from an amax",
+    "amaxscaleb": "scales from an amax",
+    "compute_input_typea": "a compute input type",
+    "compute_input_typeb": "a compute input type",
 }
 # These choose or time a solution, or matter only with a switch above.
-_IGNORED = frozenset(
-    (
-        *("api_method", "algo_method", "solution_index", "solution_name", "kernel_name"),
-        *("splitk", "wgm", "flush", "rotating", "cold_iters", "iters", "any_stride"),
-        *("print_kernel_info", "use_gpu_timer", "initialization", "requested_solution"),
-        *("alpha", "alphai", "scale_type", "bias_source", "aux_type", "lde", "stride_e"),
-        *("activation_arg1", "activation_arg2", "verify", "device", "function", "workspace"),
-        *("c_equal_d", "skip_slow_solution_ratio", "log_function_name", "use_user_args", "hmm"),
-    )
-)
+_IGNORED = {
+    "api_method", "algo_method", "solution_index", "solution_name", "kernel_name",
+    "splitk", "wgm", "flush", "rotating", "cold_iters", "iters", "any_stride",
+    "print_kernel_info", "use_gpu_timer", "initialization", "requested_solution",
+    "alpha", "alphai", "scale_type", "bias_source", "aux_type", "lde", "stride_e",
+    "activation_arg1", "activation_arg2", "verify", "device", "function", "workspace",
+    "c_equal_d", "skip_slow_solution_ratio", "log_function_name", "use_user_args", "hmm",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Logged:
+    """This is what one line of a log says: a call, how often it ran, and how it was written."""
+
     call: Call
     count: int
     unknown_fields: tuple[str, ...]  # those that are switched on
@@ -87,30 +106,35 @@ class Logged:
 
 
 def parse_command(text: str) -> Logged:
-    """Raises ValueError if the line is torn or mixed with another."""
+    """Parses the flags of a command, or raises ValueError if it is torn or mixed with another."""
     text = _LONE_BACKSLASH.sub(" ", _COLOUR.sub("", text))
     text = _END_OF_COMMAND.split(_QUOTED_WORD.sub(r"\2", text), maxsplit=1)[0]
-    flags = _FLAG.findall((text if text.isascii() else text.translate(_AS_TYPED)).lower())
+    if not text.isascii():
+        text = text.translate(_AS_TYPED)
+    flags = _FLAG.findall(text.lower())
     pairs = [(_OTHER_NAMES.get(name, name), value or "true") for name, value in flags]
     fields = _Fields(pairs)
-    return fields.with_defaults() if _is_typed([name for name, _ in pairs]) else fields.logged()
+    if _is_typed([name for name, _ in pairs]):
+        return fields.with_defaults()
+    return fields.logged()
 
 
 def _is_typed(names: list[str]) -> bool:
-    """Whether it describes a GEMM, and not in the library's order."""
+    """Says whether a person wrote these flags: they describe a GEMM, not in the library's order."""
     describing = {*_START_OF_A_LOGGED_COMMAND, *_BENCH_DEFAULTS, *_MATRIX_TYPES}
     start = [name for name in names if name in describing][: len(_START_OF_A_LOGGED_COMMAND)]
     return start != _START_OF_A_LOGGED_COMMAND[: len(start)]
 
 
 def parse_yaml(text: str) -> Logged:
+    """Parses the fields of a YAML line, or raises ValueError if it is torn."""
     if not text.endswith("}"):
         raise ValueError("it has no closing brace")
     return _Fields(_PAIR.findall(_COLOUR.sub("", text).lower())).logged()
 
 
 class _Fields:
-    """Each field is taken out as it is read, so the unknown ones remain."""
+    """Holds the fields of one call. Each is taken out as it is read, so the unknown ones remain."""
 
     def __init__(self, pairs: list[tuple[str, str]]) -> None:
         self._values = dict(pairs)
@@ -121,15 +145,16 @@ class _Fields:
             raise ValueError("it has a field twice")
 
     def with_defaults(self) -> Logged:
-        """As hipblaslt-bench completes its arguments."""
+        """Reads a typed command, after completing its arguments as hipblaslt-bench does."""
         given = self._values
         needed = _SIZES if "precision" in given else _SIZES + _MATRIX_TYPES
-        values = self._values = _BENCH_DEFAULTS | given
+        takes_defaults = any(name not in given for name in needed)
+        self._values = _BENCH_DEFAULTS | given
+        precision = self._values.pop("precision")
         for name in _MATRIX_TYPES:
-            values.setdefault(name, values["precision"])
-        del values["precision"]
+            self._values.setdefault(name, precision)
         self._pack()
-        return replace(self.logged(), is_typed=True, takes_defaults=not given.keys() >= set(needed))
+        return replace(self.logged(), is_typed=True, takes_defaults=takes_defaults)
 
     def _pack(self) -> None:
         """Raises each leading dimension and stride to the packed one, if it is absent or less."""
@@ -142,15 +167,23 @@ class _Fields:
             "transa": first.lower(),
             "transb": second.lower(),
         }
-        extents = (m, k) if first == "N" else (k, m), (k, n) if second == "N" else (n, k)
+        extents = {
+            "a": (m, k) if first == "N" else (k, m),
+            "b": (k, n) if second == "N" else (n, k),
+            "c": (m, n),
+            "d": (m, n),
+        }
         takes_any_stride = self._is_on("any_stride")
-        for name, (rows, columns) in zip("abcd", (*extents, (m, n), (m, n)), strict=True):
-            ld = settled[f"ld{name}"] = max(self._size(f"ld{name}", "0"), rows)
+        for name, (rows, columns) in extents.items():
+            ld = max(self._size(f"ld{name}", "0"), rows)
+            settled[f"ld{name}"] = ld
             stride = self._number(f"stride_{name}", str(ld * columns))
             settled[f"stride_{name}"] = stride if takes_any_stride else max(stride, ld * columns)
         self._values |= {name: str(value) for name, value in settled.items()}
 
     def logged(self) -> Logged:
+        """Reads the call, or raises ValueError if a field that it needs is missing or bad."""
+        # The library sees the swapped product, so its m is aiter's N.
         n, m, k = self._size("m"), self._size("n"), self._size("k")
         a_type, b_type, c_type, d_type = (self._type(f"{name}_type") for name in "abcd")
         lda, ldb, ldc, ldd = (self._size(f"ld{name}") for name in "abcd")
@@ -167,12 +200,18 @@ class _Fields:
             extras.append(f"the compute type {compute}")
         if (activation := self._word("activation_type", "none")) not in _ACTIVATIONS:
             extras.append(f"a fused {activation}")
-        extras += ["grouped GEMM"] * self._is_grouped
+        if self._is_grouped:
+            extras.append("grouped GEMM")
         extras += dict.fromkeys(meaning for name, meaning in _SWITCHES.items() if self._is_on(name))
         if (c_type, ldc) != (d_type, ldd) or (batch > 1 and stride_c != stride_d):
             extras.append("a C unlike D")
         call = Call(
-            *(m, n, k, a_type, b_type, d_type),
+            m=m,
+            n=n,
+            k=k,
+            a_type=a_type,
+            b_type=b_type,
+            out_type=d_type,
             bias_type=bias_type if self._is_on("bias_vector") else None,
             scale=scale,
             preshuffled=self._is_on("swizzlea"),
@@ -189,8 +228,9 @@ class _Fields:
         return Logged(call, count, tuple(name for name in unknown if self._is_on(name)))
 
     def _scale(self) -> tuple[Scale, list[str]]:
-        modes = (self._word(name, "0") for name in ("scalea", "scaleb"))
-        scale_a, scale_b = map(_SCALES.get, modes)
+        """Returns the call's kind of scales, and the words for scales that we cannot tune."""
+        scale_a = _SCALES.get(self._word("scalea", "0"))
+        scale_b = _SCALES.get(self._word("scaleb", "0"))
         if scale_a is None or scale_b is None:
             return Scale.NONE, ["block scales"]
         if scale_a is not scale_b:
@@ -198,9 +238,11 @@ class _Fields:
         return scale_a, []
 
     def _is_on(self, name: str) -> bool:
+        """Takes out a switch, and says whether it was there and on."""
         return self._values.pop(name, "0") not in _OFF
 
     def _word(self, name: str, default: str | None = None) -> str:
+        """Takes out a field and returns its value. Without a default, the field must be there."""
         value = self._values.pop(name, default)
         if value is None:
             raise ValueError(f"it has no {name}")

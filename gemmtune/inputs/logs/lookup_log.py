@@ -1,4 +1,4 @@
-"""The line that aiter logs when it first looks a shape up in one of its tables.
+"""Reads the line that aiter logs when it first looks a shape up in one of its tables.
 
 It logs each miss, and with AITER_LOG_TUNED_CONFIG=1 each hit. M, N and K are ours.
 """
@@ -20,21 +20,29 @@ _OTHER_TABLE = re.compile(r"a[48]w[48](?:_blockscale)?(?:_bpreshuffle)?|batched"
 
 
 def lookup_positions(text: str) -> Iterator[int]:
+    """Yields where each of aiter's lookups starts in the text."""
     return (match.start() for match in _LOOKUP.finditer(text))
 
 
 class AiterLookups:
+    """Collects aiter's lookups in one log. Give it each block in turn, then call `finish`."""
+
     def __init__(self, path: Path, options: ReadOptions, collector: ShapeCollector) -> None:
         self.has_any = False
-        self._path, self._collector = path, collector
+        self._path = path
+        self._collector = collector
         self._options = ReadOptions(scale=options.scale)  # the types are those that ran
         self._line = 1
         self._damaged = 0
         self._first_damage = ""
 
     def scan(self, block: str) -> None:
+        """Adds the lookups in the log's next block."""
         counted_to = 0
-        for match in _LOOKUP.finditer(block) if "shape is " in block else ():
+        if "shape is " not in block:  # far quicker than the pattern
+            self._line += block.count("\n")
+            return
+        for match in _LOOKUP.finditer(block):
             self.has_any = True
             self._line += block.count("\n", counted_to, match.start())
             counted_to = match.start()
@@ -46,11 +54,13 @@ class AiterLookups:
         self._line += block.count("\n", counted_to)
 
     def finish(self) -> None:
+        """Tells the user of the damaged lines, if there were any."""
         if self._damaged:
             lines = f"{counted(self._damaged, 'damaged line')} of aiter's"
             self._collector.notice(self._path, f"skipped {lines}, first at {self._first_damage}")
 
     def _add(self, text: str) -> None:
+        """Adds the shape of one lookup, or raises ValueError if the line is damaged."""
         sizes, outcome = _SIZES.match(text), _OUTCOME.search(text)
         if not sizes or not outcome:
             raise ValueError("it names no sizes or no table")
@@ -76,7 +86,10 @@ class AiterLookups:
 
 
 def _why_not_ours(table: str, is_batched: bool) -> str | None:
-    """Only the table that starts with bf16, or the old tuned_gemm.csv, takes hipBLASLt rows."""
+    """Says which of aiter's tuners a table belongs to, or returns None if it is ours to fill.
+
+    Only the table that starts with bf16, or the old tuned_gemm.csv, takes hipBLASLt rows.
+    """
     kind = _OTHER_TABLE.search(table)
     if not kind and not is_batched:
         return None

@@ -1,4 +1,4 @@
-"""A server's output, or pasted commands: the GEMMs that hipBLASLt, aiter and rocBLAS name in it."""
+"""Reads the GEMMs that hipBLASLt and aiter name in a server's output, or in pasted commands."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -21,16 +21,20 @@ _ROCBLAS_CALL = re.compile(r"""rocblas(?:-bench[ \t]+[-\\]|_function["']?:)""")
 
 
 def recognises(start: str) -> bool:
-    """A comment in a shape list may quote a call, and does not make it a log."""
+    """Says whether the start of a file has a logged call.
+
+    A call in a comment does not count, because a shape list may quote one.
+    """
     positions = chain(
         hipblaslt_log.call_positions(start),
         lookup_log.lookup_positions(start),
         (match.start() for match in _ROCBLAS_CALL.finditer(start)),
     )
-    return any(
-        not start.startswith(("# ", "//"), start.rfind("\n", 0, position) + 1)
-        for position in positions
-    )
+    for position in positions:
+        line_start = start.rfind("\n", 0, position) + 1
+        if not start.startswith(("# ", "//"), line_start):
+            return True
+    return False
 
 
 def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
@@ -57,19 +61,24 @@ def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> Non
 
 
 def _with_whole_commands(blocks: Iterable[str]) -> Iterator[str]:
-    """A command near the end of a block may go on in the next."""
+    """Cuts the blocks again so that no command, which may have several lines, spans two."""
     held = ""
     for block in blocks:
         text = held + block
-        last = text.rfind(hipblaslt_log.PROGRAM, -_MAX_COMMAND_CHARACTERS)
-        cut = len(text) if last < 0 else text.rfind("\n", 0, last) + 1
-        cut = cut if len(text) - cut <= 2 * _MAX_COMMAND_CHARACTERS else last
+        last_command = text.rfind(hipblaslt_log.PROGRAM, -_MAX_COMMAND_CHARACTERS)
+        if last_command < 0:
+            cut = len(text)
+        else:
+            cut = text.rfind("\n", 0, last_command) + 1
+            if len(text) - cut > 2 * _MAX_COMMAND_CHARACTERS:
+                cut = last_command  # holding back all of a very long line would have no bound
         yield text[:cut]
         held = text[cut:]
     yield held
 
 
 def _report_rocblas(path: Path, count: int, has_ours: bool, collector: ShapeCollector) -> None:
+    """Tells the user of rocBLAS's calls: in a notice, or in an error if the log has no others."""
     calls = f"{counted(count, 'rocBLAS call')}, which gemmtune does not tune"
     if has_ours:
         collector.notice(path, f"skipped {calls}")

@@ -1,4 +1,4 @@
-"""The untuned lists that aiter's own tuners read, for the layers that hipBLASLt never sees."""
+"""Writes the untuned lists that aiter's own tuners read, of layers that hipBLASLt never sees."""
 
 import shlex
 from collections import defaultdict
@@ -20,6 +20,8 @@ from gemmtune.inputs.read_options import ReadOptions
 
 @dataclass(frozen=True)
 class Tuner:
+    """This describes one of aiter's tuners: the layers that it takes, its list and its script."""
+
     layers: str
     file_name: str  # of its list in aiter's configs
     header: str
@@ -66,6 +68,7 @@ _SWIGLU_16_BIT_BELOW_TOKENS = 256
 
 
 def aiter_lists(models: Iterable[ModelSource], gfx: str | None, options: ReadOptions) -> AiterLists:
+    """Returns each tuner's distinct rows for these models, if the tuners run on that GPU."""
     gfx = assumed_gpu(gfx, options)
     if options.train or gfx not in _GPUS:
         return {}
@@ -77,19 +80,24 @@ def aiter_lists(models: Iterable[ModelSource], gfx: str | None, options: ReadOpt
 
 
 def _rows(model: ModelSource, gfx: str, options: ReadOptions) -> Iterator[tuple[Tuner, str]]:
+    """Yields a row, with its tuner, for each token count of each layer that aiter tunes."""
     counts = token_counts(Role.PROJECTION, options)
-    tuners = {Scheme.FP8_BLOCK: _BLOCK_SCALED} | ({Scheme.MXFP4: _MXFP4} if runs_mxfp4(gfx) else {})
+    tuners = {Scheme.FP8_BLOCK: _BLOCK_SCALED}
+    if runs_mxfp4(gfx):
+        tuners[Scheme.MXFP4] = _MXFP4
     for part, quantized in model.calls:
         scheme = quantized.scheme
         if isinstance(part, Linear):
             if scheme in tuners:
-                yield from ((tuners[scheme], f"{m},{part.n},{part.k}") for m in counts)
+                for m in counts:
+                    yield tuners[scheme], f"{m},{part.n},{part.k}"
         elif _has_expert_kernels(part, scheme, gfx, options.tp):
             for tokens in map(_looked_up_tokens, counts):
                 yield _EXPERTS, _expert_row(part, scheme, model.dtype, gfx, options.tp, tokens)
 
 
 def _has_expert_kernels(experts: Experts, scheme: Scheme, gfx: str, tp: int) -> bool:
+    """Says whether vLLM can run these experts in the kernels that aiter tunes."""
     if not experts.weights_per_token or experts.width % tp:
         return False
     if experts.activation not in _ACTIVATIONS or scheme not in _QUANT_TYPES:
@@ -101,6 +109,7 @@ def _has_expert_kernels(experts: Experts, scheme: Scheme, gfx: str, tp: int) -> 
 
 
 def _looked_up_tokens(tokens: int) -> int:
+    """Returns the token count under which aiter looks a batch up: a power of two, or a tier."""
     if tokens < _FIRST_TOKEN_TIER:
         return 1 << (tokens - 1).bit_length()
     return _LAST_TOKEN_TIER if tokens >= _LAST_TOKEN_TIER else _FIRST_TOKEN_TIER
@@ -109,6 +118,7 @@ def _looked_up_tokens(tokens: int) -> int:
 def _expert_row(
     experts: Experts, scheme: Scheme, dtype: DType, gfx: str, tp: int, tokens: int
 ) -> str:
+    """Returns the row of untuned_fmoe.csv for one rank's experts at one token count."""
     hidden, width = experts.hidden, experts.width // tp
     activation = _ACTIVATIONS[experts.activation]
     plain, fp8 = TORCH_NAMES[dtype], TORCH_NAMES[own_fp8(gfx) or DType.FP8]
@@ -124,15 +134,24 @@ def _expert_row(
             wide = _FP4 if scheme is Scheme.MXFP4 else fp8
             inputs = plain if tokens < _SWIGLU_16_BIT_BELOW_TOKENS else wide
     cells = (
-        *(tokens, hidden, width, experts.count, experts.chosen, f"ActivationType.{activation}"),
-        *(plain, inputs, weights, f"QuantType.{_QUANT_TYPES[scheme]}"),
-        *(int(experts.is_gated), int(experts.weighs_inputs)),
+        tokens,
+        hidden,
+        width,
+        experts.count,
+        experts.chosen,
+        f"ActivationType.{activation}",
+        plain,
+        inputs,
+        weights,
+        f"QuantType.{_QUANT_TYPES[scheme]}",
+        int(experts.is_gated),
+        int(experts.weighs_inputs),
     )
     return ",".join(map(str, cells))
 
 
 def write_aiter_lists(lists: AiterLists, folder: Path) -> list[str]:
-    """Returns the lines that say how to use them."""
+    """Writes each list into the folder, and returns the lines that say how to use them."""
     if not lists:
         return []
     folder = folder.absolute()

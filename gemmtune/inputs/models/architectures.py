@@ -1,4 +1,7 @@
-"""The decoder layers of the built-in architectures, which need no transformers. As in vLLM 0.35."""
+"""Lists the layers of the built-in architectures as vLLM 0.35 runs them, without transformers.
+
+Each architecture has a function that returns the parts of the decoder layer with a given index.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,10 +23,8 @@ def _phi3(blocks: Blocks, index: int) -> list[Part]:
     qkv, out = blocks.attention()
     gate_up, down = blocks.mlp()
     # Its checkpoints are already fused.
-    qkv, gate_up = (
-        replace(qkv, module="self_attn.qkv_proj"),
-        replace(gate_up, module="mlp.gate_up_proj"),
-    )
+    qkv = replace(qkv, module="self_attn.qkv_proj")
+    gate_up = replace(gate_up, module="mlp.gate_up_proj")
     return [qkv, out, gate_up, down]
 
 
@@ -36,6 +37,7 @@ def _qwen3(blocks: Blocks, index: int) -> list[Part]:
 
 
 def _qwen_feed_forward(blocks: Blocks, index: int) -> list[Part]:
+    """Returns a plain MLP or the experts, whichever this layer of a Qwen MoE model has."""
     config = blocks.config
     step = config.size("decoder_sparse_step", 1)
     if index in config.counts("mlp_only_layers") or (index + 1) % step:
@@ -66,6 +68,7 @@ def _gpt_oss(blocks: Blocks, index: int) -> list[Part]:
 
 
 def _dense_then_shared_experts(blocks: Blocks, index: int, experts: list[Part]) -> list[Part]:
+    """Returns a plain MLP for a dense layer, and else the routed experts and any shared ones."""
     config = blocks.config
     if index < config.count("first_k_dense_replace") or index % config.size("moe_layer_freq", 1):
         return blocks.mlp()
@@ -115,7 +118,10 @@ def _gemma4(blocks: Blocks, index: int) -> list[Part]:
 
 
 def _gemma4_layer_config(config: Config, index: int) -> Config:
-    """Layers with full attention have heads of their own, saved in one of two ways."""
+    """Returns the config as it holds for one layer.
+
+    Layers with full attention have heads of their own, which are saved in one of two ways.
+    """
     if config.has("per_layer_config"):
         layers = config.section("per_layer_config")
         own = [key for key in layers.values if key.lstrip("0") == str(index).lstrip("0")]
@@ -133,6 +139,8 @@ def _gemma4_layer_config(config: Config, index: int) -> Config:
 
 @dataclass(frozen=True)
 class Architecture:
+    """This is a built-in architecture: its two names in a config, and how to list a layer."""
+
     name: str
     model_type: str
     layer: Callable[[Blocks, int], list[Part]]
@@ -140,7 +148,7 @@ class Architecture:
     defaults: Mapping[str, object] = field(default_factory=dict)
 
     def parts(self, config: Config, ranks: Ranks) -> list[Part]:
-        """Those of every layer, under their full names."""
+        """Returns the parts of every layer and lm_head, under their full names."""
         blocks = Blocks(config.with_defaults(self.defaults), ranks)
         layers = blocks.config.size("num_hidden_layers")
         decoder = [
@@ -173,7 +181,11 @@ ARCHITECTURES = (
 
 
 def built_in_architecture(language_model: Config) -> Architecture | None:
-    """Like vLLM, goes by `architectures` first: Kimi K2 has a type of its own, and DeepSeek's."""
+    """Returns the built-in architecture that a config names, or None.
+
+    Like vLLM, it goes by `architectures` first: Kimi K2 has a model type of its own, and DeepSeek's
+    architecture.
+    """
     names, model_type = language_model.texts("architectures"), language_model.text("model_type")
     for known in ARCHITECTURES:
         if known.name in names or (not names and known.model_type == model_type):

@@ -1,4 +1,4 @@
-"""The parts that the built-in architectures share, fused and split as vLLM does it."""
+"""Builds the parts that the built-in architectures share, fused and split as vLLM does it."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from gemmtune.inputs.models.ranks import Ranks
 
 @dataclass(frozen=True)
 class Blocks:
+    """Builds the blocks of a decoder layer as one rank holds them, with sizes from the config."""
+
     config: Config
     ranks: Ranks
 
@@ -18,23 +20,28 @@ class Blocks:
         return self.config.size("hidden_size")
 
     def row_parallel(self, module: str, k: int, bias: bool) -> Linear:
+        """Returns a projection back to the hidden size. `k` is this rank's share of its inputs."""
         return Linear(module, self.hidden, k, self.ranks.biases_of_summed_output(bias))
 
     def attention(
         self, qkv_bias: bool = False, out_bias: bool = False, has_kv: bool = True
     ) -> list[Part]:
+        """Returns the fused QKV and the output projection. A layer may reuse another's K and V."""
         all_heads = self.config.size("num_attention_heads")
         head_size = self.config.size("head_dim", max(1, self.hidden // all_heads))
         heads = self.ranks.share(all_heads, "the attention heads")
         kv_heads = self.ranks.kv_heads(self.config.size("num_key_value_heads", all_heads))
-        width = (heads + 2 * kv_heads * has_kv) * head_size
-        name = "qkv_proj" if has_kv else "q_proj"
+        if has_kv:
+            name, width = "qkv_proj", (heads + 2 * kv_heads) * head_size
+        else:
+            name, width = "q_proj", heads * head_size
         return [
             Linear("self_attn.q_proj", width, self.hidden, (qkv_bias,), fused_name=name),
             self.row_parallel("self_attn.o_proj", heads * head_size, out_bias),
         ]
 
     def latent_attention(self) -> list[Part]:
+        """Returns the projections of DeepSeek's multi-head latent attention (MLA)."""
         size = self.config.size
         heads = self.ranks.share(size("num_attention_heads"), "the attention heads")
         plain, rotary, value = map(size, ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
@@ -58,6 +65,7 @@ class Blocks:
         ]
 
     def mlp(self, size: int | None = None, module: str = "mlp", bias: bool = False) -> list[Part]:
+        """Returns the fused gate and up projection, and the down projection, of a gated MLP."""
         size = size or self.config.size("intermediate_size")
         width = self.ranks.share(size, f"the size of {module}")
         first = f"{module}.gate_proj"
@@ -73,13 +81,22 @@ class Blocks:
         out_dtype: DType | None = None,
         activation: str = "",
     ) -> list[Part]:
-        """The router, which no rank splits, and the experts that it chooses among."""
+        """Returns the router, which no rank splits, and the experts that it chooses among."""
         config, hidden = self.config, self.hidden
         count = config.size(config.first_of("n_routed_experts", "num_local_experts", "num_experts"))
         width = config.count(config.first_of("moe_intermediate_size", "intermediate_size"))
         activation = activation or expert_activation(config)
         return [
-            Linear("mlp.gate", count, hidden, (bias,), Role.ROUTER, dtype, out_dtype, "router"),
+            Linear(
+                "mlp.gate",
+                count,
+                hidden,
+                biases=(bias,),
+                role=Role.ROUTER,
+                dtype=dtype,
+                out_dtype=out_dtype,
+                fused_name="router",
+            ),
             Experts("mlp.experts", count, chosen_experts(config), hidden, width, activation),
         ]
 
@@ -89,6 +106,7 @@ class Blocks:
 
 
 def chosen_experts(config: Config) -> int:
+    """Returns how many experts each token goes to, or 0 if the config does not say."""
     return config.count(config.first_of("num_experts_per_tok", "top_k_experts", "moe_k"))
 
 

@@ -26,6 +26,8 @@ _PROGRAM = (
 
 
 class Kind(Enum):
+    """This says what a weight is for, and in which order its sizes are stored."""
+
     LINEAR = "linear"  # [n, k]
     TRANSPOSED = "transposed"  # [k, n]
     ROUTER = "router"
@@ -35,6 +37,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Matrix:
+    """This is one weight of a model that transformers has built."""
+
     module: str
     sizes: tuple[int, ...]
     kind: Kind
@@ -44,6 +48,8 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Built:
+    """This is the child's answer: the model's class, its settings and its weights."""
+
     class_name: str
     version: str  # of transformers
     settings: dict[str, bool | int | str]  # of the language model, with transformers' defaults
@@ -51,7 +57,7 @@ class Built:
 
 
 def build_in_child(config: Config) -> Built:
-    """Raises a ValueError that says why not."""
+    """Builds the model of a config in a child process, or raises a ValueError that says why not."""
     if not find_spec("transformers"):
         raise ValueError("transformers, which could derive its layers, is not installed")
     try:

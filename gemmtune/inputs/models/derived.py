@@ -56,8 +56,11 @@ _FP32_ROUTER_OUTPUTS = {"deepseek_v4", "glm_moe_dsa"}
 
 
 class Derived:
+    """Turns the matrices of a model that transformers has built into the `parts` of one rank."""
+
     def __init__(self, built: Built, ranks: Ranks) -> None:
-        self._settings, self._ranks = Config(built.settings), ranks
+        self._settings = Config(built.settings)
+        self._ranks = ranks
         self._model_type = self._settings.text("model_type")
         self.parts: list[Part] = []
         self.unsplit: dict[str, None] = {}  # layers whose names do not tell how they are split
@@ -71,11 +74,13 @@ class Derived:
                 siblings[parent][leaf] = matrix
         for parent, matrices in siblings.items():
             self._add(parent, matrices)
-        self.parts += [
-            Experts(module, len(numbers), 0, 0, 0, "") for module, numbers in listed_experts.items()
-        ]
+        for module, numbers in listed_experts.items():
+            self.parts.append(
+                Experts(module, count=len(numbers), chosen=0, hidden=0, width=0, activation="")
+            )
 
     def _add(self, parent: str, matrices: dict[str, Matrix]) -> None:
+        """Adds the matrices of one module, fusing those that vLLM runs as one product."""
         if stacked := [each for each in matrices.values() if each.kind is Kind.EXPERTS]:
             self.parts.append(self._experts(parent, stacked))
         linears = {
@@ -92,6 +97,7 @@ class Derived:
         self.parts += linears.values()
 
     def _linear(self, matrix: Matrix, siblings: dict[str, Matrix]) -> Linear:
+        """Returns one rank's share of a matrix. Its name tells how vLLM splits it."""
         is_transposed = matrix.kind is Kind.TRANSPOSED
         n, k = reversed(matrix.sizes) if is_transposed else matrix.sizes
         whole = Linear(matrix.module, n, k, (matrix.bias,), is_transposed=is_transposed)
@@ -120,7 +126,10 @@ class Derived:
         return self._ranks.share(whole.n, f"the outputs of {whole.name}")
 
     def _kv_width(self, whole: Linear, siblings: dict[str, Matrix]) -> int:
-        """Heads are counted in K, since V's may have a size of their own."""
+        """Returns one rank's outputs of a K or V projection.
+
+        Heads are counted in K, since V's may have a size of their own.
+        """
         keys = next((siblings[names[1]] for names in _QKV if names[1] in siblings), None)
         if not keys or not keys.head_size or keys.sizes[0] % keys.head_size:
             return self._outputs_share(whole)
@@ -128,6 +137,7 @@ class Derived:
         return whole.n // heads * self._ranks.kv_heads(heads)
 
     def _stored_qkv_width(self, whole: Linear, head_size: int) -> int:
+        """Returns one rank's outputs of a QKV projection that the checkpoint holds fused."""
         heads = self._settings.count("num_attention_heads")
         kv_width = whole.n - heads * head_size
         if not (heads and head_size) or kv_width <= 0 or kv_width % (2 * head_size):
@@ -136,29 +146,40 @@ class Derived:
         return (self._ranks.share(heads, "the attention heads") + 2 * kv_heads) * head_size
 
     def _router(self, whole: Linear) -> Linear:
+        """Returns a matrix as a router, in the types that vLLM gives this model's routers."""
         is_fp32 = self._model_type in _FP32_ROUTERS
-        gives_fp32 = is_fp32 or self._model_type in _FP32_ROUTER_OUTPUTS
-        gives_fp32 |= self._settings.text("moe_router_dtype") == "float32"
-        dtype, out_dtype = (DType.FP32 if each else None for each in (is_fp32, gives_fp32))
+        gives_fp32 = (
+            self._settings.text("moe_router_dtype") == "float32"
+            or self._model_type in _FP32_ROUTER_OUTPUTS
+            or is_fp32
+        )
+        dtype = DType.FP32 if is_fp32 else None
+        out_dtype = DType.FP32 if gives_fp32 else None
         return replace(
             whole, role=Role.ROUTER, dtype=dtype, out_dtype=out_dtype, fused_name="router"
         )
 
     def _experts(self, module: str, stacked: list[Matrix]) -> Experts:
+        """Returns the routed experts whose weights are stacked in these matrices."""
         # The last is the down projection, which some models store transposed.
         count, hidden, width = stacked[-1].sizes
         if width == self._settings.count("hidden_size"):
             hidden, width = width, hidden
         weights = sum(math.prod(each.sizes) for each in stacked)
         return Experts(
-            *(module, count, chosen_experts(self._settings), hidden, width),
-            expert_activation(self._settings),
+            module=module,
+            count=count,
+            chosen=chosen_experts(self._settings),
+            hidden=hidden,
+            width=width,
+            activation=expert_activation(self._settings),
             is_gated=weights == 3 * count * hidden * width,
             weighs_inputs=self._model_type == "llama4_text",
         )
 
 
 def _fused(linears: list[Linear], name: str) -> Linear:
+    """Returns the one layer that computes the outputs of several with the same inputs."""
     return replace(
         linears[0],
         n=sum(each.n for each in linears),

@@ -15,13 +15,20 @@ _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def is_hub_id(source: Path) -> bool:
-    """A mistyped path is not sent to the hub: it has an extension, or its folder exists."""
-    looks_like_one = _ID.fullmatch(str(source)) and not has_extension(source)
-    return bool(looks_like_one) and not os.path.lexists(source.parent)
+    """Says whether a source is a Hugging Face id like ORG/NAME.
+
+    A mistyped path must not be sent to the hub. It has an extension, or its folder exists.
+    """
+    if not _ID.fullmatch(str(source)) or has_extension(source):
+        return False
+    return not os.path.lexists(source.parent)
 
 
 def fetch_config(model_id: str) -> tuple[Path, str | None]:
-    """Its place in the cache, with ModelOpt's file beside it if it has one, and any notice."""
+    """Returns the path of a model's config in the cache, and a notice for the user or None.
+
+    ModelOpt's file is fetched beside it, if the model has one.
+    """
     try:
         config = _fetched(model_id, CONFIG_NAME)
     except Exception as error:  # its HTTP client's errors have no base that all releases share
@@ -38,7 +45,7 @@ def fetch_config(model_id: str) -> tuple[Path, str | None]:
 
 
 def _fetched(model_id: str, name: str, revision: str | None = None) -> Path | None:
-    """None if the model has no such file."""
+    """Returns a model's file from the cache or else the hub, or None if it has no such file."""
     import huggingface_hub as hub  # only now, as it is slow to import
     from huggingface_hub import errors
 
@@ -57,12 +64,16 @@ def _fetched(model_id: str, name: str, revision: str | None = None) -> Path | No
 
 
 def _status(error: BaseException) -> int | None:
-    """A mirror's answer, which lacks the hub's error codes, is only the error's cause."""
+    """Returns the HTTP status behind an error, if there was an answer.
+
+    A mirror's answer, which lacks the hub's error codes, is only the error's cause.
+    """
     responses = (getattr(each, "response", None) for each in (error, error.__cause__))
     return next((each.status_code for each in responses if each is not None), None)
 
 
 def _why_not(error: Exception) -> str:
+    """Says why a config could not be fetched, and what the user can do."""
     from huggingface_hub import errors
 
     advice = "or give the model's folder or its config.json"
@@ -80,6 +91,6 @@ def _why_not(error: Exception) -> str:
 
 
 def id_of_cached(config: Path) -> str | None:
-    """The cache keeps a model in models--ORG--NAME/snapshots/COMMIT."""
+    """Returns the id of a model in the cache, which keeps it in models--ORG--NAME/snapshots/."""
     found = re.search(r"/models--([^/]+)/snapshots/[^/]+/[^/]+$", str(config))
     return found[1].replace("--", "/") if found else None

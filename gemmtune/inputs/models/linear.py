@@ -1,4 +1,4 @@
-"""A model's layers as one rank holds them, before types and token counts."""
+"""Describes a model's layers as one rank holds them, before types and token counts."""
 
 import re
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ _UP_TO_THE_BLOCK = re.compile(
 
 
 class Role(Enum):
+    """This is what a linear layer does, which decides its token counts and its quantisation."""
+
     PROJECTION = auto()  # the only role that quantisation touches by default
     ROUTER = auto()
     INDEXER_KEYS = auto()  # vLLM keeps them in 16 bits, whatever the checkpoint holds
@@ -20,6 +22,8 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Linear:
+    """This is one rank's share of a linear layer, with `n` outputs and `k` inputs."""
+
     module: str  # its name in the checkpoint; for a fused layer, that of the first part
     n: int
     k: int
@@ -32,14 +36,14 @@ class Linear:
 
     @property
     def name(self) -> str:
-        """The same in every decoder layer."""
+        """Returns the layer's name without its block's, so it is the same in every block."""
         parent, dot, leaf = _UP_TO_THE_BLOCK.sub("", self.module).rpartition(".")
         return parent + dot + (self.fused_name or leaf)
 
 
 @dataclass(frozen=True)
 class Experts:
-    """The routed experts of one layer. A size is 0 if the config does not give it."""
+    """These are the routed experts of one layer. A size is 0 if the config does not give it."""
 
     module: str
     count: int
@@ -52,6 +56,7 @@ class Experts:
 
     @property
     def weights_per_token(self) -> int:
+        """Returns how many weights one token is multiplied by, over all ranks."""
         return self.chosen * self.hidden * self.width * (3 if self.is_gated else 2)
 
 

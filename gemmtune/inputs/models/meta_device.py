@@ -37,13 +37,16 @@ def _build(config_text: str) -> Built:
 
 
 def _decoded(values: dict[str, Any]) -> Any:
-    """One object of the config, at any depth."""
+    """Returns one object of the config, at any depth, without the keys that must not be obeyed."""
     if values.keys() == {"__float__"}:  # how transformers saves an infinity
         return float(values["__float__"])
-    return {key: each for key, each in values.items() if not any(w in key for w in _DROPPED)}
+    return {
+        key: value for key, value in values.items() if not any(word in key for word in _DROPPED)
+    }
 
 
 def _settings(config: Any) -> dict[str, Any]:
+    """Returns the config's plain settings, with transformers' defaults filled in."""
     settings = config.to_dict()
     for name in _ALIASES:
         with contextlib.suppress(Exception):  # it may be absent, or differ from layer to layer
@@ -52,8 +55,12 @@ def _settings(config: Any) -> dict[str, Any]:
 
 
 def _config(values: dict[str, Any]) -> Any:
-    """A multimodal model with code of its own often wraps a language model that needs none."""
-    for each in (values, *(values.get(key) or {} for key in LANGUAGE_MODEL_KEYS)):
+    """Returns transformers' config object for the model, or else for its language model.
+
+    A multimodal model with code of its own often wraps a language model that needs none.
+    """
+    language_models = [values.get(key) or {} for key in LANGUAGE_MODEL_KEYS]
+    for each in [values, *language_models]:
         if (model_type := each.get("model_type") or "") in transformers.CONFIG_MAPPING:
             return transformers.CONFIG_MAPPING[model_type].from_dict(each)
     if config_class := getattr(_named_class(values.get("architectures")), "config_class", None):
@@ -66,7 +73,7 @@ def _named_class(architectures: list[str] | None) -> Any:
 
 
 def _model(whole: Any, text: Any) -> Any:
-    """The language model alone, where transformers has a class for that."""
+    """Builds the language model alone where transformers has a class for that, or else all."""
     named = _named_class(whole.architectures)
     for config in (text, whole):
         classes = (
@@ -83,6 +90,7 @@ def _model(whole: Any, text: Any) -> Any:
 
 
 def _matrices(model: Any) -> Iterator[Matrix]:
+    """Yields the weights of the language model that take part in a GEMM."""
     logits = model.get_output_embeddings()
     prefix = "model." if model.base_model is model else ""  # as in the checkpoint
     for name, module in model.named_modules():
@@ -99,6 +107,7 @@ def _matrices(model: Any) -> Iterator[Matrix]:
 
 
 def _kind(module: torch.nn.Module, leaf: str, dimensions: int, is_logits: bool) -> Kind | None:
+    """Says what a module's parameter is for, or returns None if it is no GEMM's weight."""
     class_name = type(module).__name__
     if dimensions == 3 and class_name.endswith("Experts"):
         return Kind.EXPERTS
@@ -112,6 +121,7 @@ def _kind(module: torch.nn.Module, leaf: str, dimensions: int, is_logits: bool) 
 
 
 def answer(config_text: str) -> Built | str:
+    """Returns the built model, or the reason why transformers cannot build it."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
             return _build(config_text)

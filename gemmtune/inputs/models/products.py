@@ -1,4 +1,4 @@
-"""The GEMMs that one linear layer gives hipBLASLt, when vLLM serves it and when it is trained."""
+"""Lists the GEMMs that one linear layer gives hipBLASLt, when vLLM serves it and in training."""
 
 from dataclasses import dataclass, replace
 
@@ -16,6 +16,8 @@ _WITH_MXFP4 = ("gfx95", "gfx1250")
 
 @dataclass(frozen=True)
 class Product:
+    """A product is one GEMM of a layer, with its token count left open."""
+
     name: str
     shape: Shape  # for one token
     sums_over_tokens: bool = False  # a weight gradient: the token count is its K
@@ -31,6 +33,7 @@ def runs_mxfp4(gfx: str) -> bool:
 
 
 def why_not_hipblaslt(scheme: Scheme, method: str, gfx: str) -> str | None:
+    """Says why vLLM runs such a layer outside hipBLASLt on that GPU, or returns None."""
     is_amd = gfx.startswith("gfx")
     if scheme is Scheme.FP8_BLOCK:
         return "its weights have block scales, which vLLM never gives to hipBLASLt"
@@ -49,7 +52,7 @@ def why_not_hipblaslt(scheme: Scheme, method: str, gfx: str) -> str | None:
 
 
 def served(name: str, plain: Shape, role: Role, quantized: Quantized, gfx: str) -> list[Product]:
-    """`plain` is the layer unquantised."""
+    """Returns the products that vLLM runs for a layer. `plain` is the layer unquantised."""
     if quantized.scheme in FP8_SCHEMES:
         shape = _fp8(plain, quantized.scheme, own_fp8(gfx) or DType.FP8)
         padded = padded_fp8_form(shape, gfx) if quantized.is_padded else None
@@ -59,10 +62,14 @@ def served(name: str, plain: Shape, role: Role, quantized: Quantized, gfx: str) 
     may_be_padded = quantized.scheme is Scheme.NONE and role is not Role.LOGITS
     padded = padded_form(plain, gfx) if may_be_padded else None
     # The packed form stays, since aiter's CSV can hold no other.
-    return [Product(name, shape) for shape in (plain, padded) if shape]
+    products = [Product(name, plain)]
+    if padded:
+        products.append(Product(name, padded))
+    return products
 
 
 def _fp8(plain: Shape, scheme: Scheme, fp8: DType) -> Shape:
+    """Returns the GEMM that torch runs for a layer that is quantised to fp8."""
     if scheme is Scheme.FP8_TENSOR:
         return replace(plain, dtype=fp8, scale=Scale.TENSOR)
     if scheme is Scheme.FP8_ROW and plain.out_dtype is not DType.FP16:
@@ -72,11 +79,15 @@ def _fp8(plain: Shape, scheme: Scheme, fp8: DType) -> Shape:
 
 
 def forward_in_training(linear: Linear, plain: Shape) -> Product:
+    """Returns a trainer's forward product, which uses the weight as transformers stores it."""
     return Product(linear.name, replace(plain, layout=Layout.NN) if linear.is_transposed else plain)
 
 
 def backward(linear: Linear, dtype: DType) -> list[Product]:
-    """As torch's autograd lays them out. A weight's gradient is stored like the weight."""
+    """Returns the products for the gradients of a layer, as torch's autograd lays them out.
+
+    A weight's gradient is stored like the weight. With beta = 1 it is added to an earlier one.
+    """
     is_transposed = linear.is_transposed
     layout = Layout.TN if is_transposed else Layout.NN
     rows, columns = (linear.k, linear.n) if is_transposed else (linear.n, linear.k)

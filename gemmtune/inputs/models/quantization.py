@@ -1,4 +1,4 @@
-"""How each layer of a checkpoint is quantised, as vLLM 0.35 reads each tool's config."""
+"""Says how each layer of a checkpoint is quantised, as vLLM 0.35 reads each tool's config."""
 
 import re
 from collections.abc import Iterable
@@ -16,6 +16,8 @@ _SPARED_KEYS = ("modules_to_not_convert", "ignored_layers", "ignore", "exclude",
 
 
 class Scheme(Enum):
+    """This is a way to quantise a layer, as far as it decides which GEMM runs."""
+
     NONE = auto()
     FP8_TENSOR = auto()  # one scale for the weights, and one for the activations
     FP8_ROW = auto()  # one for each channel, and one for each token
@@ -28,6 +30,8 @@ class Scheme(Enum):
 
 @dataclass(frozen=True)
 class Quantized:
+    """This says how one layer is quantised, and how vLLM lays its weight out."""
+
     scheme: Scheme
     is_padded: bool = False  # vLLM's loader for this tool lengthens the weight's rows
 
@@ -41,6 +45,8 @@ _MODELOPT_SCHEMES = {
 
 
 class Quantization:
+    """This holds the rules of a model's quantization_config, whichever tool wrote it."""
+
     def __init__(self, config: Config) -> None:
         self.method = config.text("quant_algo") or config.text("quant_method")
         self._covers_logits = config.flag("lm_head")
@@ -48,6 +54,7 @@ class Quantization:
         self._named, self._rest = _rules(config)
 
     def of(self, part: Part) -> Quantized:
+        """Returns how a part is quantised. The first rule that names it decides."""
         if isinstance(part, Experts):
             module = f"{part.module}.0.gate_proj"
         elif part.role is Role.LOGITS:
@@ -65,13 +72,16 @@ _Rules = tuple[list[tuple["_Modules", Quantized]], Quantized]  # by name, then f
 
 
 def _rules(config: Config) -> _Rules:
+    """Returns the rules for layers that the config names, and the rule for all others."""
     method = config.text("quant_method")
     if not config.values or (config.has("kv_cache_quant_algo") and not _names_a_method(config)):
         return [], _NONE
     if config.has("quant_algo"):
         layers = config.section("quantized_layers")
         named = [(_Modules([key]), _modelopt(layers.section(key))) for key in layers.values]
-        return named, _NONE if named else _modelopt(config)
+        if named:
+            return named, _NONE
+        return [], _modelopt(config)
     if method == "quark":
         layers = config.section("layer_quant_config")
         named = [(_Modules([key]), _quark(layers.section(key))) for key in layers.values]
@@ -83,7 +93,9 @@ def _rules(config: Config) -> _Rules:
     if method == "fp8":
         # On ROCm, dynamic activations too have one scale for the whole tensor.
         return [], Quantized(Scheme.FP8_TENSOR, is_padded=True)
-    return [], Quantized(Scheme.MXFP4_WEIGHTS) if method == "mxfp4" else _OTHER
+    if method == "mxfp4":
+        return [], Quantized(Scheme.MXFP4_WEIGHTS)
+    return [], _OTHER
 
 
 def _names_a_method(config: Config) -> bool:
@@ -91,16 +103,19 @@ def _names_a_method(config: Config) -> bool:
 
 
 def _modelopt(config: Config) -> Quantized:
+    """Reads one rule of NVIDIA's ModelOpt."""
     return Quantized(_MODELOPT_SCHEMES.get(config.text("quant_algo").upper(), Scheme.OTHER))
 
 
 def _quark(config: Config) -> Quantized:
+    """Reads one rule of AMD's Quark."""
     if not config.has("weight"):
         return _NONE
     if any(isinstance(config.values.get(key), list) for key in ("weight", "input_tensors")):
         return _OTHER  # quantised in several stages
     weights, inputs = config.section("weight"), config.section("input_tensors")
-    types, qscheme = (weights.text("dtype"), inputs.text("dtype")), weights.text("qscheme")
+    types = (weights.text("dtype"), inputs.text("dtype"))
+    qscheme = weights.text("qscheme")
     if types[0] == "fp4" and weights.count("group_size") == 32:
         return Quantized(Scheme.MXFP4 if types[1] == "fp4" else Scheme.MXFP4_WEIGHTS)
     if types != ("fp8_e4m3", "fp8_e4m3"):
@@ -123,12 +138,13 @@ def _compressed_tensors_rules(groups: Config) -> _Rules:
 
 
 def _compressed_tensors(group: Config) -> Quantized:
+    """Reads one group of compressed-tensors."""
     weights, inputs = group.section("weights"), group.section("input_activations")
     types = [(each.text("type"), each.count("num_bits")) for each in (weights, inputs)]
     strategy = weights.text("strategy")
     if types[0] == ("float", 4) and weights.count("group_size") == 32:
         return Quantized(Scheme.MXFP4 if types[1] == types[0] else Scheme.MXFP4_WEIGHTS)
-    if types != [("float", 8)] * 2:
+    if types != [("float", 8), ("float", 8)]:
         return _OTHER
     if strategy == "block":
         return _fp8_blocks(weights.counts("block_structure"))
@@ -146,11 +162,12 @@ def _fp8(has_channel_scales: bool, has_token_scales: bool) -> Scheme:
 
 
 def _fp8_blocks(sizes: list[int]) -> Quantized:
+    """Returns block-scaled fp8 for blocks of 128 by 128, and an unknown scheme for any others."""
     return Quantized(Scheme.FP8_BLOCK) if sizes == [128, 128] else _OTHER
 
 
 class _Modules:
-    """Names, parts of names, shell patterns and `re:` patterns."""
+    """This is a set of modules, given as names, parts of names, and shell or `re:` patterns."""
 
     def __init__(self, entries: Iterable[str]) -> None:
         self._names: set[str] = set()
@@ -168,12 +185,14 @@ class _Modules:
         nested = module.replace("model.", "model.language_model.", 1)
         for name in (module, nested, f"language_model.{module}"):
             parts = name.split(".")
-            runs = (
+            parts_of_name = (
                 ".".join(parts[start:end])
                 for end in range(1, len(parts) + 1)
                 for start in range(end)
             )
-            if not self._names.isdisjoint(runs) or any(p.match(name) for p in self._patterns):
+            if not self._names.isdisjoint(parts_of_name):
+                return True
+            if any(pattern.match(name) for pattern in self._patterns):
                 return True
         return False
 

@@ -28,7 +28,7 @@ _GIVE_A_LOG = "run the model with HIPBLASLT_LOG_MASK=32 and give the log instead
 
 
 def config_in(source: Path, collector: ShapeCollector) -> Path:
-    """A folder or a Hugging Face id stands for its config.json."""
+    """Returns the config.json of a folder or a Hugging Face id, and any other source as it is."""
     if hub.is_hub_id(source):
         config, notice = hub.fetch_config(str(source))
         if notice:
@@ -58,6 +58,7 @@ def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> Non
 def _source(
     path: Path, config: Config, options: ReadOptions, collector: ShapeCollector
 ) -> ModelSource:
+    """Reads the model, and notes what its shapes leave out. A bad config raises ValueError."""
     key = config.first_of(*LANGUAGE_MODEL_KEYS)
     language_model = config.section(key) if config.has(key) else config
     name = _name(path)
@@ -84,6 +85,7 @@ def _source(
 
 
 def _name(path: Path) -> str:
+    """Returns the model's name for messages: its id, its folder, or a renamed config's file."""
     if path.name != hub.CONFIG_NAME:
         return printable(path.name)
     return printable(hub.id_of_cached(path.absolute()) or path.parent.resolve().name)
@@ -96,6 +98,7 @@ def _parts(
     options: ReadOptions,
     collector: ShapeCollector,
 ) -> list[Part]:
+    """Returns one rank's layers, from a built-in architecture or else from transformers."""
     if language_model.size("num_hidden_layers", 1) > MAX_LAYERS:
         raise language_model.complaint("num_hidden_layers", f"at most {MAX_LAYERS}")
     ranks = Ranks(options.tp, options.train)
@@ -117,6 +120,7 @@ def _parts(
 
 
 def _built(config: Config, language_model: Config) -> built.Built:
+    """Has transformers build the model, or raises a ValueError that says what to do instead."""
     names = [
         name
         for holder in (config, language_model)
@@ -137,7 +141,7 @@ def _built(config: Config, language_model: Config) -> built.Built:
 def _calls_in_a_step(
     parts: list[Part], quantization: Quantization
 ) -> Counter[tuple[Part, Quantized]]:
-    """The parts lose their layer's number here, so that equal ones are one."""
+    """Counts how often each part runs in one step. Equal parts of different layers are one."""
     calls: Counter[tuple[Part, Quantized]] = Counter()
     for part in parts:
         if isinstance(part, Linear) and max(part.n, part.k) > MAX_DIMENSION:
@@ -148,6 +152,7 @@ def _calls_in_a_step(
 
 
 def _quantization_config(path: Path, config: Config, language_model: Config) -> Config:
+    """Returns the settings of quantisation, from the config or from ModelOpt's file beside it."""
     for holder in (config, language_model):
         key = holder.first_of("quantization_config", "compression_config")
         if holder.has(key):
@@ -160,7 +165,7 @@ def _quantization_config(path: Path, config: Config, language_model: Config) -> 
 
 
 def _inner(config: Config) -> Config:
-    """ModelOpt has saved its settings both nested and flat."""
+    """Returns ModelOpt's settings, which it has saved both nested and flat."""
     return config.section("quantization") if config.has("quantization") else config
 
 
@@ -171,6 +176,7 @@ def _dtype(
     options: ReadOptions,
     collector: ShapeCollector,
 ) -> DType:
+    """Returns the type of the layers that are not quantised: --indtype, or else the config's."""
     if options.in_dtype and not options.in_dtype.is_fp8:
         return options.in_dtype
     for holder in (config, language_model):

@@ -1,4 +1,4 @@
-"""vLLM lengthens the rows of a weight that would all fall on one cache channel."""
+"""Pads a weight as vLLM does, which lengthens rows that would all fall on one cache channel."""
 
 from dataclasses import replace
 
@@ -11,14 +11,14 @@ _FP8_PADDING_BYTES = 256
 
 
 def padded_form(shape: Shape, gfx: str) -> Shape | None:
-    """Of an unquantised weight on gfx11. None where vLLM leaves it as it is."""
+    """Returns an unquantised layer's shape as vLLM pads it on gfx11, or None if it does not."""
     if gfx.startswith("gfx11") and shape.is_plain_linear:
         return _padded(shape, GFX11_ROW_BYTES, _GFX11_PADDING_BYTES)
     return None
 
 
 def padded_fp8_form(shape: Shape, gfx: str) -> Shape | None:
-    """Of a per-tensor fp8 weight, on any AMD GPU."""
+    """Returns a per-tensor fp8 layer's shape as vLLM pads it on AMD, or None if it does not."""
     return _padded(shape, _FP8_ROW_BYTES, _FP8_PADDING_BYTES) if gfx.startswith("gfx") else None
 
 

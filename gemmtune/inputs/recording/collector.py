@@ -1,4 +1,4 @@
-"""The process that reads hipBLASLt's log as it is written, and keeps the file up to date.
+"""Runs the process that reads hipBLASLt's log as it is written, and keeps a recording of it.
 
     every process of the command ─▶ one named pipe ─▶ collector ─▶ the file
 
@@ -33,6 +33,8 @@ _MAX_SHARE_OF_TIME = 0.02
 
 @dataclass(frozen=True)
 class Recorded:
+    """This is what the collector had recorded when the command ended."""
+
     gemms: int
     calls: int
     damaged_lines: int
@@ -43,13 +45,15 @@ class Recorded:
 
 @dataclass(frozen=True)
 class Collector:
+    """This is the parent's handle on the collector. The command writes its log to `log`."""
+
     log: Path
     _pid: int
     _write_end: int
     _connection: Connection
 
     def finish(self) -> Recorded:
-        """Once the command has ended. The file then has every call so far."""
+        """Saves every call so far and returns the totals. Call it once the command has ended."""
         os.close(self._write_end)
         try:
             self._connection.send(None)
@@ -64,6 +68,7 @@ class Collector:
 
 @contextmanager
 def collecting(target: Path) -> Iterator[Collector]:
+    """Makes the named pipe, and forks a collector that records its calls in `target`."""
     log = Path(tempfile.mkdtemp(prefix="gemmtune-")).absolute() / "hipblaslt.log"
     os.mkfifo(log)
     read_end = os.open(log, os.O_RDONLY | os.O_NONBLOCK)
@@ -73,7 +78,8 @@ def collecting(target: Path) -> Iterator[Collector]:
     write_end = os.open(log, os.O_WRONLY)
     os.set_inheritable(write_end, True)
     ours, theirs = Pipe()
-    if not (pid := os.fork()):
+    pid = os.fork()
+    if pid == 0:
         os.close(write_end)
         ours.close()
         _collect(log, _Recording(read_end, target), theirs)
@@ -84,19 +90,25 @@ def collecting(target: Path) -> Iterator[Collector]:
 
 
 class _Recording:
+    """This is the collector's state: the pipe, the counts, and when the file is next saved."""
+
     def __init__(self, read_end: int, target: Path) -> None:
-        self.read_end, self.has_writers = read_end, True
-        self._target, self._counts = target, CallCounts()
-        self._saved_calls, self._due = 0, 0.0
+        self.read_end = read_end
+        self.has_writers = True
+        self._target = target
+        self._counts = CallCounts()
+        self._saved_calls = 0
+        self._due = 0.0
         self._error: str | None = None
 
     @property
     def until_due_s(self) -> float:
+        """Returns the time until the next save, which is infinite if nothing is unsaved."""
         is_saved = self._counts.calls == self._saved_calls
         return math.inf if is_saved else max(0, self._due - time.monotonic())
 
     def read(self) -> int:
-        """All that is in the pipe now. Returns its size."""
+        """Counts the calls that are in the pipe now, and returns how many bytes they took."""
         try:
             block = os.read(self.read_end, _PIPE_BYTES)
         except BlockingIOError:
@@ -106,6 +118,7 @@ class _Recording:
         return len(block)
 
     def save(self) -> None:
+        """Replaces the file if there are new calls. A slow save puts the next one off."""
         if self._counts.calls == self._saved_calls:
             return
         began = time.monotonic()
@@ -118,27 +131,37 @@ class _Recording:
         self._due = ended + max(_MIN_SAVE_INTERVAL_S, (ended - began) / _MAX_SHARE_OF_TIME)
 
     def catch_up(self) -> Recorded:
+        """Reads and saves all calls so far, and returns the totals."""
         self.read()
         self.read()  # only a read of an empty pipe tells whether anything can still write
         self.save()
-        counts = self._counts
-        totals = len(counts), counts.calls, counts.damaged_lines
-        return Recorded(*totals, str(counts.last_call), self._error, self.has_writers)
+        return Recorded(
+            gemms=len(self._counts),
+            calls=self._counts.calls,
+            damaged_lines=self._counts.damaged_lines,
+            last_call=str(self._counts.last_call),
+            error=self._error,
+            goes_on=self.has_writers,
+        )
 
 
 def _collect(log: Path, recording: _Recording, parent: Connection) -> NoReturn:
+    """Runs the collector until the parent has had its answer and nothing can write any more."""
     try:
         _detach()
         while recording.has_writers or not parent.closed:
-            sources: list[Connection | int] = [recording.read_end] * recording.has_writers
-            sources += [parent] * (not parent.closed)
+            sources: list[Connection | int] = []
+            if recording.has_writers:
+                sources.append(recording.read_end)
+            if not parent.closed:
+                sources.append(parent)
             if parent in wait(sources, min(recording.until_due_s, _MIN_SAVE_INTERVAL_S)):
                 with parent, suppress(EOFError, OSError):
                     parent.recv()
                     parent.send(recording.catch_up())
             elif recording.read() < _PIPE_BYTES // 32:
                 time.sleep(_READ_INTERVAL_S)
-            if not recording.until_due_s:
+            if recording.until_due_s == 0:
                 recording.save()
         recording.save()
     finally:
@@ -147,6 +170,7 @@ def _collect(log: Path, recording: _Recording, parent: Connection) -> NoReturn:
 
 
 def _detach() -> None:
+    """Parts the collector from the command's terminal, signals and standard streams."""
     os.setsid()
     # A job scheduler signals every process, and the program may still run GEMMs as it stops.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):

@@ -14,7 +14,10 @@ _SI_KERNEL = 0x80
 
 @contextmanager
 def holding_signals() -> Iterator[None]:
-    """Those that `run_command` does not pass on are dropped: its command has ended by then."""
+    """Blocks the signals that `run_command` waits for and passes on.
+
+    Any that are still pending at the end are dropped, because the command has ended by then.
+    """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, it would take the status with it
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     try:
@@ -26,7 +29,10 @@ def holding_signals() -> Iterator[None]:
 
 
 def run_command(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Inside `holding_signals`. Returns the exit status, or minus the signal that ended it."""
+    """Runs a command, and returns its exit status or minus the signal that ended it.
+
+    Call it inside `holding_signals`.
+    """
     pid = os.posix_spawnp(
         command[0], list(command), environment, setsigmask=(), setsigdef=_IGNORED_BY_PYTHON
     )
