@@ -1,7 +1,4 @@
-"""The released package tunes on this machine's stand-in, and today's takes over.
-
-The fixtures cannot show this, since a journal resumes only with the library build that wrote it.
-"""
+"""Today's gemmtune takes over a release's outputs and known faults on the stand-in."""
 
 import json
 from contextlib import closing
@@ -10,80 +7,99 @@ from pathlib import Path
 
 import pytest
 
-from tests.released.package import ReleaseUnavailable, unpack_release
-from tests.support import Gpus, Project, Run, shape
+from tests.released import KNOWN_FAULTS, OUTPUTS
+from tests.released.facts import each_entry, read_rows, status_facts
+from tests.released.stored import JOURNAL, OUTPUT, Stored
+from tests.support import Project, Run
 
-SHAPES = (shape(8, 16, 64), shape(24, 16, 64), shape(48, 48, 32, bias=True))
-ABORTING = "MT64x80x32"
+RESUMABLE = [name for name in OUTPUTS if not name.endswith("/constructed")]
+SEARCH_OF_ONE_SHAPE = ("-i", "one_shape.csv", "--exhaustive", "--up-to", 0)
 
 
 @dataclass(frozen=True)
-class Upgrade:
-    project: Project
-    on: Gpus
-    released_env: dict[str, str]
-    todays_env: dict[str, str]
-    released_csv: bytes
-    kernel: str  # that the release quarantined
-    resumed: Run
+class FreshRun:
+    """What a search of one shape does on a stand-in with no stored files."""
+
+    identity: dict
+    launched: set[str]
 
 
-def journal_of(project: Project) -> Path:
-    return Path(f"{project.output}.journal.jsonl")
+def write_one_shape(folder: Path) -> None:
+    (folder / "one_shape.csv").write_text("M,N,K,dtype\n48,48,32,bfloat16\n")
 
 
-def format_version(project):
-    lines = map(json.loads, filter(None, project.files.journal.read_text().splitlines()))
-    return [line["data"]["format_version"] for line in lines if line["kind"] == "header"][-1]
+def launched_kernels(run: Run) -> set[str]:
+    return {launch["kernel"] for launch in run.events("launch")}
 
 
 @pytest.fixture(scope="module")
-def upgrade(gpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("upgrade")
-    todays_env = {"XDG_STATE_HOME": str(folder / "state")}
-    try:
-        released_env = unpack_release(folder / "release") | todays_env
-    except ReleaseUnavailable as reason:
-        pytest.skip(str(reason))
-    on = gpus(1, "--trace", "--fault", f"abort={ABORTING}")
-    with closing(Project(folder / "project")) as project:
-        project.write_shapes(*SHAPES)
-        first = project.tune("--exhaustive", on=on, env=released_env)
-        assert format_version(project) == 1 and len(project.rows()) == len(SHAPES)
-        (kernel,) = {fault["kernel"] for fault in first.events("fault")}
-        released_csv = project.output.read_bytes()
-        resumed = project.tune("--exhaustive", on=on, env=todays_env)
-        yield Upgrade(project, on, released_env, todays_env, released_csv, kernel, resumed)
+def fresh(gpus, tmp_path_factory):
+    with closing(Project(tmp_path_factory.mktemp("fresh"))) as project:
+        write_one_shape(project.folder)
+        run = project.gemmtune(*SEARCH_OF_ONE_SHAPE, "--json", on=gpus(1, "--trace"))
+        return FreshRun(json.loads(run.stdout)["identity"], launched_kernels(run))
 
 
-def test_resuming_tunes_nothing_again(upgrade):
-    """It only covers the sizes that aiter pads to the rows."""
-    launched = {launch["n"] for launch in upgrade.resumed.events("launch")}
-    assert launched and launched <= {*range(5, 8), *range(33, 48)}
-    assert not upgrade.resumed.events("fault")
-    assert upgrade.project.output.read_bytes() == upgrade.released_csv
-    assert [entry["kernel"] for entry in upgrade.project.quarantine()] == [upgrade.kernel]
+def skip_unless_same_build(written_with: dict, fresh: FreshRun) -> None:
+    """Skips the test if Debian's hipBLASLt has changed since the fixture was written."""
+    theirs, ours = written_with["library_fingerprint"], fresh.identity["library_fingerprint"]
+    if theirs != ours:
+        pytest.skip(f"the files hold for hipBLASLt build {theirs}, and the stand-in has {ours}")
 
 
-def test_new_output_avoids_the_kernel_that_the_release_remembered(upgrade, project):
-    project.write_shapes(SHAPES[0])
+def assert_convictions_hold(before: dict[str, dict], now: list[dict], run: Run) -> None:
+    """Asserts that each kernel convicted before the run still is, and was not launched in it."""
+    entries = {entry["id"]: entry for entry in now}
+    for kernel_id, entry in before.items():
+        if entry["status"] == "convicted":
+            assert entries[kernel_id]["status"] == "convicted"
+            # A missed deadline leaves the kernel free at smaller sizes.
+            if entry["reason"] != "missed deadline":
+                assert entries[kernel_id]["kernel"] not in launched_kernels(run)
 
-    run = project.tune("--exhaustive", on=upgrade.on, env=upgrade.todays_env)
 
-    launched = {launch["kernel"] for launch in run.events("launch")}
-    assert launched and upgrade.kernel not in launched and not run.events("fault")
-    (entry,) = project.quarantine()
-    assert (entry["kernel"], entry["remembered"]) == (upgrade.kernel, True)
+@pytest.mark.parametrize("name", RESUMABLE)
+def test_resuming_keeps_every_choice_and_only_appends(name, project, gpus, fresh):
+    stored = Stored(name, project)
+    before = stored.expected()
+    skip_unless_same_build(before["status"]["identity"], fresh)
+    rows = read_rows(stored.original / OUTPUT)
+    # The stored winners are slow now, so whatever was chosen afresh would come out differently.
+    winners = "|".join({row["kernelName"] for row in rows})
+    on = gpus(1, "--trace", "--seed", 7, "--slow-odd", winners)
+    failed = before["status"]["failed"]  # the library has no kernel for these, now as then
+
+    run = stored.tune(*stored.options(), "--json", on=on, status=1 if failed else 0)
+
+    status = status_facts(json.loads(run.stdout))
+    assert (status["state"], status["pending"], status["failed"]) == ("finished", 0, failed)
+    assert status["tuned"] == before["status"]["shapes"] - len(failed)
+    uncovered = {layer for layer, coverage in status["coverage"].items() if coverage["missing"]}
+    assert uncovered <= {shape.partition(" ")[2] for shape in failed}
+    assert status["damaged_lines"] == []
+    rows_now = read_rows(stored.folder / OUTPUT)
+    assert [row for row in rows if row not in rows_now] == []
+    exports = stored.exported_entries()
+    for consumer in ("aiter", "hipblaslt"):
+        assert each_entry(before["exports"][consumer]) <= each_entry(exports[consumer])
+    journal = (stored.folder / JOURNAL).read_bytes()
+    assert journal.startswith((stored.original / JOURNAL).read_bytes())
+
+    if before["quarantine"]:
+        assert_convictions_hold(before["quarantine"], stored.quarantine(OUTPUT), run)
 
 
-def test_release_refuses_the_migrated_journal_and_leaves_it_unchanged(upgrade):
-    project, env = upgrade.project, upgrade.released_env
-    assert format_version(project) == 3
-    migrated = journal_of(project).read_bytes()
+@pytest.mark.parametrize("name", KNOWN_FAULTS)
+def test_known_faults_keep_their_kernels_from_being_launched(name, project, gpus, fresh):
+    stored = Stored(name, project)
+    output_that_found_them = stored.original.with_name("faults") / "expected.json"
+    written_with = json.loads(output_that_found_them.read_text())["status"]["identity"]
+    skip_unless_same_build(written_with, fresh)
+    convicted = {key for key, entry in stored.expected().items() if entry["status"] == "convicted"}
+    kernels = {entry["kernel"] for entry in stored.quarantine() if entry["id"] in convicted}
+    assert kernels and len(kernels) == len(convicted) and kernels <= fresh.launched
+    write_one_shape(stored.folder)
 
-    reading = project.gemmtune("status", project.output, status=2, env=env)
-    writing = project.tune("--exhaustive", status=2, on=upgrade.on, env=env)
+    run = stored.tune(*SEARCH_OF_ONE_SHAPE, on=gpus(1, "--trace"))
 
-    assert "newer gemmtune" in reading.stderr and "newer gemmtune" in writing.stderr
-    assert journal_of(project).read_bytes() == migrated
-    assert project.output.read_bytes() == upgrade.released_csv
+    assert launched_kernels(run) and not launched_kernels(run) & kernels
