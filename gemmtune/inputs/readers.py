@@ -31,16 +31,12 @@ class Reader:
     obeys_type_options: bool = False  # --indtype and --outdtype replace the types in the file
 
 
-def _read_shapes_json(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
-    shapes_json.read(file.path, file.json_object(), collector)
-
-
 _SERVER_LOG = Reader(server_log.recognises, server_log.read)
 _SHAPE_LIST = Reader(shape_list.recognises, shape_list.read, obeys_type_options=True)
 
 # The first reader that recognises a file gets it.
 READERS = (
-    Reader(shapes_json.recognises, _read_shapes_json),
+    Reader(shapes_json.recognises, shapes_json.read),
     # TunableOp comes before the log, because its rows can end in hipBLASLt's YAML.
     Reader(tunableop.recognises, tunableop.read),
     _SERVER_LOG,

@@ -398,7 +398,7 @@ class Rejected:
     @property
     def key(self) -> tuple[Shape, SolutionId]:
         """Gives what a later record shares with the one that it replaces."""
-        return self.shape, self.solution.index
+        return self.launched_shape, self.solution.index
 
     @property
     def launched_shape(self) -> Shape:

@@ -103,3 +103,21 @@ def test_known_faults_keep_their_kernels_from_being_launched(name, project, gpus
     run = stored.tune(*SEARCH_OF_ONE_SHAPE, on=gpus(1, "--trace"))
 
     assert launched_kernels(run) and not launched_kernels(run) & kernels
+
+
+def test_kernel_that_a_release_rejected_and_still_served_is_withdrawn(project, gpus):
+    stored = Stored("f61985f/served_though_wrong", project)
+    (kernel,) = {
+        row["kernelName"] for row in read_rows(stored.original / OUTPUT) if row["M"] == "12"
+    }
+    override = stored.exports / "hipblaslt_override.txt"
+    stored.gemmtune("export", OUTPUT, "--no-gpu")
+    assert kernel not in override.read_text() + (stored.folder / OUTPUT).read_text()
+
+    on = gpus(1, arch="gfx942", odd=kernel)
+    run = stored.tune(*stored.options(), on=on, status=None)
+    if "another GPU model or library build" in run.stderr:
+        pytest.skip("the files hold for another build of hipBLASLt than the stand-in has")
+    assert run.status == 0 and kernel not in override.read_text()
+    assert override.read_text().count("transA") == 64
+    assert [entry["kernel"] for entry in stored.quarantine()] == [kernel]

@@ -12,14 +12,18 @@ import msgspec
 
 from gemmtune.errors import InputError
 from gemmtune.gemm import Shape
+from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.shape_collector import LeftOut, ShapeCollector
 from gemmtune.layers import Layer, Model, ModelLayer
 from gemmtune.text.cells import MAX_DIMENSION
 from gemmtune.text.errors import printable, quoted
+from gemmtune.text.text_file import TextFile
 
 _KEY = re.compile(r'"(shapes|left_out)"\s*:\s*\[')
 _SHAPE_FIELDS = {each.name for each in fields(Shape)}
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+_ModelKey = tuple[str, float | None, float | None]  # its name, reach and routed share
 
 
 class _Use(msgspec.Struct, omit_defaults=True):
@@ -51,7 +55,10 @@ def text_of(
     models: Sequence[Model],
     left_out: Sequence[LeftOut],
 ) -> str:
-    """An entry a line. A shape has one for each model that runs it, and one if a log counts it."""
+    """Writes shapes as JSON, an entry a line.
+
+    A shape has one entry for each model that runs it, and one if a log counts its calls.
+    """
     uses: dict[Layer, list[_Use]] = defaultdict(list)
     for model in models:
         for layer in model.layers:
@@ -75,10 +82,10 @@ def _array(entries: Iterable[object]) -> str:
     return f"[\n{lines}\n]" if lines else "[]"
 
 
-def read(path: Path, values: Mapping[str, object], collector: ShapeCollector) -> None:
-    layers: dict[tuple[str, float | None, float | None], dict[Layer, ModelLayer]] = defaultdict(
-        dict
-    )
+def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> None:
+    """Adds the file's shapes, with their models and their counts of calls, to the collector."""
+    path, values = file.path, file.json_object()
+    layers: dict[_ModelKey, dict[Layer, ModelLayer]] = defaultdict(dict)
     for index, entry in enumerate(_entries(path, values, "shapes")):
         try:
             shape, use = _shape_and_use(entry)

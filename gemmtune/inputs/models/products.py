@@ -7,6 +7,7 @@ from gemmtune.inputs.models.linear import Linear, Role
 from gemmtune.inputs.models.quantization import Quantized, Scheme
 from gemmtune.inputs.models.weight_padding import padded_form, padded_fp8_form
 from gemmtune.inputs.own_fp8 import own_fp8
+from gemmtune.layers import Layer
 
 FP8_SCHEMES = (Scheme.FP8_TENSOR, Scheme.FP8_ROW, Scheme.FP8_MIXED)
 MXFP4_SCHEMES = (Scheme.MXFP4, Scheme.MXFP4_WEIGHTS)
@@ -16,16 +17,10 @@ _WITH_MXFP4 = ("gfx95", "gfx1250")
 
 @dataclass(frozen=True)
 class Product:
-    """A product is one GEMM of a layer, with its token count left open."""
+    """One of the GEMMs that a linear layer runs, with its name in the model."""
 
     name: str
-    shape: Shape  # for one token
-    sums_over_tokens: bool = False  # a weight gradient: the token count is its K
-
-    def at(self, tokens: int) -> Shape:
-        if self.sums_over_tokens:
-            return replace(self.shape, k=tokens)
-        return replace(self.shape, m=tokens)
+    layer: Layer
 
 
 def runs_mxfp4(gfx: str) -> bool:
@@ -56,15 +51,15 @@ def served(name: str, plain: Shape, role: Role, quantized: Quantized, gfx: str) 
     if quantized.scheme in FP8_SCHEMES:
         shape = _fp8(plain, quantized.scheme, own_fp8(gfx) or DType.FP8)
         padded = padded_fp8_form(shape, gfx) if quantized.is_padded else None
-        return [Product(name, padded or shape)]
+        return [Product(name, Layer.of(padded or shape))]
     # An MXFP4 weight is unpacked to 16 bits for each call. lm_head is an embedding's weight to
     # vLLM, which pads only linear layers.
     may_be_padded = quantized.scheme is Scheme.NONE and role is not Role.LOGITS
     padded = padded_form(plain, gfx) if may_be_padded else None
     # The packed form stays, since aiter's CSV can hold no other.
-    products = [Product(name, plain)]
+    products = [Product(name, Layer.of(plain))]
     if padded:
-        products.append(Product(name, padded))
+        products.append(Product(name, Layer.of(padded)))
     return products
 
 
@@ -80,7 +75,9 @@ def _fp8(plain: Shape, scheme: Scheme, fp8: DType) -> Shape:
 
 def forward_in_training(linear: Linear, plain: Shape) -> Product:
     """Returns a trainer's forward product, which uses the weight as transformers stores it."""
-    return Product(linear.name, replace(plain, layout=Layout.NN) if linear.is_transposed else plain)
+    return Product(
+        linear.name, Layer.of(replace(plain, layout=Layout.NN) if linear.is_transposed else plain)
+    )
 
 
 def backward(linear: Linear, dtype: DType) -> list[Product]:
@@ -94,7 +91,7 @@ def backward(linear: Linear, dtype: DType) -> list[Product]:
     of_inputs = Shape(1, linear.k, linear.n, dtype, dtype, layout=layout)
     of_weights = Shape(rows, columns, 1, dtype, dtype, layout=Layout.NT)
     return [
-        Product(f"{linear.name} dgrad", of_inputs),
-        Product(f"{linear.name} wgrad", of_weights, sums_over_tokens=True),
-        Product(f"{linear.name} wgrad", replace(of_weights, beta=1.0), sums_over_tokens=True),
+        Product(f"{linear.name} dgrad", Layer.of(of_inputs)),
+        Product(f"{linear.name} wgrad", Layer.of(of_weights)),
+        Product(f"{linear.name} wgrad", Layer.of(replace(of_weights, beta=1.0))),
     ]

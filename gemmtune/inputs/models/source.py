@@ -26,6 +26,8 @@ _MAX_REQUESTS = 1024  # in one of vLLM's steps, by default
 
 @dataclass(frozen=True, eq=False)
 class ModelSource(GpuDependent):
+    """A model's parts with their quantisation, from which its shapes on any GPU follow."""
+
     file: Path
     name: str
     dtype: DType  # of the layers that are not quantised
@@ -43,7 +45,7 @@ class ModelSource(GpuDependent):
             else:
                 counts = token_counts(part.role, options)
                 for product in self._products(part, quantized, gfx, options):
-                    found += map(Layer.of(product.shape).at, counts)
+                    found += map(product.layer.at, counts)
         return tuple(found)
 
     def model(self, gfx: str | None, options: ReadOptions) -> Model:
@@ -54,7 +56,7 @@ class ModelSource(GpuDependent):
         up_to: Counter[Layer] = Counter()
         for linear, quantized, count in self._reached(gfx):
             for product in self._products(linear, quantized, gfx, options):
-                layer = Layer.of(product.shape)
+                layer = product.layer
                 calls[layer] += count
                 names[layer][product.name] = None
                 up_to[layer] = max(up_to[layer], _up_to(layer, linear.role, options))
@@ -76,7 +78,7 @@ class ModelSource(GpuDependent):
         if is_ambiguous and gpu == _USUAL_GPU:
             text += ". Its quantised layers depend on the GPU; for MI300X, give --gpu gfx942"
         if any(
-            product.shape.lda and not product.shape.dtype.is_fp8
+            product.layer.one_token.lda and not product.layer.one_token.dtype.is_fp8
             for linear, quantized, _ in self._reached(gpu)
             for product in self._products(linear, quantized, gpu, options)
         ):
@@ -96,7 +98,7 @@ class ModelSource(GpuDependent):
 
     @property
     def _dense_weights(self) -> int:
-        """Each is one multiplication for each token."""
+        """Gives the number of dense weights, each of which is one multiplication for each token."""
         calls = self.calls.items()
         return sum(part.n * part.k * n for (part, _), n in calls if isinstance(part, Linear))
 
@@ -132,12 +134,14 @@ _USUAL_GPU = "gfx950"  # its fp8 is that of every GPU but MI300
 
 
 def assumed_gpu(gfx: str | None, options: ReadOptions) -> str:
+    """Returns the architecture to read a model for, also where there is no GPU to ask."""
     if gfx not in (None, "cpu"):
         return str(gfx)
     return "gfx942" if options.in_dtype is DType.FP8_FNUZ else _USUAL_GPU
 
 
 def token_counts(role: Role, options: ReadOptions) -> tuple[int, ...]:
+    """Returns the token counts at which a layer with this role gets rows."""
     if options.train:
         return options.token_counts or MICRO_BATCH_SIZES
     if role is Role.LOGITS:
@@ -147,6 +151,7 @@ def token_counts(role: Role, options: ReadOptions) -> tuple[int, ...]:
 
 
 def _up_to(layer: Layer, role: Role, options: ReadOptions) -> int:
+    """Returns the token count to which a model's layer is covered by default."""
     if options.token_counts or layer.is_weight_gradient:
         return 0
     return _MAX_REQUESTS if role is Role.LOGITS and not options.train else LARGEST_STEP

@@ -8,7 +8,15 @@ from enum import Enum, auto
 
 from gemmtune.gemm import Device, Shape
 from gemmtune.ipc.messages import Death, JobEnd, Passed
-from gemmtune.journal.records import Quarantined, RecheckStage, Record, Rejected, Retired, Stage
+from gemmtune.journal.records import (
+    Quarantined,
+    RecheckStage,
+    Record,
+    Rejected,
+    Retired,
+    Stage,
+    launched_shape,
+)
 from gemmtune.journal.state import State
 from gemmtune.worker.jobs.job import GoalJob, Job
 from gemmtune.worker.jobs.recheck import Recheck
@@ -268,7 +276,8 @@ class FaultHistory:
 
     def rejection_awaiting(self, job: Recheck) -> Rejected | None:
         """Returns the rejection that the recheck is for, unless that is void or settled by now."""
-        rejection = self.state.rejected.get((job.shape, job.solution.index))
+        key = launched_shape(job.shape, job.setup), job.solution.index
+        rejection = self.state.rejected.get(key)
         return rejection if rejection and rejection.recheck is RecheckStage.AWAITED else None
 
     def should_leave(self, device: Device, shape: Shape) -> bool:

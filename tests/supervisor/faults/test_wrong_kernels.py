@@ -109,7 +109,9 @@ def test_kernel_that_is_wrong_at_odd_sizes_alone_leaves_the_even_ones_too(projec
 
 def test_wrong_kernels_that_end_no_worker_are_confirmed_by_one_fresh_worker(project, gpus):
     project.write_shapes(COVERED)
-    run = project.tune("--up-to", 0, on=gpus(1, "--fault", "wrong=_MT(16|32)x", arch="gfx942"))
+    run = project.tune(
+        "--up-to", 0, on=gpus(1, "--fault", "wrong=_MT(16|32|48|64)x", arch="gfx942")
+    )
     met = {kernel_id(each["solution"]["kernel"]) for each in project.status()["rejected"]}
     entries = project.quarantine()
     assert len(met) > 5 and {entry["id"] for entry in entries} == met

@@ -40,7 +40,7 @@ from gemmtune.journal.records import (
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
-from gemmtune.verdicts import Flaw, VerdictKind, Verdicts, verdict_against
+from gemmtune.verdicts import Flaw, VerdictKind, Verdicts, may_serve, verdict_against
 from gemmtune.worker.jobs.job import GoalJob, Job
 from gemmtune.worker.jobs.retune_row import RetuneRow
 from tests.supervisor.scripted import IDENTITY, MemoryJournal
