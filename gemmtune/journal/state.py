@@ -165,6 +165,12 @@ class State:
     def verdict_against(self, shape: Shape, solution: Solution) -> Verdict | None:
         return verdict_against(self.verdicts, shape, solution)
 
+    def is_back(self, shape: Shape, kernel: str) -> bool:
+        """Says whether a kernel that the shape once had to skip has been cleared for it since."""
+        if kernel in self.quarantine:
+            return False
+        return not is_kernel_forbidden(self.verdicts, shape, kernel)
+
     def entry_against(self, shape: Shape, solution: Solution) -> Quarantined | None:
         """Returns the solution's entry in the quarantine, if that holds at this shape."""
         entry = self.quarantine.get(kernel_id(solution.kernel))
@@ -256,6 +262,5 @@ class State:
 
     def _void_failures_without(self, kernel: str) -> None:
         for failure in list(self.failures.values()):
-            is_back = not is_kernel_forbidden(self.verdicts, failure.shape, kernel)
-            if kernel in failure.skipped and is_back:
+            if kernel in failure.skipped and self.is_back(failure.shape, kernel):
                 del self.failures[failure.subject]

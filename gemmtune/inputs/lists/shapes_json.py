@@ -107,8 +107,8 @@ def read(file: TextFile, options: ReadOptions, collector: ShapeCollector) -> Non
         except msgspec.ValidationError as error:
             collector.errors.add(f"{path}: left_out[{index}]: {printable(str(error))}")
             continue
-        file, description, reason = map(printable, (item.file, item.description, item.reason))
-        number = collector.add(LeftOut(Path(file), item.line, description, reason))
+        source, description, reason = map(printable, (item.file, item.description, item.reason))
+        number = collector.add(LeftOut(Path(source), item.line, description, reason))
         if item.calls is not None:
             collector.count(number, item.calls)
 

@@ -6,7 +6,6 @@ from gemmtune.gemm import kernel_id
 from gemmtune.journal.state import State
 from gemmtune.layers import MAX_COVERED_TOKENS, Layer
 from gemmtune.sizes import Sizes
-from gemmtune.verdicts import is_kernel_forbidden
 
 
 def sizes_to_try_again(state: State, layer: Layer) -> dict[str, Sizes]:
@@ -14,7 +13,7 @@ def sizes_to_try_again(state: State, layer: Layer) -> dict[str, Sizes]:
     chosen_without = {
         kernel: sizes
         for kernel, sizes in state.chosen_without.get(layer, {}).items()
-        if not is_kernel_forbidden(state.verdicts, layer.at(sizes.last), kernel)
+        if state.is_back(layer.at(sizes.last), kernel)
     }
     if not chosen_without:
         return {}

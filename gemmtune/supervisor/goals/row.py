@@ -8,7 +8,6 @@ from gemmtune.journal.records import Effort, Tuned
 from gemmtune.layers import Layer
 from gemmtune.sizes import ServedSizes, Sizes
 from gemmtune.supervisor.goals.goal import Goal, RunContext
-from gemmtune.verdicts import is_kernel_forbidden
 from gemmtune.worker.jobs.job import GoalJob
 from gemmtune.worker.jobs.retune_row import RetuneRow
 from gemmtune.worker.jobs.tune_row import TuneRow
@@ -23,8 +22,7 @@ class TunedRow(Goal):
     def is_met(self) -> bool:
         if (result := self._intact_result()) is None:
             return False
-        verdicts = self._state.verdicts
-        return all(is_kernel_forbidden(verdicts, self.shape, k) for k in result.search.skipped)
+        return not any(self._state.is_back(self.shape, kernel) for kernel in result.search.skipped)
 
     def next_job(self, options: LaunchOptions) -> GoalJob:
         search = self._search_settings()

@@ -17,7 +17,6 @@ from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.scheduling.checkpoints import Checkpoints
 from gemmtune.supervisor.scheduling.shape_queue import ShapeQueue
-from gemmtune.verdicts import is_kernel_forbidden
 from gemmtune.worker.jobs.job import GoalJob
 from gemmtune.worker.launcher import LaunchOptions
 
@@ -141,11 +140,10 @@ class Backlog:
     def finish(self, goal: Goal, outcome: Tuned | Failed | Survived) -> None:
         """Records how a goal's job ended. The verdicts may have changed while it was on its way."""
         if isinstance(outcome, Failed):
-            verdicts = self._state.verdicts
-            if all(is_kernel_forbidden(verdicts, outcome.shape, k) for k in outcome.skipped):
-                self.fail(goal, outcome)
-            else:
+            if any(self._state.is_back(outcome.shape, kernel) for kernel in outcome.skipped):
                 self.put_back(goal, first=True)
+            else:
+                self.fail(goal, outcome)
             return
         self._close(goal)
         if isinstance(outcome, Tuned):

@@ -33,7 +33,10 @@ assert main(["shapes", ".", "--tp", "2", "--m", "8"]) == 0 and "torch" not in sy
 
 def layers(path, **options):
     (model,) = read(path, **options).models
-    return {(each.name, each.shape.n, each.shape.k, each.calls) for each in model.layers}
+    return {
+        (each.name, each.layer.one_token.n, each.layer.one_token.k, each.calls)
+        for each in model.layers
+    }
 
 
 def test_a_child_builds_it_and_no_code_beside_the_config_runs(project):
@@ -55,7 +58,9 @@ def test_deriving_agrees_with_every_built_in_table(model_type, built_in_this_pro
     def found():
         (model,) = read(path, tp=4).models
         # A router's type is vLLM's choice, of which transformers knows nothing.
-        routers = {(each.shape.n, each.calls) for each in model.layers if each.name == "router"}
+        routers = {
+            (each.layer.one_token.n, each.calls) for each in model.layers if each.name == "router"
+        }
         others = {each for each in model.layers if each.name != "router"}
         return routers, {replace(each, name=frozenset(each.name.split("+"))) for each in others}
 
@@ -106,7 +111,7 @@ def test_every_public_config_gives_shapes(built_in_this_process):
 def test_fp32_router_and_fused_kv_heads_follow_vllm(built_in_this_process):
     values = SMALL | {"model_type": "minimax_m2", "head_dim": 32, "num_local_experts": 24}
     (model,) = read(saved(json.dumps(values), "config.json"), tp=4).models
-    shapes = {layer.name: layer.shape for layer in model.layers}
+    shapes = {layer.name: layer.layer.one_token for layer in model.layers}
     assert shapes["qkv_proj"].n == (2 + 1 + 1) * 32  # each rank has a copy of one KV head
     assert (shapes["router"].dtype, shapes["router"].out_dtype) == (DType.FP32, DType.FP32)
 

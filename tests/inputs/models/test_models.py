@@ -88,7 +88,10 @@ def test_quantised_layers_that_hipblaslt_does_not_run_are_left_out(quantization,
 
 
 def named(model):
-    return {each.name: ((each.shape.n, each.shape.k), each.calls) for each in model.layers}
+    return {
+        each.name: ((each.layer.one_token.n, each.layer.one_token.k), each.calls)
+        for each in model.layers
+    }
 
 
 def test_layers_have_their_fused_names_and_their_calls_in_a_step():

@@ -79,9 +79,7 @@ def test_mi300x_runs_every_layer_on_hipblaslt(quantization, qkv):
     assert workload.shapes[0] == qkv and workload.shapes[-1] == Shape(8, *LOGITS, BF16, BF16)
     assert len(workload.shapes) == 5 and not workload.left_out
     (model,) = workload.models
-    assert model.reach == 1 and [replace(each.shape, m=8) for each in model.layers] == [
-        *workload.shapes
-    ]
+    assert model.reach == 1 and [each.layer.at(8) for each in model.layers] == [*workload.shapes]
 
 
 def test_only_rows_of_a_multiple_of_512_bytes_are_padded():
