@@ -1,26 +1,110 @@
-"""Times the real command, of this checkout or of another."""
+"""This module times the real command, of this checkout or of another."""
 
 import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parents[1]
+OURS, THEIRS = "gemmtune", "the other checkout"  # their names in results and tables
+
+_WARM_UP_LIST = """M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle
+1,128,512,False,torch.bfloat16,torch.bfloat16,False,False
+"""
 
 
 class Cost(NamedTuple):
+    """A cost is what one run of the command took, from its start to its exit."""
+
     seconds: float
     supervisor_mb: float  # at its peak
 
 
+class TimedRun(NamedTuple):
+    """A timed run says which checkout ran, where its output is, and what it cost."""
+
+    name: str
+    output: Path
+    cost: Cost
+
+
+def cost_to_tune(source: Path, output: Path, *options: object, checkout: Path = HERE) -> Cost:
+    """Runs a checkout's command on one GPU. What that prints goes to a log beside the output."""
+    source, output = source.absolute(), output.absolute()
+    arguments = ["-m", "gemmtune", "-i", source, "-o", output, "--mp", 1, *options]
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | {"XDG_STATE_HOME": f"{output}.state"}
+    log_path = output.with_suffix(".log")
+    _warm_the_disk_cache()
+    began, peak_mb = time.perf_counter(), 0.0
+    with log_path.open("w") as log:
+        process = subprocess.Popen(command, cwd=checkout, env=environment, stdout=log, stderr=log)
+        while process.poll() is None:
+            peak_mb = max(peak_mb, _peak_mb(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.05)
+    if process.returncode:
+        print(log_path.read_text(), file=sys.stderr)
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Cost(time.perf_counter() - began, peak_mb)
+
+
+def tune_in_turns(
+    source: Path, output: Path, *options: object, other: Path | None, repeats: int
+) -> Iterator[TimedRun]:
+    """Runs the command of this checkout, and of the `other` if there is one, `repeats` times each.
+
+    Each of two checkouts first has an untimed run, and they take turns in going first. The first
+    timed run of each writes to `output` or to `others_output(output)`.
+    """
+    turns = [(OURS, HERE, output)]
+    if other:
+        turns.append((THEIRS, other, others_output(output)))
+        for _, checkout, _ in turns:
+            _warm_up(checkout)
+    for repeat in range(1, repeats + 1):
+        for name, checkout, first_output in turns:
+            path = first_output
+            if repeat > 1:
+                path = first_output.with_stem(f"{first_output.stem}_{repeat}")
+            cost = cost_to_tune(source, path, *options, checkout=checkout)
+            print(f"{path.name}: {name} took {cost.seconds:.1f} s", flush=True)
+            yield TimedRun(name, path, cost)
+        turns.reverse()
+
+
+def others_output(output: Path) -> Path:
+    """Returns the other checkout's output, which lies beside ours."""
+    return output.with_stem(f"{output.stem}_other")
+
+
+def checkout_path(text: str) -> Path:
+    """Reads `--against`. In a folder with no gemmtune, an installed one would run unnoticed."""
+    path = Path(text).absolute()
+    if not (path / "gemmtune" / "__main__.py").exists():
+        sys.exit(f"--against {text}: it has no gemmtune/__main__.py; name the root of a checkout")
+    return path
+
+
+@cache
+def _warm_up(checkout: Path) -> None:
+    """Tunes one small shape, so that no timed run compiles the checkout or wakes the driver."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "untuned.csv")
+        source.write_text(_WARM_UP_LIST)
+        cost_to_tune(source, Path(folder, "tuned.csv"), checkout=checkout)
+
+
 @cache
 def _warm_the_disk_cache() -> None:
-    """Or the first command would pay for reading torch and the library, and the others not."""
+    """Reads torch and the library, or the first command would pay for that and the others not."""
     program = """import torch
 from gemmtune.backends.gpu.native import loaded_paths
 for path in loaded_paths("libcublasLt") + loaded_paths("libhipblaslt"):
@@ -28,27 +112,8 @@ for path in loaded_paths("libcublasLt") + loaded_paths("libhipblaslt"):
     subprocess.run([sys.executable, "-c", program], cwd=HERE, check=True)
 
 
-def cost_to_tune(source: Path, output: Path, *options: object, checkout: Path = HERE) -> Cost:
-    """From start to exit, on one GPU. What it prints goes to a log beside the output."""
-    source, output = source.absolute(), output.absolute()
-    command = [sys.executable, "-m", "gemmtune", "-i", source, "-o", output, "--mp", 1, *options]
-    environment = os.environ | {"XDG_STATE_HOME": f"{output}.state"}
-    _warm_the_disk_cache()
-    began, peak_mb = time.perf_counter(), 0.0
-    with output.with_suffix(".log").open("w") as log:
-        streams = {"stdout": log, "stderr": log}
-        process = subprocess.Popen(map(str, command), cwd=checkout, env=environment, **streams)
-        while process.poll() is None:
-            peak_mb = max(peak_mb, _peak_mb(process.pid))
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.05)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(time.perf_counter() - began, peak_mb)
-
-
 def _peak_mb(pid: int) -> float:
-    """Of that process alone: `getrusage` would give its largest worker's."""
+    """Returns the peak memory of that process alone. `getrusage` would give its largest child's."""
     status = Path(f"/proc/{pid}/status").read_text()
     found = re.search(r"Vm(?:HWM|RSS):\s*(\d+)", status)  # gVisor keeps no peak
     return int(found[1]) * 1024 / 1e6 if found else 0.0

@@ -1,9 +1,9 @@
-"""How far a model's covered sizes are behind the best solution at each.
+"""This script measures how far a model's covered sizes are behind the best solution at each.
 
     python -m tests.standin --arch gfx950 --memory-mib 16000 -- python -m bench.coverage_regret
 
 The workers' own search chooses the rows and the ranges, with no checks: on the stand-in the host
-would compute every product. Each sampled size then gets a look at every solution. On the stand-in
+would compute every product. Every solution is then timed at each sampled size. On the stand-in
 this tests the search against a model of time, and says nothing of a GPU's speed.
 """
 
@@ -14,28 +14,27 @@ from collections import Counter
 from contextlib import closing
 from statistics import geometric_mean, mean
 
-from gemmtune.supervisor.scheduling.spans import plan_spans
-from gemmtune.worker.coverage import cover_span
-from gemmtune.worker.tuning import tune_shape
-
-from bench.gpu import Gpu
+from bench.gpu import Gpu, row_job
 from bench.in_model import BANDS, LARGEST, MODELS, SMALLEST, layers_of
 from bench.tabulate import table
-from gemmtune.gemm import DType, Shape
+from bench.workloads import in_tuning_order
+from gemmtune.gemm import DType, Shape, SolutionId
 from gemmtune.inputs.models.source import CHUNK_SIZES, GRAPH_SIZES
-from gemmtune.ipc.messages import Tune
-from gemmtune.search.neighbours import Neighbours
+from gemmtune.journal.records import Tuned
+from gemmtune.journal.state import State
+from gemmtune.layers import Layer
 from gemmtune.search.screen import ranked
-from gemmtune.sizes import Sizes
-from gemmtune.supervisor.plan import Plan
-from gemmtune.worker.launcher import JobState, Launcher
+from gemmtune.supervisor.goals.covered_sizes import CoveredSizes
+from gemmtune.supervisor.goals.goal import RunContext
+from gemmtune.supervisor.plan import Plan, sizes_to_cover
+from gemmtune.worker.launcher import JobState, Launcher, LaunchOptions
 
 DRAWS, FINALISTS, ROUNDS = 400, 12, 5
-samples = Counter()
+samples: Counter[str] = Counter()
 
 
 class _Unchecked(Launcher):
-    """It has no operands' values, and no GPU to rest."""
+    """This launcher loads no operands, finds no flaw, never rests, and counts its samples."""
 
     def load(self, reference=None) -> None: ...
 
@@ -52,34 +51,33 @@ class _Unchecked(Launcher):
 
 
 def launcher_for(gpu: Gpu, shape: Shape) -> closing[Launcher]:
-    return closing(_Unchecked(gpu.worker, JobState(shape, may_load_gpu=False)))
+    return closing(_Unchecked(gpu.worker, JobState(shape)))
 
 
-def choose(gpu: Gpu, layer: Shape) -> tuple[dict[int, int], int]:
-    """The solution for each M, and how many samples the ranges took."""
-    plan = Plan([layer.with_m(m) for m in GRAPH_SIZES + CHUNK_SIZES], up_to=LARGEST)
-    neighbours, chosen = Neighbours(), {}
-    gpu.link.neighbours, gpu.link.ranges = neighbours, []
-    for shape in plan.in_order():
+def choose(gpu: Gpu, layer: Layer) -> tuple[dict[int, SolutionId], int]:
+    """Returns the solution for each token count, and how many samples the ranges took."""
+    plan = Plan([layer.at(m) for m in GRAPH_SIZES + CHUNK_SIZES], audit=False, up_to=LARGEST)
+    context, chosen = RunContext(plan, State()), {}
+    gpu.link.neighbours, gpu.link.ranges = context.neighbours, []
+    for shape in in_tuning_order(plan.shapes):
+        job = row_job(shape, audit=False, hints=context.neighbours.hints(shape))
         with launcher_for(gpu, shape) as launcher:
-            row = tune_shape(Tune(shape, audit=False, hints=neighbours.hints(shape)), launcher)
-        neighbours.add(shape, row.search.leaders, is_thorough=True)
+            row = job.outcome(launcher)
+        assert isinstance(row, Tuned), row
+        context.learn_from(row)
         chosen[shape.m] = (row.exact_size or row.winner).solution.index
     samples.clear()
-    for span in plan_spans(plan, plan.shapes):
-        shape, sizes = span.shape, Sizes.of_runs(span.sizes)
-        hints, candidates = neighbours.hints(shape), neighbours.leaders_around(shape, sizes.first)
-        with launcher_for(gpu, shape) as launcher:
-            cover_span(
-                Tune(shape, audit=False, hints=hints, sizes=sizes, row_leaders=candidates), launcher
-            )
-    for each in gpu.link.ranges:
-        chosen |= dict.fromkeys(Sizes.of_runs(each.sizes), each.solution.index)
+    for sizes in sizes_to_cover(plan, plan.shapes):
+        cover = CoveredSizes(sizes, context).next_job(LaunchOptions())
+        with launcher_for(gpu, cover.shape) as launcher:
+            cover.outcome(launcher)
+    for choice in gpu.link.ranges:
+        chosen |= dict.fromkeys(choice.sizes, choice.solution.index)
     return chosen, samples["taken"]
 
 
-def ratios_at(gpu: Gpu, shape: Shape, ours: int) -> tuple[float, float]:
-    """Our time over the best's, and over the default's."""
+def ratios_at(gpu: Gpu, shape: Shape, ours: SolutionId) -> tuple[float, float]:
+    """Returns our solution's time over the best one's, and over the default's."""
     with launcher_for(gpu, shape) as launcher:
         default = launcher.gemm.suggested[0]
         rough_times_us = {
@@ -100,11 +98,12 @@ def main() -> None:
     model, gpu, rng = parser.parse_args().model, Gpu(), random.Random(0)
     found, taken = [], 0
     for n, k in layers_of(model):
-        chosen, count = choose(gpu, layer := Shape(1, n, k, DType.BF16, DType.BF16))
+        layer = Layer(Shape(1, n, k, DType.BF16, DType.BF16))
+        chosen, count = choose(gpu, layer)
         taken += count
         for _ in range(DRAWS):
             m = round(math.exp(rng.uniform(math.log(SMALLEST), math.log(LARGEST))))
-            found.append((m, *ratios_at(gpu, layer.with_m(m), chosen[m])))
+            found.append((m, *ratios_at(gpu, layer.at(m), chosen[m])))
     regrets = [
         geometric_mean(regret for m, regret, _ in found if first <= m <= last)
         for first, last in (*BANDS, (SMALLEST, LARGEST))

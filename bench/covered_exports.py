@@ -1,4 +1,6 @@
-"""Time and memory for the files of a covered model: python -m bench.covered_exports
+"""This script measures the time and memory that writing the files of a covered model takes.
+
+    python -m bench.covered_exports
 
 The journal is made up, and needs no GPU: Llama 70B's five layers, kernel names of 600 characters,
 and the worst case for aiter's file, in which every eighth size has another solution than the rest.
@@ -7,24 +9,26 @@ and the worst case for aiter's file, in which every eighth size has another solu
 import resource
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from gemmtune.supervisor.scheduling.spans import plan_spans
-
+from gemmtune.choices import Choice, Proof, Timing
 from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.exports.folder import exports_folder
 from gemmtune.exports.publisher import Publisher
 from gemmtune.gemm import Device, DType, Identity, Shape, Solution
 from gemmtune.inputs.models.source import CHUNK_SIZES, GRAPH_SIZES
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Covered, Pick, Started, Timing, TorchBuild, Tuned
+from gemmtune.journal.records import Pick, Started, TorchBuild, Tuned
 from gemmtune.journal.store import open_journal, read_state
+from gemmtune.layers import LayerSizes
 from gemmtune.sizes import Sizes
-from gemmtune.supervisor.plan import Plan
+from gemmtune.supervisor.plan import Plan, sizes_to_cover
 
 LAYERS = ((1280, 8192), (8192, 1024), (7168, 8192), (8192, 3584))
 GPU = Device(0, "0000:03:00.0", "MI300X", "gfx942", 304)
 TORCH = TorchBuild("2.9.1+rocm7.0", {"PT_VERSION": "2.9.1"})
+ALIGNED = Sizes.of(range(8, 16385, 8))
 
 
 def solution(number: int) -> Solution:
@@ -33,27 +37,36 @@ def solution(number: int) -> Solution:
 
 
 def write_journal(files: RunFiles) -> list[Shape]:
-    sizes = [(m, *layer) for layer in LAYERS for m in GRAPH_SIZES + CHUNK_SIZES]
-    shapes = [Shape(*each, DType.BF16, DType.BF16) for each in sizes]
+    """Writes the journal of a finished run, and returns the shapes that have a row in it."""
+    shapes = [
+        Shape(m, n, k, DType.BF16, DType.BF16) for n, k in LAYERS for m in GRAPH_SIZES + CHUNK_SIZES
+    ]
     logits = [Shape(m, 16032, 8192, DType.BF16, DType.BF16) for m in GRAPH_SIZES]
-    spans = plan_spans(Plan(shapes, up_to=16384), shapes) + plan_spans(
-        Plan(logits, up_to=1024), logits
-    )
-    aligned = Sizes.of(range(8, 16385, 8))
+    covered = sizes_to_cover(Plan(shapes, up_to=16384), shapes)
+    covered += sizes_to_cover(Plan(logits, up_to=1024), logits)
     with open_journal(files) as journal, journal.batch():
         journal.adopt(Identity("hipblaslt", GPU.model, GPU.gfx, GPU.cu_num, "1.1.0", "build"))
-        journal.append(Started("", (*shapes, *logits), spans=spans))
+        journal.append(Started("", (*shapes, *logits), sizes=covered))
         for shape in shapes + logits:
             journal.append(Tuned(shape, GPU, Pick(solution(shape.m), 10.0), torch=TORCH))
-        for span in spans:
-            for first in range(1, span.shape.m, 128):
-                part = Sizes.of_runs(span.sizes) & Sizes.between(first, first + 127)
-                for number, each in enumerate(filter(None, (part & aligned, part - aligned))):
-                    timings = (Timing(each.last, 10.0, 11.0),)
-                    journal.append(
-                        Covered(span.shape, GPU, solution(first + number), each.runs, timings)
-                    )
+        for layer_sizes in covered:
+            for choice in ranges_of(layer_sizes):
+                journal.append(choice)
     return shapes + logits
+
+
+def ranges_of(wanted: LayerSizes) -> Iterator[Choice]:
+    """Yields two ranges for every 128 token counts: the multiples of 8, and all the others."""
+    for first in range(1, wanted.sizes.last, 128):
+        part = wanted.sizes & Sizes.between(first, first + 127)
+        for number, sizes in enumerate(filter(None, (part & ALIGNED, part - ALIGNED))):
+            yield Choice(
+                wanted.layer,
+                runs=sizes.runs,
+                solution=solution(first + number),
+                proof=Proof(GPU, is_audited=True),
+                timings=(Timing(sizes.last, 10.0, 11.0),),
+            )
 
 
 def main() -> None:

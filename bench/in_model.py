@@ -1,4 +1,4 @@
-"""What a tuned file does inside a model, at token counts that nobody asked for.
+"""This script measures a tuned file inside a model, at token counts that nobody asked for.
 
     python -m bench.in_model FOLDER [--model llama-70b] [--against CHECKOUT]
 
@@ -10,23 +10,30 @@ Last, the rows for M=2048 and 8192 meet their finalists under load, and the best
 Every figure goes to FOLDER/results.jsonl; `--results FILE` prints the tables from one.
 """
 
+from __future__ import annotations
+
 import argparse
 import csv
 import json
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import geometric_mean, mean
+from typing import TYPE_CHECKING
 
-from bench.commands import cost_to_tune
-from bench.tabulate import ratios, table
+from bench.commands import OURS, THEIRS, checkout_path, cost_to_tune, tune_in_turns
+from bench.tabulate import against_other_checkout, ratios, table
 from gemmtune.consumers.aiter.padding import serving_row
+from gemmtune.exports.folder import exports_folder
 from gemmtune.gemm import DType, Shape
 from gemmtune.inputs.lists.shape_list import untuned_lines
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.store import read_state
+
+if TYPE_CHECKING:
+    from bench.model_graph import Decoder  # imports torch, which waits until the commands have run
 
 _KEYS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 # Those keys' values, the vocabulary, and the tensor-parallel size. Heads have 128 elements.
@@ -41,55 +48,65 @@ WORST_SIZES, WORST_ROUNDS = 3, 4
 BANDS = ((16, 128), (129, 512), (513, LARGEST))
 BUSY_SIZES, FINALISTS = (2048, 8192), 4
 
+Note = Callable[..., None]  # adds a record to the results, with its keywords as the fields
+Rows = dict[tuple[int, int], dict[int, int]]  # solution indices, by N and K and then by M
+
 
 def layers_of(model: str) -> list[tuple[int, int]]:
+    """Returns N and K of a block's four linear layers: qkv, o, gate_up and down."""
     (hidden, inner, heads, kv_heads), _, tp = MODELS[model]
     qkv, attention = (heads + 2 * kv_heads) * 128 // tp, heads * 128 // tp
     return [(qkv, hidden), (hidden, attention), (2 * inner // tp, hidden), (hidden, inner // tp)]
 
 
 def token_counts() -> list[int]:
+    """Returns the token counts that are measured, which are the same in every run."""
     rng, bounds = random.Random(0), (math.log(SMALLEST), math.log(LARGEST))
     return sorted(round(math.exp(rng.uniform(*bounds))) for _ in range(SIZES))
 
 
-def tune(folder: Path, model: str, other: Path | None, note) -> dict[str, Path]:
-    """The files that aiter would be given, by name."""
+def tune(folder: Path, model: str, other: Path | None, repeats: int, note: Note) -> dict[str, Path]:
+    """Tunes the model, and returns the file that each checkout's first run gives to aiter."""
     sizes, vocabulary, tp = MODELS[model]
-    config = dict(zip(_KEYS, sizes, strict=True), vocab_size=vocabulary, head_dim=128)
+    config: dict[str, object] = dict(
+        zip(_KEYS, sizes, strict=True), vocab_size=vocabulary, head_dim=128
+    )
     config |= {"model_type": "llama", "num_hidden_layers": 20, "dtype": "bfloat16"}
-    (source := folder / "config.json").write_text(json.dumps(config))
-    cost = cost_to_tune(source, folder / "ours.csv", "--tp", tp)
-    note(kind="command", name="gemmtune", **cost._asdict())
-    files = {"gemmtune": folder / "ours.csv.exports" / "aiter.csv"}
-    if other:
-        files["the other checkout"] = output = folder / "other.csv"
-        cost = cost_to_tune(source, output, "--tp", tp, checkout=other)
-        note(kind="command", name="the other checkout", **cost._asdict())
+    source = folder / "config.json"
+    source.write_text(json.dumps(config))
+    files: dict[str, Path] = {}
+    for run in tune_in_turns(
+        source, folder / "tuned.csv", "--tp", tp, other=other, repeats=repeats
+    ):
+        note(kind="command", name=run.name, **run.cost._asdict())
+        # The output itself has only the rows. The export also covers the sizes between them.
+        files.setdefault(run.name, exports_folder(run.output) / "aiter.csv")
     return files
 
 
-def tune_very_sizes(folder: Path, model: str, note) -> dict[str, Path]:
+def tune_very_sizes(folder: Path, model: str, note: Note) -> dict[str, Path]:
+    """Tunes rows at exactly the measured token counts, which is the best that a file can do."""
     shapes = [
-        Shape(m, *layer, DType.BF16, DType.BF16)
-        for layer in layers_of(model)
-        for m in token_counts()
+        Shape(m, n, k, DType.BF16, DType.BF16) for n, k in layers_of(model) for m in token_counts()
     ]
-    (source := folder / "very_sizes_untuned.csv").write_text("\n".join(untuned_lines(shapes)))
-    cost = cost_to_tune(source, output := folder / "very_sizes.csv", "--up-to", 0, "--no-audit")
+    source, output = folder / "very_sizes_untuned.csv", folder / "very_sizes.csv"
+    source.write_text("\n".join(untuned_lines(shapes)))
+    cost = cost_to_tune(source, output, "--up-to", 0, "--no-audit")
     note(kind="command", name="tuned at those sizes", **cost._asdict())
     return {"tuned at those sizes": output}
 
 
-def rows_in(path: Path) -> dict[tuple[int, int], dict[int, int]]:
-    rows = defaultdict(dict)
+def rows_in(path: Path) -> Rows:
+    """Reads a tuned file as aiter does, with none of gemmtune's code."""
+    rows: Rows = defaultdict(dict)
     with path.open(newline="") as file:
         for row in csv.DictReader(file):
             rows[int(row["N"]), int(row["K"])][int(row["M"])] = int(row["solidx"])
     return rows
 
 
-def times_us(graphs: dict, throttles: bool, rounds: int) -> dict[str, float]:
+def times_us(graphs: dict, throttles: bool, rounds: int) -> dict:
+    """Times the graphs in a random order that is reversed each round, and returns their means."""
     from bench.model_graph import replay_us
 
     names, samples = random.sample(list(graphs), len(graphs)), defaultdict(list)
@@ -100,8 +117,11 @@ def times_us(graphs: dict, throttles: bool, rounds: int) -> dict[str, float]:
     return {name: mean(samples[name]) for name in graphs}
 
 
-def measure_steps(decoder, model: str, files: dict[str, Path], rounds: int, note) -> None:
-    tables = {"default": defaultdict(dict), "default again": defaultdict(dict)}
+def measure_steps(
+    decoder: Decoder, model: str, files: dict[str, Path], rounds: int, note: Note
+) -> None:
+    """Times a step of the model with every file at each token count, and the worst ones again."""
+    tables: dict[str, Rows] = {"default": defaultdict(dict), "default again": defaultdict(dict)}
     tables |= {name: rows_in(path) for name, path in files.items()}
 
     def measure(kind: str, m: int, names: Iterable[str], rounds: int) -> float:
@@ -119,46 +139,67 @@ def measure_steps(decoder, model: str, files: dict[str, Path], rounds: int, note
         measure("worst step", m, ("default", "gemmtune"), WORST_ROUNDS)
 
 
-def measure_finalists(decoder, model: str, output: Path, rounds: int, note) -> None:
+def measure_finalists(decoder: Decoder, model: str, output: Path, rounds: int, note: Note) -> None:
+    """Times the winners of compute-bound rows under load, beside the solutions that they beat."""
     from bench.model_graph import BLOCKS, linear
 
     state = read_state(RunFiles.of(output))
     for row in (state.result(linear(m, layer)) for m in BUSY_SIZES for layer in layers_of(model)):
+        assert row and row.default
         shape, winner = row.shape, row.solution.index
         indices = dict.fromkeys(
             [winner, row.default.solution.index, *row.search.leaders[:FINALISTS]]
         )
-        graphs = {i: decoder.layer_alone(shape.m, (shape.n, shape.k), i) for i in indices}
+        graphs: dict = {
+            i: decoder.layer_alone(shape.m, (shape.n, shape.k), int(i)) for i in indices
+        }
         timed = times_us(graphs | {"again": graphs[winner]}, True, rounds + 2)
         *busy_us, again_us = (time_us / BLOCKS for time_us in timed.values())
         times = {"written_us": row.time_us, "busy_us": busy_us, "again_us": again_us}
-        if (best := min(indices, key=timed.get)) != winner:
+        if (best := min(indices, key=timed.__getitem__)) != winner:
             pair = {"pick": graphs[winner], "best": graphs[best]}
             times["afresh_us"] = times_us(pair, True, WORST_ROUNDS)
         note(kind="finalists", shape=str(shape), indices=list(indices), **times)
 
 
 def print_tables(results: Path) -> None:
+    """Prints the tables of docs/performance.md from a run's records."""
     by_kind = defaultdict(list)
     for record in map(json.loads, results.read_text().splitlines()):
         by_kind[record["kind"]].append(record)
-    costs = {each["name"]: cost_in_words(each) for each in by_kind["command"]}
+    commands = defaultdict(list)
+    for record in by_kind["command"]:
+        commands[record["name"]].append(record)
     steps, rows = by_kind["step"], []
 
     def speeds(name: str, some: list[dict], first: int = SMALLEST, last: int = LARGEST) -> list:
         return ratios([each for each in some if first <= each["m"] <= last], "default", name)
 
     for name in list(steps[0]["times_us"])[1:]:
-        bands = (geometric_mean(speeds(name, steps, *band)) for band in (*BANDS, ()))
+        bands = (
+            geometric_mean(speeds(name, steps, *band)) for band in (*BANDS, (SMALLEST, LARGEST))
+        )
         figures = *bands, min(speeds(name, steps)), max(speeds(name, steps))
         served = sum(each["layers_served"][name] for each in steps)
-        rows.append([name, costs.get(name, ""), served, *(f"{each:.3f}x" for each in figures)])
+        rows.append(
+            [
+                name,
+                "; ".join(map(cost_in_words, commands.get(name, ()))),
+                served,
+                *(f"{each:.3f}x" for each in figures),
+            ]
+        )
     header = ["File", "Command to exit, supervisor's memory", f"Of {4 * len(steps)} GEMMs served"]
     header += [f"{first} to {last:,}" for first, last in BANDS]
     title = f"Speed against the default: {by_kind['machine'][0]['description']}"
     table(title, [*header, "All", "Worst", "Best"], rows)
+    if THEIRS in commands:
+        runs_s = {name: [each["seconds"] for each in commands[name]] for name in (OURS, THEIRS)}
+        against_other_checkout({by_kind["machine"][0]["description"]: (runs_s, steps)})
     rows = [[each["m"], f"{speeds('gemmtune', [each])[0]:.3f}x"] for each in by_kind["worst step"]]
     table("gemmtune's worst sizes, timed afresh", ["M", "Speed"], rows)
+    if not by_kind["finalists"]:
+        return
     header = [
         "Shape",
         "`us`",
@@ -175,7 +216,7 @@ def cost_in_words(record: dict) -> str:
 
 
 def finalists_row(record: dict) -> list[str]:
-    """What the record does not hold stays blank."""
+    """Returns a row of the finalists' table. What the record does not hold stays blank."""
     own_us, afresh_us = record["busy_us"][0], record.get("afresh_us", {})
     pairs = [
         (record["written_us"], own_us),
@@ -194,11 +235,13 @@ def main() -> None:
     add("folder", type=Path, nargs="?")
     add("--results", type=Path, metavar="FILE")
     parser.add_argument("--model", choices=MODELS, default="llama-70b")
-    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--against", type=checkout_path, metavar="CHECKOUT")
+    parser.add_argument("--repeats", type=int, default=1, help="runs of each command, in turns")
+    parser.add_argument("--rounds", type=int, default=1, help="timings of each graph")
     parser.add_argument(
         "--no-very-sizes", action="store_true", help="tune no rows at the drawn sizes"
     )
+    parser.add_argument("--no-finalists", action="store_true", help="time no rows under load")
     arguments = parser.parse_args()
     folder, model, rounds = arguments.folder, arguments.model, arguments.rounds
     results = arguments.results or folder / "results.jsonl"
@@ -209,7 +252,7 @@ def main() -> None:
 
     if folder:
         folder.mkdir(parents=True)  # a fresh one, or gemmtune would resume
-        files = tune(folder, model, arguments.against, note)
+        files = tune(folder, model, arguments.against, arguments.repeats, note)
         if not arguments.no_very_sizes:
             files |= tune_very_sizes(folder, model, note)
         import torch
@@ -219,7 +262,8 @@ def main() -> None:
         note(kind="machine", description=f"{model} on {torch.cuda.get_device_name()}")
         decoder = Decoder(layers_of(model))
         measure_steps(decoder, model, files, rounds, note)
-        measure_finalists(decoder, model, folder / "ours.csv", rounds, note)
+        if not arguments.no_finalists:
+            measure_finalists(decoder, model, folder / "tuned.csv", rounds, note)
     print_tables(results)
 
 

@@ -1,4 +1,4 @@
-"""Blocks of a decoder as one graph, launched and timed without gemmtune's engine or timer."""
+"""This module runs blocks of a decoder as one graph, without gemmtune's engine or timer."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -23,23 +23,24 @@ Layer = tuple[int, int]  # N and K
 
 
 def linear(m: int, layer: Layer) -> Shape:
-    return Shape(m, *layer, DType.BF16, DType.BF16)
+    n, k = layer
+    return Shape(m, n, k, DType.BF16, DType.BF16)
 
 
 class Decoder:
-    """`layers` are qkv, o, gate_up and down. Attention is left out, but for a copy."""
+    """A decoder has blocks of four layers: qkv, o, gate_up and down. Its attention is a copy."""
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = layers
         self._binding = (Hipblaslt if torch.version.hip else Cublaslt)(None)
         self._workspace = torch.empty(WORKSPACE_BYTES, dtype=torch.uint8, device="cuda")
         self._binding.create_handle()
-        self._weights = {layer: [] for layer in layers}
-        for n, k in layers * BLOCKS:
+        self._weights: dict[Layer, list[torch.Tensor]] = {layer: [] for layer in layers}
+        for n, k in list(layers) * BLOCKS:
             self._weights[n, k].append(_random(n, k) * k**-0.5)
 
     def step(self, m: int, indices: Sequence[int | None]) -> torch.cuda.CUDAGraph:
-        """With a solution for each layer, or None for the library's default."""
+        """Captures a step of all blocks. Each layer has a solution, or None for the default."""
         qkv, o, gate_up, down = map(self._product, [m] * 4, self._layers, indices)
         hidden, attention_width = self._layers[1]
         tokens = _random(m, hidden)
@@ -55,7 +56,7 @@ class Decoder:
         return _captured(run)
 
     def layer_alone(self, m: int, layer: Layer, index: int) -> torch.cuda.CUDAGraph:
-        """One launch for each block."""
+        """Captures one layer by itself, with one launch for each block."""
         product, tokens = self._product(m, layer, index), _random(BLOCKS, m, layer[1])
 
         def run() -> None:
@@ -65,6 +66,7 @@ class Decoder:
         return _captured(run)
 
     def _product(self, m: int, layer: Layer, index: int | None) -> Callable:
+        """Returns a function that multiplies by a block's weights of the layer, with a solution."""
         binding, described = self._binding, Descriptors(self._binding, linear(m, layer), {})
         solutions = binding.enumerate(described)
         prepared = solutions.prepare(solutions.suggested[0] if index is None else index)
@@ -73,10 +75,21 @@ class Decoder:
         def multiply(x: torch.Tensor, block: int) -> torch.Tensor:
             out = x.new_empty(m, layer[0])
             status = binding.call.Matmul(
-                *(binding.handle, described.matmul, byref(c_float(1))),
-                *(self._weights[layer][block].data_ptr(), described.a, x.data_ptr(), described.b),
-                *(byref(c_float(0)), *(out.data_ptr(), described.d) * 2, byref(prepared[0])),
-                *(self._workspace.data_ptr(), WORKSPACE_BYTES),
+                binding.handle,
+                described.matmul,
+                byref(c_float(1)),
+                self._weights[layer][block].data_ptr(),
+                described.a,
+                x.data_ptr(),
+                described.b,
+                byref(c_float(0)),
+                out.data_ptr(),
+                described.d,
+                out.data_ptr(),
+                described.d,
+                byref(prepared[0]),
+                self._workspace.data_ptr(),
+                WORKSPACE_BYTES,
                 torch.cuda.current_stream().cuda_stream,
             )
             assert not status
@@ -102,7 +115,7 @@ def _captured(run: Callable[[], None]) -> torch.cuda.CUDAGraph:
 
 
 def replay_us(graph: torch.cuda.CUDAGraph, throttles: bool) -> float:
-    """If the work `throttles` the GPU: at the clock that this very graph settles on."""
+    """Times a graph. One that `throttles` the GPU is timed at the clock that it settles on."""
     once_s = _replays_s(graph, 0, 1)
     if not throttles:
         return _replays_s(graph, 1, int(_UNTHROTTLED_S / once_s) + 1) * 1e6
@@ -111,6 +124,7 @@ def replay_us(graph: torch.cuda.CUDAGraph, throttles: bool) -> float:
 
 
 def _replays_s(graph: torch.cuda.CUDAGraph, untimed: int, timed: int) -> float:
+    """Replays the graph, first untimed and then timed, and returns the seconds of one replay."""
     events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
     for count, event in zip((untimed, timed), events, strict=True):
         for _ in range(count):

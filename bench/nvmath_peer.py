@@ -1,16 +1,17 @@
-"""The real nvmath-python's autotune, where it loads."""
+"""This module runs the real nvmath-python's autotune, where that loads."""
 
 import time
 
 import torch
 
+from bench.gpu import Gpu
 from gemmtune.backends.cublaslt.solutions import MatmulAlgo
 from gemmtune.backends.operands import make_operands
 from gemmtune.gemm import DType, Shape
 
 
-def autotune(gpu, shape: Shape) -> tuple[int, float]:
-    """Its pick as our index, and its seconds. Only for unscaled shapes."""
+def autotune(gpu: Gpu, shape: Shape) -> tuple[int, float]:
+    """Returns its pick as our index, and its seconds. It takes only unscaled shapes."""
     import nvmath
     from nvmath.linalg.advanced import Matmul
 

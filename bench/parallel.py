@@ -1,4 +1,4 @@
-"""Eight GPUs against one, as a SIMULATION on the stand-in: python -m bench.parallel
+"""This script SIMULATES eight GPUs against one, on the stand-in: python -m bench.parallel
 
 Kernels sleep for a multiple of their modelled time, so that the workers wait on their GPUs
 rather than on the host's few cores. Start-up is shown apart, since it is all CPU work. It ends when
@@ -21,17 +21,18 @@ WALL_SCALE = 500
 
 
 def tune(gpus: int, folder: Path, wall_scale: float = WALL_SCALE) -> tuple[float, float]:
-    """Seconds to the first worker's start, and from there to the exit."""
+    """Returns the seconds to the first worker's start, and those from there to the exit."""
     source = folder / "untuned.csv"
     source.write_text("\n".join(untuned_lines(SHAPES)))
     standin = f"-m tests.standin --arch gfx1100 --gpus {gpus} --launch-wall-scale {wall_scale} --"
     command = [sys.executable, *standin.split(), sys.executable, "-m", "gemmtune"]
-    command += ["-i", source, "-o", folder / f"{gpus}.csv"]
+    command += ["-i", str(source), "-o", str(folder / f"{gpus}.csv")]
     began = ready = time.perf_counter()
     environment = os.environ | {"XDG_STATE_HOME": str(folder)}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
     ) as process:
+        assert process.stdout
         for line in process.stdout:
             if line.startswith("Tuning with"):
                 ready = time.perf_counter()

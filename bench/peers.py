@@ -1,4 +1,4 @@
-"""Other tuners' methods, written out from their descriptions. Each returns its pick's index.
+"""This module has other tuners' methods, written out from their descriptions.
 
 They get gap-free device timing, one process and no profiler, and pay for no checks.
 """
@@ -8,19 +8,23 @@ from collections.abc import Callable, Iterable, Sequence
 
 # Takes an index, a number of warm-ups and a number of timed runs; returns microseconds a run.
 Run = Callable[[int, int, int], float | None]
+# Takes a `Run`, the library's suggestions and all solutions; returns the index of its pick.
+Method = Callable[[Run, Sequence[int], Iterable[int]], int]
 
 
 def heuristic_list(run: Run, suggested: Sequence[int], space: Iterable[int]) -> int:
-    """nvmath-python's autotune and AMD's QuickTune."""
+    """Times only the library's suggestions, as nvmath-python's autotune and AMD's QuickTune do."""
     return _fastest(run, suggested[:128], warmups=10, runs=50)[0]
 
 
 def gradlib(run: Run, suggested: Sequence[int], space: Iterable[int]) -> int:
+    """Times every solution briefly, and then the best 20 at length."""
     finalists = _fastest(run, space, warmups=5, runs=2)[:20]
     return _fastest(run, finalists, warmups=10, runs=50)[0]
 
 
 def tunableop(run: Run, suggested: Sequence[int], space: Iterable[int]) -> int:
+    """Times every solution in three steps, and drops it once it is far behind the best so far."""
     best, best_us = suggested[0], math.inf
     brief_best_us = math.inf  # short batches read higher than long ones, so they get their own
     for index in dict.fromkeys([suggested[0], *space]):
@@ -35,6 +39,7 @@ def tunableop(run: Run, suggested: Sequence[int], space: Iterable[int]) -> int:
 
 
 def _fastest(run: Run, indices: Iterable[int], warmups: int, runs: int) -> list[int]:
+    """Returns the solutions that run, the fastest first."""
     times_us = {i: time_us for i in indices if (time_us := run(i, warmups, runs)) is not None}
     return sorted(times_us, key=times_us.__getitem__)
 

@@ -1,4 +1,4 @@
-"""Times the reading of a large hipBLASLt log, which it writes to a temporary folder first.
+"""This script times the reading of a large hipBLASLt log, which it writes to a temporary folder.
 
 python bench/read_log.py [--megabytes 1000] [--token-counts 4096]
 """
@@ -29,7 +29,7 @@ NOISE = (
 
 
 def write_log(path: Path, size_bytes: int, token_counts: int) -> int:
-    """Returns the number of calls."""
+    """Writes a server's log of at least this size, and returns the number of calls in it."""
     generator, calls = random.Random(0), 0
     with path.open("wb") as log:
         while log.tell() < size_bytes:

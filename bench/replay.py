@@ -17,13 +17,12 @@ from statistics import geometric_mean, mean
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench import peers, recorded
-from bench.workloads import SUBSET_SIZE, subset
+from bench.workloads import SUBSET_SIZE, in_tuning_order, subset
 from gemmtune.journal.records import Effort
 from gemmtune.search.explore import Space, explore, leaders, lower_bounds_of
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.race import THOROUGH, USUAL, confirm, race
 from gemmtune.search.screen import Screen, contenders
-from gemmtune.supervisor.plan import Plan
 
 RECORDED = Path(__file__).with_name("tables")
 SUBSET_SEEDS = range(2, 7)
@@ -94,7 +93,7 @@ def our_search(effort: Effort = Effort.FULL, learns: bool = True) -> Method:
 def methods() -> dict[str, Method]:
     """Returns a fresh set of all the methods, by name."""
 
-    def peer(method) -> Method:
+    def peer(method: peers.Method) -> Method:
         return lambda meter, table, space: method(meter.run, table.suggested, space)
 
     return {
@@ -128,7 +127,7 @@ def report(title: str, runs: list[list[tuple[recorded.Table, Space]]]) -> None:
 def in_order(paths: list[Path]) -> list[recorded.Table]:
     """Loads the tables, in the order in which a run would tune their shapes."""
     by_shape = {table.shape: table for table in map(recorded.load, paths)}
-    return [by_shape[shape] for shape in Plan(list(by_shape)).in_order()]
+    return [by_shape[shape] for shape in in_tuning_order(list(by_shape))]
 
 
 def main() -> None:

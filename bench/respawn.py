@@ -1,7 +1,7 @@
-"""How long a GPU stands still when its worker dies: python -m bench.respawn
+"""This script measures how long a GPU stands still when its worker dies: python -m bench.respawn
 
-Kills the worker, and times until its successor has launched and checked a GEMM. Then kills that
-one at once, and so on, for more deaths than there are spares. The last line is the limit: with
+It kills the worker, and times until its successor has launched and checked a GEMM. Then it kills
+that one at once, and so on, for more deaths than there are spares. The last line is the limit: with
 every spare gone too, a death costs a whole import of torch.
 """
 
@@ -12,18 +12,26 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
+from gemmtune.consumers.served_calls import served_sizes
 from gemmtune.fleet.processes.pool import Pool
 from gemmtune.gemm import Device, DType, Shape
-from gemmtune.ipc.messages import Control, Death, Ready, Settings, Survived, Tune
+from gemmtune.ipc.messages import Death, Ready, Settings, Survived
 from gemmtune.journal.records import Effort, Tuned
+from gemmtune.worker.jobs.control import Control
+from gemmtune.worker.jobs.tune_row import TuneRow
+from gemmtune.worker.launcher import LaunchOptions
+from gemmtune.worker.row_search import SearchSettings
 
 SHAPE = Shape(31, 128, 4096, DType.BF16, DType.FP32)
+Event = TypeVar("Event")
 
 
-def await_event(pool: Pool, kind: type):
+def await_event(pool: Pool, kind: type[Event]) -> Event:
+    """Returns the next event of this kind. No worker may die before it."""
     while True:
         for _, event in pool.events():
             if isinstance(event, kind):
@@ -32,7 +40,7 @@ def await_event(pool: Pool, kind: type):
 
 
 def worker_and_spares(logs: Path) -> tuple[psutil.Process, list[psutil.Process]]:
-    """Only a worker that has been given a GPU says so in its log."""
+    """Tells our worker from our spares: only one that has been given a GPU says so in its log."""
     said = "".join(log.read_text(errors="replace") for log in logs.iterdir())
     pids = set(map(int, re.findall(r"^worker (\d+) on", said, re.MULTILINE)))
     living = (each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE)
@@ -42,6 +50,7 @@ def worker_and_spares(logs: Path) -> tuple[psutil.Process, list[psutil.Process]]
 
 
 def time_death(pool: Pool, device: Device, control: Control, *victims: psutil.Process) -> float:
+    """Kills the victims, and returns the seconds until a new worker has passed the control."""
     began = time.perf_counter()
     for victim in victims:
         victim.kill()
@@ -66,7 +75,8 @@ def main() -> None:
         first_death_at = time.monotonic() + options.after_s
         pool.start(device)
         await_event(pool, Ready)
-        pool.send(device, Tune(SHAPE, Effort.QUICK))
+        search = SearchSettings(Effort.QUICK, served=served_sizes(SHAPE))
+        pool.send(device, TuneRow(SHAPE, LaunchOptions(), audit=True, search=search))
         control = Control(SHAPE, await_event(pool, Tuned).solution)
         while time.monotonic() < first_death_at:
             pool.events()

@@ -1,4 +1,4 @@
-"""A long run among mixed faults, after which nothing may be lost, misjudged or left behind.
+"""This script tunes among mixed faults, after which nothing may be lost, misjudged or left behind.
 
     python -m bench.soak [--faults N] [--seed N] [--scripted]
 
@@ -23,6 +23,7 @@ from tests.supervisor.faults.world import CAUSES, World
 from tests.support import Gpus, Project, Run, shape
 
 SHAPES = [shape(m, n, k) for m in (8, 48, 200) for n, k in ((64, 1024), (256, 128))]
+OTHER_LAYER = shape(1, 16, 16)  # no kernel is ever launched there
 CRASHES = ("abort", "sticky", "segv", "exit", "linger", "hang", "flaky", "reset")
 # These show only in a winner, so they go on the fastest kernels.
 HIDDEN = ("overread", "wrong", "wrap4g", "poison", "underread", "nan", "overwrite", "partial")
@@ -32,6 +33,7 @@ _EXIT_GRACE_S = 10
 
 
 def scripted(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:
+    """Soaks the supervisor alone. It returns the faults, the quarantine's size and the misses."""
     count, kinds = faults // FAULTS_A_KERNEL, [kind for kind in CAUSES if kind != "poison"]
     faulty = [kinds[number % len(kinds)] for number in range(count)]
     world = World(seed, SCRIPTED_GPUS, count // 3 + 1, 2 * count + 10, faulty).run()
@@ -51,12 +53,14 @@ def scripted(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:
 
 
 def real(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:
+    """Soaks real workers. It returns the faults, the quarantine's size and the misses."""
     folder = Path(tempfile.mkdtemp(prefix="gemmtune-soak-"))
-    (temporary := folder / "tmp").mkdir()
+    temporary = folder / "tmp"
+    temporary.mkdir()
     with closing(Project(folder / "clean")) as clean, closing(Project(folder / "soak")) as project:
         clean.write_shapes(*SHAPES)
-        survey = clean.tune("--exhaustive", on=Gpus(1, "--trace", arch="gfx1201"))
-        kernels = lay_faults(survey, faults // FAULTS_A_KERNEL, random.Random(seed))
+        clean_run = clean.tune("--exhaustive", on=Gpus(1, "--trace", arch="gfx1201"))
+        kernels = lay_faults(clean_run, faults // FAULTS_A_KERNEL, random.Random(seed))
         on = Gpus(REAL_GPUS, "--seed", seed, "--flaky-share", 0.5, arch="gfx1201", **kernels)
         project.write_shapes(*SHAPES)
         run = project.start("--exhaustive", "--timeout", 5, on=on, env={"TMPDIR": str(temporary)})
@@ -68,6 +72,9 @@ def real(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:
         "a shape has no row": len(project.rows()) != len(SHAPES),
         "a row names a faulty kernel": project.kernels_in_rows() & faulty,
         "an innocent kernel is quarantined": quarantined - faulty,
+        "a wrong kernel may serve another layer": any(
+            state.table.may_serve(OTHER_LAYER, each.solution) for each in state.rejections()
+        ),
         "a sound GPU was retired": state.retired,
         "two workers shared a GPU": run.events("shared"),
         "the supervisor crashed": "Traceback" in run.stderr,
@@ -76,14 +83,15 @@ def real(faults: int, seed: int) -> tuple[Counter[str], int, list[str]]:
     }
     misses = [f"{miss} (see {folder})" for miss, happened in checks.items() if happened]
     met = Counter(fault["kind"] for fault in run.events("fault"))
-    met["wrong output"] = sum(map(len, state.rejected.values()))  # the stand-in logs only crashes
+    met["wrong output"] = len(state.rejections())  # the stand-in logs only crashes
     if not misses:
         shutil.rmtree(folder)
     return met, len(quarantined), misses
 
 
-def lay_faults(survey: Run, count: int, rng: random.Random) -> dict[str, list[str]]:
-    rankings = [sorted(times, key=times.get) for times in survey.model_times_us().values()]
+def lay_faults(clean_run: Run, count: int, rng: random.Random) -> dict[str, list[str]]:
+    """Chooses `count` kernels to be faulty, and returns their names by the kind of fault."""
+    rankings = [sorted(times, key=times.get) for times in clean_run.model_times_us().values()]
     fastest_first = list(dict.fromkeys(k for rank in zip(*rankings, strict=False) for k in rank))
     hidden = fastest_first[: min(count // 3, 2 * len(HIDDEN))]
     others = sorted({kernel for ranking in rankings for kernel in ranking}.difference(hidden))
@@ -97,6 +105,7 @@ def lay_faults(survey: Run, count: int, rng: random.Random) -> dict[str, list[st
 
 
 def processes_of(run: Run) -> list[psutil.Process]:
+    """Returns the living processes that the run has started, whatever their parent is now."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
@@ -106,6 +115,7 @@ def processes_of(run: Run) -> list[psutil.Process]:
 
 
 def litter(project: Project) -> set[Path]:
+    """Returns the files in the project's folders that no run is meant to leave."""
     files = project.files
     kept = {project.input, project.folder / "runs", files.output.parent}
     kept |= {files.output, files.journal, files.lock, files.logs, Path(f"{files.output}.exports")}

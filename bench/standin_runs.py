@@ -1,4 +1,4 @@
-"""Runs that are too slow for CI: the router shapes on stand-in MI308X, among known faults.
+"""This script tunes the router shapes on stand-in MI308X among known faults, too slowly for CI.
 
     python -m bench.standin_runs [SCENARIO...] [--against CHECKOUT]
 
@@ -30,7 +30,8 @@ from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
 
-from gemmtune.consumers.range_entries import RangeEntry
+from gemmtune.choices import Range
+from gemmtune.gemm import kernel_id
 from tests.support import REPOSITORY, Gpus, Project, Run
 
 SHAPES = REPOSITORY / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
@@ -53,6 +54,8 @@ _RANDOM = ("--background-share", 1e-3)
 
 @dataclass
 class Scenario:
+    """A scenario is a machine with known faults, and says what a run must make of them."""
+
     gpu_count: int = 8
     options: tuple = ()
     faulty: dict[str, list[str]] = field(default_factory=dict)  # kernels, by kind of fault
@@ -69,7 +72,7 @@ class Scenario:
 
 @dataclass
 class Clean:
-    """What a run without faults found. Sizes are aiter's (M, N, K)."""
+    """This is what a run without faults found. Sizes are aiter's (M, N, K)."""
 
     rows_us: dict[tuple[int, int, int], float]
     kernels_us: dict[tuple[int, int, int], dict[str, float]]
@@ -78,6 +81,7 @@ class Clean:
 
 
 def scenario_of(name: str) -> tuple[Scenario, Clean]:
+    """Returns the scenario of this name, and the clean run that its outcome is held against."""
     if name.removesuffix("+") in KINDS or name == "sixty":
         clean = clean_run(FEW)
         return with_faulty_kernels(name, clean), clean
@@ -132,25 +136,25 @@ def clean_run(stride: int) -> Clean:
         return Clean(true_times_us(project, run), model_us, winners, covered_times_us(project))
 
 
-def ranges_in(project: Project) -> list[RangeEntry]:
-    by_layer = project.state().ranges_by_layer()
-    return [RangeEntry(layer, *each) for layer, ranges in by_layer.items() for each in ranges]
+def ranges_in(project: Project) -> list[Range]:
+    by_layer = project.state().table.ranges_between_rows()
+    return [each for ranges in by_layer.values() for each in ranges]
 
 
 def covered_times_us(project: Project) -> dict[int, float]:
-    """By M, as the run measured them. The list has one layer."""
+    """Returns each covered size's time as the run measured it, by M. The list has one layer."""
     return {m: time_us for entry in ranges_in(project) for m, time_us in entry.times_us()}
 
 
 def true_times_us(project: Project, run: Run) -> dict[tuple[int, int, int], float]:
-    """Of each row's kernel, by the stand-in's model."""
+    """Returns the time of each row's kernel, by the stand-in's model."""
     model = run.model_times_us()
     keys = {(int(row["M"]), int(row["N"]), int(row["K"])): row for row in project.rows()}
     return {key: model[key][row["kernelName"]] for key, row in keys.items()}
 
 
 def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple[float, list[str]]:
-    """How much slower the rows are than a clean run's with no faulty kernel, and what is amiss."""
+    """Returns how much slower the rows are than the best sound kernels, and what is amiss."""
     faulty = {kernel for kernels in scenario.faulty.values() for kernel in kernels}
     state, model = project.state(), clean.kernels_us
     best_us = {
@@ -167,6 +171,8 @@ def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple
         for row in state.row_results()
         if row.default and not state.table.may_serve(row.shape, row.default.solution)
     }
+    assert state.started
+    found_wrong = {each.id for each in state.rejections()} & set(map(kernel_id, faulty))
     checks = {
         "a shape has no row": len(project.rows()) != len(state.started.shapes),
         "the rows are over 1 % slower": slowdown > 1.01,
@@ -174,13 +180,14 @@ def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple
         "a size is not covered": scenario.stride in (1, FEW)
         and covered_times_us(project).keys() != clean.covered_us.keys(),
         "a range names a faulty kernel": faulty
-        & {entry.covered.solution.kernel for entry in ranges_in(project)},
+        & {entry.choice.solution.kernel for entry in ranges_in(project)},
         "an innocent kernel is kept out": innocent and not scenario.is_machine,
         "an innocent kernel is convicted": {e.solution.kernel for e in remembered} - faulty,
         "something is remembered": not faulty and (run.records / "state" / "gemmtune").exists(),
         "a sure fault is not convicted": "flaky" not in scenario.faulty
         and faulty
         and entries != remembered,
+        "a wrong kernel is not convicted": found_wrong - {entry.id for entry in remembered},
         "a sound default is called unsafe": unsafe - faulty and not scenario.is_machine,
         "a sound GPU was retired": retired - scenario.bad_gpus,
         "the bad GPU is not named": scenario.must_retire
@@ -193,7 +200,7 @@ def judge(scenario: Scenario, project: Project, run: Run, clean: Clean) -> tuple
 
 
 def starts_of_other(checkout: Path, scenario: Scenario, enough: int) -> str:
-    """How many workers it starts, which may be all or just as many as are enough to know."""
+    """Says how many workers another checkout starts. It is stopped once it has started `enough`."""
     with tempfile.TemporaryDirectory() as folder, closing(Project(Path(folder))) as project:
         (project.folder / "gemmtune").symlink_to(checkout.absolute() / "gemmtune")  # found first
         run = start(project, scenario)
@@ -207,7 +214,7 @@ def print_row(*cells: object) -> None:
 
 
 def run_scenario(name: str, other_checkout: Path | None) -> bool:
-    """Prints its row, and keeps its folder if it did not pass."""
+    """Runs a scenario, prints its row, and says whether it passed. If not, its folder is kept."""
     scenario, clean = scenario_of(name)
     folder, began = Path(tempfile.mkdtemp(prefix=f"gemmtune-{name}-")), time.monotonic()
     project, run = tune(folder, scenario)
@@ -215,18 +222,27 @@ def run_scenario(name: str, other_checkout: Path | None) -> bool:
     slowdown, missed = 1.0, [f"exit status {run.finish().status}"]
     if run.status == 0:
         slowdown, missed = judge(scenario, project, run, clean)
+    starts_text = str(starts)
     if other_checkout and name in SEEDS:
         theirs = starts_of_other(other_checkout, scenario, 2 * starts)
-        missed += ["over half the other's starts"] * theirs.isdecimal()
-        starts = f"{starts} (the other: {theirs})"
+        if theirs.isdecimal():
+            missed.append("over half the other's starts")
+        starts_text = f"{starts} (the other: {theirs})"
     convicted = sum(entry.is_convicted for entry in state.quarantine.values())
     retired = [each.device.number for each in state.retired]
     covered_us = covered_times_us(project)
     ratios = [covered_us[m] / us for m, us in clean.covered_us.items() if m in covered_us]
     slowdowns = (f"{each - 1:+.2%}" for each in (slowdown, geometric_mean(ratios or [1.0])))
     print_row(
-        *(name, len(state.row_results()), *slowdowns, len(run.events("fault")), convicted),
-        *(len(state.quarantine) - convicted, retired or "", starts, f"{wall_s:.0f} s"),
+        name,
+        len(state.row_results()),
+        *slowdowns,
+        len(run.events("fault")),
+        convicted,
+        len(state.quarantine) - convicted,
+        retired or "",
+        starts_text,
+        f"{wall_s:.0f} s",
         f"{'; '.join(missed)}: see {folder}" if missed else "passed",
     )
     if not missed:

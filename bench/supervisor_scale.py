@@ -1,4 +1,4 @@
-"""A SIMULATION of how many GPUs, and how many shapes, one supervisor can serve.
+"""This script SIMULATES how many GPUs, and how many shapes, one supervisor can serve.
 
 python bench/supervisor_scale.py [--folder DIR] [--message-us 0] [--fsync-ms 0] [--unheld]
 
@@ -6,7 +6,7 @@ Real: the run's loop, the coordinator, the journal with its fsyncs, the tuned CS
 lines, and the pickling of every order and unpickling of every report. Simulated: the workers.
 
 Assumed: a shape takes 0.5 to 1.5 s, and one in 50 takes 5 s; it sends the times of 170 solutions
-every 0.1 s, a survey unless it is bracketed, and a result with 128 leaders and names of
+every 0.1 s, lower bounds unless it is bracketed, and a result with 128 leaders and names of
 600 characters; one shape in 1,000 meets a faulty kernel, after which its GPU needs 1 s for a fresh
 worker. Reports are batched as by a cluster's actors. Each message, either way, costs the
 supervisor --message-us.
@@ -26,7 +26,6 @@ import random
 import resource
 import tempfile
 import time
-from collections import ChainMap
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stderr
@@ -39,15 +38,12 @@ from gemmtune.fleet.protocol import Event, FleetStart
 from gemmtune.fleet.ray.actor import LONGEST_DELAY_S, without_superseded_screenings
 from gemmtune.gemm import Device, DType, Identity, Shape, Solution
 from gemmtune.ipc.messages import (
-    Control,
     Death,
     LowerBoundsFound,
     Order,
     Ready,
-    Retrial,
     Settings,
     Survived,
-    Tune,
 )
 from gemmtune.journal.records import (
     AuditSummary,
@@ -64,16 +60,22 @@ from gemmtune.report.progress import Progress
 from gemmtune.search.lower_bounds import LowerBounds
 from gemmtune.supervisor.plan import Plan
 from gemmtune.supervisor.run import Request, run
+from gemmtune.worker.jobs.control import Control
+from gemmtune.worker.jobs.retrial import Retrial
+from gemmtune.worker.jobs.retune_row import RetuneRow
+from gemmtune.worker.jobs.tune_row import TuneRow
 
 IDENTITY = Identity("hipblaslt", "simulated", "gfx942", 304, "1.0.0", "simulated")
-SOLUTIONS, LEADERS, LOOKS, NAME_CHARACTERS = 1700, 128, 170, 600
+SOLUTIONS, LEADERS, TIMES_A_REPORT, NAME_CHARACTERS = 1700, 128, 170, 600
 FIRST_INDEX = 200_000
-LOOKS_INTERVAL_S, RESTART_S, TICK_S = 0.1, 1.0, 0.05
+REPORT_INTERVAL_S, RESTART_S, TICK_S = 0.1, 1.0, 0.05
 SHAPES_A_FAULT, SHAPES_A_LAYER = 1000, 50
 SHAPES_A_GPU = 10
 
 
 class Clock:
+    """This clock adds up the supervisor's CPU time, its waits for the disk, and its sleep."""
+
     def __init__(self, fsync_s: float) -> None:
         self.waited_s = self.disk_s = 0.0
         self.syncs = 0
@@ -87,15 +89,19 @@ class Clock:
         return self.cpu_s + self.disk_s + self.waited_s
 
     def charge(self, cpu_s: float) -> None:
+        """Counts CPU time that the supervisor would spend on a real transport."""
         self._not_ours_s -= cpu_s
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
+        """Keeps the simulation's own work off the clock."""
         began = time.process_time()
         yield
         self._not_ours_s += time.process_time() - began
 
     def timing(self, sync: Callable[[int], None]) -> Callable[[int], None]:
+        """Wraps an fsync, so that the clock counts its wait."""
+
         def timed(descriptor: int) -> None:
             began = time.perf_counter()
             with self.stopped():
@@ -116,26 +122,32 @@ def fault_in(faulty: Solution) -> Death:
 
 
 class SimulatedFleet:
+    """This fleet has no workers. It answers each order with reports that are due later."""
+
     def __init__(self, gpus: int, shapes: int, clock: Clock, options: argparse.Namespace) -> None:
         self._devices = [
             Device(n % 8, f"0000:{n % 8:02}:00.0", "simulated", "gfx942", 304, f"node{n // 8}")
             for n in range(gpus)
         ]
         self._clock, self._message_s, self._untaken = clock, options.message_us / 1e6, shapes
-        self._looks_a_message = 1 if options.unheld else round(LONGEST_DELAY_S / LOOKS_INTERVAL_S)
+        self._reports_a_message = (
+            1 if options.unheld else round(LONGEST_DELAY_S / REPORT_INTERVAL_S)
+        )
         self._random, self._numbers = random.Random(0), itertools.count()
         self._due: list[tuple[float, int, Device, bytes]] = []
-        self._looks = [
-            {FIRST_INDEX + first + n: self._random.uniform(5, 500) for n in range(LOOKS)}
-            for first in range(0, SOLUTIONS, LOOKS)
+        times_us = [(FIRST_INDEX + n, self._random.uniform(5, 500)) for n in range(SOLUTIONS)]
+        self._screened = [
+            tuple(times_us[first : first + TIMES_A_REPORT])
+            for first in range(0, SOLUTIONS, TIMES_A_REPORT)
         ]
-        self._survey = LowerBounds.of(dict(ChainMap(*self._looks)))
+        self._lower_bounds = LowerBounds.of(dict(times_us))
         self._seen: set[Shape] = set()
         self.ready_s = 0.0  # when the supervisor first had an order for a worker
         self._jobs: list[tuple[float, float]] = []  # start and end, until the last shape is taken
 
     @property
     def use(self) -> float:
+        """Gives the share of time that GPUs spent on jobs while shapes were waiting."""
         began, ended = self._jobs[0][0], self._jobs[-1][0]
         busy_s = sum(min(end, ended) - start for start, end in self._jobs)
         return busy_s / (ended - began) / len(self._devices)
@@ -154,13 +166,13 @@ class SimulatedFleet:
         now = self._clock.now()
         self.ready_s = self.ready_s or now
         with self._clock.stopped():
-            if isinstance(order, Tune):
+            if isinstance(order, TuneRow | RetuneRow):
                 self._tune(now, device, order)
             elif isinstance(order, Retrial):  # the retrial of a faulty kernel, which faults again
-                self._post(now + LOOKS_INTERVAL_S, device, fault_in(order.solution))
+                self._post(now + REPORT_INTERVAL_S, device, fault_in(order.solution))
             elif isinstance(order, Control):
                 self._post(
-                    now + LOOKS_INTERVAL_S, device, Survived(256, order.solution or solution(0))
+                    now + REPORT_INTERVAL_S, device, Survived(256, order.solution or solution(0))
                 )
 
     def events(self) -> list[Event]:
@@ -173,34 +185,36 @@ class SimulatedFleet:
         self._clock.charge(len(arrived) * self._message_s)
         return [(device, report) for device, message in arrived for report in pickle.loads(message)]
 
-    def _tune(self, now: float, device: Device, job: Tune) -> None:
+    def _tune(self, now: float, device: Device, job: TuneRow | RetuneRow) -> None:
+        """Schedules the reports of one shape's search, which ends in a result or in a fault."""
         shape = job.shape
         duration_s = 5.0 if self._random.random() < 1 / 50 else self._random.uniform(0.5, 1.5)
         end, is_new = now + duration_s, shape not in self._seen
         self._seen.add(shape)
         if self._untaken:
-            self._untaken -= is_new
+            if is_new:
+                self._untaken -= 1
             self._jobs.append((now, end))
         held: list[object] = []
-        for step in range(1, int(duration_s / LOOKS_INTERVAL_S) + 1):
-            held.append(Screened(shape, device, self._looks[step % len(self._looks)]))
-            if step % self._looks_a_message == 0:
-                self._post(now + step * LOOKS_INTERVAL_S, device, *held)
+        for step in range(1, int(duration_s / REPORT_INTERVAL_S) + 1):
+            held.append(Screened(shape, device, self._screened[step % len(self._screened)]))
+            if step % self._reports_a_message == 0:
+                self._post(now + step * REPORT_INTERVAL_S, device, *held)
                 held = []
         if is_new and len(self._seen) % SHAPES_A_FAULT == SHAPES_A_FAULT // 2:
             held.append(fault_in(solution(SOLUTIONS + len(self._seen))))
         else:
-            if not job.hints.bracketed:
-                held.append(LowerBoundsFound(shape, self._survey))
+            if not job.search.hints.bracketed:
+                held.append(LowerBoundsFound(shape, self._lower_bounds))
             numbers = self._random.sample(range(SOLUTIONS), LEADERS)
             leaders = tuple(FIRST_INDEX + number for number in numbers)
-            picks = Pick(solution(numbers[0]), 10.0), Default(solution(0), 12.0)
             held.append(Launched(device, SOLUTIONS))
             held.append(
                 Tuned(
                     shape,
                     device,
-                    *picks,
+                    winner=Pick(solution(numbers[0]), 10.0),
+                    default=Default(solution(0), 12.0),
                     search=SearchSummary(leaders=leaders),
                     audit=AuditSummary(True),
                 )
@@ -213,11 +227,15 @@ class SimulatedFleet:
 
 
 def simulate(folder: Path, gpus: int, count: int, options: argparse.Namespace) -> str:
-    """Resumes if the folder holds a run, whose shapes are then all done."""
+    """Runs the supervisor, and returns a line of the table. A run in the folder is resumed."""
     os.environ["XDG_STATE_HOME"] = str(folder)
     shapes = [
         Shape(
-            1 + (n % SHAPES_A_LAYER) ** 2, 64 * (1 + n // SHAPES_A_LAYER), 4096, *[DType.BF16] * 2
+            m=1 + (n % SHAPES_A_LAYER) ** 2,
+            n=64 * (1 + n // SHAPES_A_LAYER),
+            k=4096,
+            dtype=DType.BF16,
+            out_dtype=DType.BF16,
         )
         for n in range(count)
     ]

@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean, mean, median
 
+from bench.commands import OURS, THEIRS
 from bench.peers import FULL_SEARCHES
 
 METHODS = ("default", "heuristic list", "nvmath-python", *FULL_SEARCHES, "gemmtune")
@@ -37,15 +38,15 @@ def every_shape(commands: dict[str, dict], by_workload: dict[str, list[dict]]) -
         errors = [abs(each["written_us"] / each["times_us"]["gemmtune"] - 1) for each in records]
         noise = [abs(ratio - 1) for ratio in ratios(records, "default", "default again")]
         slowdowns = ratios(records, "gemmtune", "default")
+        heuristic_speeds = ratios(records, "default", "heuristic list")
         rows.append(
             [
                 workload,
                 len(records),
                 f"{command['seconds']:.0f} s",
-                f"{others_s:.0f} s" if (others_s := command.get("others_seconds")) else "",
                 f"{command['audit_s'] / (command['seconds'] - command['audit_s']):.1%}",
                 f"{1 / geometric_mean(slowdowns):.3f}x",
-                f"{geometric_mean(ratios(records, 'default', 'heuristic list')):.3f}x",
+                f"{geometric_mean(heuristic_speeds):.3f}x" if heuristic_speeds else "",
                 f"{max(slowdowns) - 1:+.1%}",
                 f"{mean(error <= 0.03 for error in errors):.0%}",
                 f"{median(noise):.1%} / {max(noise):.1%}",
@@ -55,7 +56,6 @@ def every_shape(commands: dict[str, dict], by_workload: dict[str, list[dict]]) -
         "Workload",
         "Shapes",
         "Command to exit",
-        "The other checkout's",
         "Audit adds",
         "Speed-up",
         "Heuristic list's",
@@ -64,6 +64,41 @@ def every_shape(commands: dict[str, dict], by_workload: dict[str, list[dict]]) -
         "Noise, median / worst",
     ]
     table("Every shape", header, rows)
+
+
+def against_other_checkout(cases: dict[str, tuple[dict[str, list[float]], list[dict]]]) -> None:
+    """Prints our commands' times and our picks' times beside those of the other checkout.
+
+    Each case has the seconds of each checkout's runs, and the records of the separate pass.
+    """
+    rows = []
+    for case, (runs_s, records) in cases.items():
+        seconds = (", ".join(f"{each:.1f}" for each in runs_s[name]) for name in (OURS, THEIRS))
+        rows.append(
+            [
+                case,
+                *seconds,
+                f"{mean(runs_s[OURS]) / mean(runs_s[THEIRS]) - 1:+.1%}",
+                len(ratios(records, OURS, THEIRS)),
+                with_extremes(ratios(records, OURS, THEIRS)),
+                with_extremes(ratios(records, "default again", "default")),
+            ]
+        )
+    header = [
+        "Input",
+        "Our runs, seconds to exit",
+        "Its runs",
+        "Ours take longer by",
+        "Sizes timed",
+        "Our picks take longer by, geometric mean (least, most)",
+        "The default against itself: the noise",
+    ]
+    table("Against the other checkout", header, rows)
+
+
+def with_extremes(values: list[float]) -> str:
+    """Formats ratios as percentages: their geometric mean, and then the least and the greatest."""
+    return f"{geometric_mean(values) - 1:+.2%} ({min(values) - 1:+.1%}, {max(values) - 1:+.1%})"
 
 
 def seconds_table(
@@ -117,7 +152,8 @@ def draw_chart(records: list[dict], path: Path) -> None:
     figure, axes = plt.subplots(figsize=(7.5, 3.2), layout="constrained")
     tokens = [record["shape"][0] for record in records]
     for name in ("gemmtune", "heuristic list"):
-        axes.plot(tokens, ratios(records, "default", name), ".-", linewidth=0.8, label=name)
+        if speeds := ratios(records, "default", name):
+            axes.plot(tokens, speeds, ".-", linewidth=0.8, label=name)
     ticks = [4**power for power in range(math.ceil(math.log(max(tokens), 4)))]
     axes.set(xscale="log", xlabel="M (N=128, K=4096)", ylabel="speed-up over the default")
     axes.set_xticks(ticks, map(str, ticks))
@@ -136,6 +172,13 @@ def main() -> None:
         parts[record["space"]][record["workload"]].append(record)
     print(next(each["description"] for each in records if each["kind"] == "machine"))
     every_shape(commands, parts["all"])
+    compared = {
+        workload: (commands[workload]["runs_seconds"], shape_records)
+        for workload, shape_records in parts["all"].items()
+        if THEIRS in shape_records[0]["times_us"]
+    }
+    if compared:
+        against_other_checkout(compared)
     searches: dict[str, dict[str, float]] = defaultdict(dict)
     for record in records:
         if record["kind"] == "search":
@@ -145,8 +188,10 @@ def main() -> None:
     if parts["whole"]:
         seconds_table("The whole space", parts["whole"], ours_s)
     ours_s = {"The other checkout": searches["other's subset"], "gemmtune": searches["subset"]}
-    seconds_table("Subsets of 1,700", parts["subset"], {k: v for k, v in ours_s.items() if v})
-    regret_table(parts)
+    if parts["subset"]:
+        seconds_table("Subsets of 1,700", parts["subset"], {k: v for k, v in ours_s.items() if v})
+    if parts["whole"] or parts["subset"]:
+        regret_table(parts)
     if len(sys.argv) > 2:
         draw_chart(parts["all"]["router"], Path(sys.argv[2]))
 

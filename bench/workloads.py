@@ -1,4 +1,4 @@
-"""The shapes that gemmtune and its peers are measured on."""
+"""This module lists the shapes that gemmtune and its peers are measured on."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,10 @@ import numpy as np
 from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.workload import read_workload
+from gemmtune.journal.state import State
+from gemmtune.supervisor.goals.goal import RunContext
+from gemmtune.supervisor.plan import Plan
+from gemmtune.supervisor.scheduling.shape_queue import ShapeQueue
 
 ROUTER_LIST = Path(__file__).parents[1] / "shapes" / "router_gemm_bf16_to_fp32_untuned.csv"
 SUBSET_SIZE = 1700  # about what hipBLASLt offers for one shape
@@ -35,22 +39,35 @@ WORKLOADS: dict[str, Sequence[Shape]] = {
         Shape(m, n, k, DType.BF16, DType.BF16) for n, k in _LLAMA_LAYERS for m in _LLAMA_TOKENS
     ],
     "llama-fp8": [
-        Shape(m, *_LLAMA_LAYERS[0], DType.FP8, DType.BF16, scale=Scale.TENSOR)
+        Shape(m, n, k, DType.FP8, DType.BF16, scale=Scale.TENSOR)
+        for n, k in _LLAMA_LAYERS[:1]
         for m in _LLAMA_TOKENS
     ],
-    "unrelated": [Shape(*sizes, DType.BF16, DType.BF16) for sizes in _UNRELATED],
+    "unrelated": [Shape(m, n, k, DType.BF16, DType.BF16) for m, n, k in _UNRELATED],
 }
 
 
+def in_tuning_order(shapes: Sequence[Shape]) -> list[Shape]:
+    """Returns the shapes in the order in which the supervisor hands them to a single GPU."""
+    queue, ordered = ShapeQueue(RunContext(Plan(shapes), State())), []
+    queue.add(shapes)
+    while shape := queue.take(
+        is_due=lambda _: True, should_leave=lambda _: False, may_repeat=lambda: True
+    ):
+        ordered.append(shape)
+        queue.note_ended(shape)
+    return ordered
+
+
 def sample(workload: str, stride: int) -> Sequence[Shape]:
-    """The shapes that get the full searches: one from each run of `stride`, fixed beforehand."""
+    """Returns the shapes that get the full searches: one in every `stride`, fixed beforehand."""
     if workload == "unrelated":  # one cannot stand for shapes that are all different
         stride = max(1, stride // 3)
     return WORKLOADS[workload][min(stride // 2, 4) :: stride]
 
 
 def subset(space: Mapping[int, object], keep: Sequence[int], seed: int) -> dict[int, tuple[int]]:
-    """A random part of the space in which, as in hipBLASLt, no solution speaks for another.
+    """Draws a random part of the space. As in hipBLASLt, each solution is a family of its own.
 
     The draw depends on the index alone, so neighbouring shapes get much the same solutions.
     """
