@@ -19,7 +19,7 @@ from tests.backends.kinds import KINDS
 
 
 def check_defaults(project, backend, names, library="-", **how):
-    """For each kind, a refusal, or its default and the flaws in place and at a page's end."""
+    """Returns each kind's refusal, or else its default and its flaws in two placements."""
     run = project.spawn(sys.executable, "-m", __name__, backend, library, *names, **how).finish(0)
     return json.loads(run.stdout)
 
@@ -34,7 +34,8 @@ def checked_default(backend, shape):
             gemm.arrange(placement, gemm.suggested[0])
             gemm.start_check(gemm.suggested[0], 2)
             output = gemm.finish_check()
-            flaws.append(output.stray_write or reference.mismatch(output.values, output.roundings))
+            flaw = output.stray_write or reference.mismatch(output.values, output.roundings)
+            flaws.append(str(flaw) if flaw else None)
         return {"default": gemm.suggested[0], "flaws": flaws}
 
 

@@ -9,6 +9,7 @@ from gemmtune.backends import cpu
 from gemmtune.backends.gpu import canaries
 from gemmtune.backends.operands import make_operands, view_matrix
 from gemmtune.gemm import Activation, DType
+from gemmtune.verdicts import VerdictKind
 from gemmtune.worker.reference import Reference
 from tests.backends.kinds import KINDS
 from tests.support import shape
@@ -36,7 +37,7 @@ def test_right_output_passes_until_one_element_is_unwritten(kind):
     assert reference.mismatch(output) is None
 
     output[-1, -1, -1:].view(torch.uint8).fill_(kind.out_dtype.filler_byte)
-    assert reference.mismatch(output).startswith("1 of ")
+    assert reference.mismatch(output).text.startswith("1 of ")
 
     if kind.batch == 1 and not kind.transposes_b:
         fewer = reference.first_rows(5)
@@ -53,7 +54,8 @@ def test_int8_products_are_seldom_zero_or_saturated_so_a_dropped_word_shows(out,
     assert out is not DType.INT8 or (sizes >= 127).double().mean() < 0.02
 
     view_matrix(operands.a, operands.shape.a)[..., -4:] = 0
-    assert "wrong" in Reference(operands).mismatch(output)
+    flaw = Reference(operands).mismatch(output)
+    assert flaw and (flaw.kind is VerdictKind.WRONG or not out.is_integer)
 
 
 def test_no_activation_passes_for_another():
@@ -72,7 +74,7 @@ def test_both_c_and_the_product_count_whatever_beta_is(beta):
     assert reference.mismatch(output_of(operands)) is None
     for name in "ac":
         zeroed = replace(operands, **{name: torch.zeros_like(getattr(operands, name))})
-        assert "wrong" in reference.mismatch(output_of(zeroed))
+        assert reference.mismatch(output_of(zeroed)).kind is VerdictKind.WRONG
 
 
 def test_c_keeps_its_elements_and_has_the_canary_between_them():

@@ -1,4 +1,4 @@
-"""What the tests on a real GPU need."""
+"""This module has the marks that skip a test where a real GPU or its compiler is missing."""
 
 import shutil
 from pathlib import Path

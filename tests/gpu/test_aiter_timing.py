@@ -1,4 +1,4 @@
-"""The real device timer, over a fake aiter: the GPU machine cannot download the real one."""
+"""This test runs the real device timer over a fake aiter, since the real one needs an AMD GPU."""
 
 import os
 

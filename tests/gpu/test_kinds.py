@@ -1,4 +1,4 @@
-"""Each kind of GEMM that cuBLASLt has, on a real GPU."""
+"""These tests run each kind of GEMM that cuBLASLt has, on a real GPU."""
 
 from contextlib import closing
 

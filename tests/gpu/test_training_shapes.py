@@ -56,7 +56,7 @@ _RECORDING = {
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """The folder with the models' configs, and the shapes that torch recorded."""
+    """Returns the folder with the models' configs, and the shapes that torch recorded."""
     with closing(Project(tmp_path_factory.mktemp("training") / "project")) as project:
         arguments = json.dumps([_MODELS, _SEQUENCES, _LENGTH])
         run = project.spawn(sys.executable, "-c", _TRAINER, arguments, env=_RECORDING).finish(0)
@@ -66,7 +66,7 @@ def trained(tmp_path_factory):
 
 
 def as_fused(shape, widths):
-    """The same product of the layer that this one is a part of."""
+    """Returns the same product of the fused layer that this shape's layer is a part of."""
     # A layer's N is the N of its forward product, the K of its dgrad and the M of its wgrad.
     name = {Layout.TN: "n", Layout.NN: "k", Layout.NT: "m"}[shape.layout]
     size = getattr(shape, name)

@@ -1,4 +1,4 @@
-"""The shared engine on a real NVIDIA GPU, with real faults."""
+"""These tests run the shared engine on a real NVIDIA GPU, with real faults."""
 
 import signal
 import subprocess
@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gemmtune.gemm import DType, Placement, Scale
-from gemmtune.journal.records import Phase, Rejected, TimingMethod, Tuned
+from gemmtune.journal.records import Cause, Phase, Rejected, TimingMethod, Tuned
 from tests.gpu import needs
 from tests.support import shape, wait_until
 
@@ -33,7 +33,7 @@ def faulty_library(tmp_path_factory):
 
 
 def tune_with_fault(project, library, fault, rank, *options):
-    """Returns the run and the faulty kernel's name."""
+    """Tunes one shape with a fault in the kernel at `rank`, and returns the run and that kernel."""
     note = project.folder / "victim"
     project.write_shapes(shape(64, 256, 1024))
     env = {"FAULT": fault, "FAULT_RANK": str(rank), "FAULT_NOTE": str(note)}
@@ -86,6 +86,18 @@ def test_kernel_that_passes_timing_is_caught_by_the_audit(
     assert (entry.solution.kernel, entry.phase) == (victim, Phase.AUDIT)
     assert entry.setup.placement is placement
     assert "DEFAULT" in run.stdout and victim not in project.kernels_in_rows()
+
+
+@needs.nvcc
+def test_wrong_default_is_convicted_and_may_serve_no_other_layer(project, faulty_library):
+    run, victim = tune_with_fault(project, faulty_library, "wrong", 0)
+
+    state = project.state()
+    (entry,) = state.quarantine.values()
+    assert (entry.solution.kernel, entry.cause) == (victim, Cause.WRONG) and entry.is_convicted
+    assert not state.table.may_serve(shape(8, 128, 512), entry.solution)
+    assert "DEFAULT" in run.stdout
+    assert len(project.rows()) == 1 and victim not in project.kernels_in_rows()
 
 
 def test_dense_bias_and_fp8_shapes_pass_the_audit_and_nobody_is_accused(project):

@@ -1,4 +1,4 @@
-"""With the real aiter and the host's clock: `DeviceClock` needs a GPU, and is in tests/gpu."""
+"""This test times the real aiter by the host's clock. `DeviceClock` is tested in tests/gpu."""
 
 from gemmtune.machine.aiter_package import tables_fingerprint
 from tests.real_aiter.client import Dispatch
@@ -18,11 +18,12 @@ class HostClock:
             launch()
         return (time.perf_counter() - began) * 1e6 / launches
 
-def on_import(event, arguments):
-    if event == "exec" and arguments[0].co_filename.endswith("worker/row_verification.py"):
+def on_event(event, arguments):
+    # A worker has imported the module by the time that it unpickles a job.
+    if event == "pickle.find_class" and "gemmtune.worker.aiter_timing" in sys.modules:
         sys.modules["gemmtune.worker.aiter_timing"].clock_of = lambda launcher: HostClock()
 
-sys.addaudithook(on_import)
+sys.addaudithook(on_event)
 """
 
 

@@ -1,4 +1,4 @@
-"""What the audit catches, on a real kernel of the real library."""
+"""These tests show what the audit catches, on a real kernel of the real library."""
 
 import pickle
 import re
@@ -7,7 +7,9 @@ import sys
 from gemmtune.fault_address import explain
 from gemmtune.gemm import Placement
 from gemmtune.journal.records import Cause
+from gemmtune.verdicts import VerdictKind
 from gemmtune.worker.audit import sizes_to_check
+from tests.support import shape
 
 PAST_THE_END = r"\d+ bytes past the end of "
 MEMORY_FAULTS = {  # kind: where it shows, and how its address is explained
@@ -25,7 +27,7 @@ def case(*kinds, options=(), audit=True, task="examine"):
 
 
 def test_audit_catches_what_a_benchmark_cannot(project, gpus):
-    """One test, since its cases share one import of torch."""
+    """The cases are one test, since they share one import of torch."""
     cases = {kind: case(kind) for kind in (*MEMORY_FAULTS, "odd")} | {
         "sound": case(),
         "unaudited": case(*MEMORY_FAULTS, "odd", audit=False),
@@ -47,17 +49,22 @@ def test_audit_catches_what_a_benchmark_cannot(project, gpus):
         assert fault["cause"] is Cause.MEMORY_FAULT and fault["is_blamed"], kind
         assert fault["setup"].placement is placement, kind
         assert re.search(explanation, explain(fault["message"], fault["setup"])), kind
-    assert " at M=33 " in found["odd"]["rejection"]
+    assert " at M=33 " in found["odd"]["verdict"].reason
     assert found["slow"]["slower_at"][33] > 3 * found["sound"]["slower_at"].get(33, 0.5)
 
     assert found["unaudited"]["is_safe"] and "turned off" in found["unaudited"]["left_out"]
     assert found["unmapped"]["is_safe"] and "unmapped pages" in found["unmapped"]["left_out"]
-    assert found["unmapped odd"]["rejection"].endswith(" at M=33")
+    assert found["unmapped odd"]["verdict"].reason.endswith(" at M=33")
 
     # Every check has canaries and a dirty workspace, so these two need no audit.
     assert found["overwrite"]["cause"] is Cause.STRAY_WRITE and found["overwrite"]["is_blamed"]
     assert found["overwrite"]["message"].endswith("bytes after D")
-    assert "wrong" in found["dirty"]["rejection"]
+    assert "wrong" in found["dirty"]["verdict"].reason
+
+    for name in ("odd", "unmapped odd", "dirty"):
+        verdict = found[name]["verdict"]
+        assert not found[name]["is_safe"] and verdict.kind is VerdictKind.WRONG, name
+        assert verdict.holds_at(shape(8, 16, 32)), "a wrong kernel is out of every layer"
 
     assert found["spoiler"]["cause"] is Cause.SPOILS and found["spoiler"]["is_blamed"]
 

@@ -1,3 +1,5 @@
+"""These tests show at which clock each kind of time is taken, on a GPU that throttles."""
+
 import math
 from functools import partial
 from types import SimpleNamespace
@@ -5,30 +7,32 @@ from unittest.mock import Mock
 
 import pytest
 
+from gemmtune.consumers.served_calls import served_sizes
 from gemmtune.gemm import Solution
-from gemmtune.ipc.messages import RowToVerify, Tune
-from gemmtune.journal.records import Failed, Pick
+from gemmtune.journal.records import Failed, Pick, Tuned
 from gemmtune.search.race import confirm
 from gemmtune.search.screen import Screen, contenders
-from gemmtune.worker import aiter_timing, clock_meters, retuning, row_verification
+from gemmtune.worker import aiter_timing, clock_meters
 from gemmtune.worker.audit import Audit
-from gemmtune.worker.launcher import JobState, Launcher
-from gemmtune.worker.tuning import ShapeTuner
+from gemmtune.worker.jobs import verify_row
+from gemmtune.worker.jobs.retune_row import RetuneRow
+from gemmtune.worker.launcher import JobState, Launcher, LaunchOptions
+from gemmtune.worker.row_search import RowSearch, SearchSettings
 from tests.support import shape
 
-# At the top clock, at one that other kernels have pulled down, and at the kernel's own.
+# Each kernel's times: at the top clock, at one that other kernels have pulled down, and at its own.
 TIMES_US = {"default": (1000, 1150, 1150), "hungry": (1000, 1090, 1190), "lean": (970, 1120, 1100)}
 
 
 class ThrottlingGpu:
-    """It throttles after 60 ms of load, and recovers as fast as it heats up."""
+    """This launcher's GPU throttles after 60 ms of load, and recovers as fast as it heats up."""
 
     _sample, time_single_launch, time = Launcher._sample, Launcher.time_single_launch, Launcher.time
     start_single_launch = start_timing = finish_timing = object  # only passed to `_launch`
 
     def __init__(self, monkeypatch, m, may_load_gpu=True, times_us=TIMES_US):
         self.shape, self.times_us = shape(m, 4096, 4096), times_us
-        self.job_state = JobState(self.shape, may_load_gpu=may_load_gpu)
+        self.job_state = JobState(self.shape, LaunchOptions(may_load_gpu=may_load_gpu))
         self.now_s, self.heat_s, self.idle_s, self.gemm = 100.0, 0.0, 0.0, self
         self.ran_busy, self._fastest_us = [], math.inf
         for module in ("launcher", "clock_meters"):
@@ -85,7 +89,7 @@ def test_a_busy_sample_leaves_the_gpu_rested_for_the_next_shape(monkeypatch):
     assert gpu.time_single_launch("default") == 1000
 
 
-def test_the_best_solution_is_a_contender_although_its_look_came_late(monkeypatch):
+def test_the_best_solution_is_a_contender_although_it_is_screened_late(monkeypatch):
     times_us = dict.fromkeys(range(300), (1000, 1150)) | {300: (970, 1120)}
     for is_rested in (False, True):
         gpu = ThrottlingGpu(monkeypatch, 4096, times_us=times_us)
@@ -95,15 +99,15 @@ def test_the_best_solution_is_a_contender_although_its_look_came_late(monkeypatc
         assert (300 in contenders(screen.times_us, lambda _: True)) is is_rested
 
 
-def test_a_tuners_looks_are_all_at_the_top_clock(monkeypatch):
+def test_a_searchs_screening_times_are_all_at_the_top_clock(monkeypatch):
     gpu = ThrottlingGpu(monkeypatch, 4096, times_us=dict.fromkeys(range(300), (1000, 1150)))
     reports, gpu.suggested = [], [0]
     gpu.worker = SimpleNamespace(device=None, link=SimpleNamespace(send=reports.append))
-    monkeypatch.setattr("gemmtune.worker.tuning._REPORT_INTERVAL_S", -1)
+    monkeypatch.setattr("gemmtune.worker.row_search._REPORT_INTERVAL_S", -1)
 
-    ShapeTuner(Tune(gpu.shape, audit=False), gpu).rank(list(gpu.times_us))
+    RowSearch(SearchSettings(), gpu, audit=False).rank(list(gpu.times_us))
 
-    assert [time_us for each in reports for time_us in each.times_us.values()] == [1000] * 300
+    assert [time_us for each in reports for _, time_us in each.times_us] == [1000] * 300
 
 
 def test_kernels_far_behind_the_fastest_need_no_rest(monkeypatch):
@@ -166,12 +170,16 @@ def heated_gpu(monkeypatch, m=4096, **times_us):
 
 
 def verdict(monkeypatch, gpu, name):
-    """Of a row whose solution is safe, and supported at every size."""
-    tuner = Mock()
-    tuner.checker.default = tuner.checker.safe_default.return_value = "default"
-    monkeypatch.setattr(row_verification, "ShapeTuner", lambda *_: tuner)
-    monkeypatch.setattr(row_verification, "RoutedSupport", Mock())
-    outcome = row_verification.verify_row(Tune(gpu.shape), RowToVerify(name, name), gpu)
+    """Returns what `verify` says of a row whose solution is safe, and supported at every size."""
+    search = Mock()
+    search.checker.default = search.checker.safe_default.return_value = "default"
+    search.result.return_value = Tuned(gpu.shape, device=None, winner=Pick(gpu.solution(name), 1))
+    monkeypatch.setattr(verify_row, "RowSearch", lambda *_: search)
+    claim = verify_row.Claim(name, name)
+    job = verify_row.VerifyRow(
+        gpu.shape, LaunchOptions(), True, SearchSettings(), claim, repairs=False
+    )
+    outcome = job.outcome(gpu)
     return outcome.reason if isinstance(outcome, Failed) else "good"
 
 
@@ -190,21 +198,22 @@ def test_verify_judges_at_the_clock_that_tuning_does(monkeypatch, m, times_us, e
 
 def test_padded_sizes_are_timed_on_a_rested_gpu(monkeypatch):
     gpu = heated_gpu(monkeypatch, own=(1100, 1090))
-    assert Audit(gpu).slower_at("own", 1000) == {4096: 1.1}
+    assert Audit(gpu, served_sizes(gpu.shape)).slower_at("own", 1000) == {4096: 1.1}
 
 
-def test_a_released_kernel_gets_its_look_on_a_rested_gpu(monkeypatch):
+def test_a_released_kernel_is_screened_on_a_rested_gpu(monkeypatch):
     gpu = heated_gpu(monkeypatch, released=(970, 1200))
-    earlier = SimpleNamespace(default=None, picks=[Pick(gpu.solution("hungry"), 1000, 0)])
-    assert retuning._may_change(earlier, ["released"], gpu)
+    earlier = Tuned(gpu.shape, device=None, winner=Pick(gpu.solution("hungry"), 1000, 0))
+    job = RetuneRow(gpu.shape, LaunchOptions(), True, SearchSettings(), earlier)
+    assert job._may_change(["released"], gpu)
 
 
 def test_the_picks_of_other_shapes_are_timed_on_a_rested_gpu(monkeypatch):
     gpu = heated_gpu(monkeypatch)
     gpu.worker = SimpleNamespace(device=None, link=None)
-    tuner = ShapeTuner(Tune(gpu.shape, audit=False, others_picks=("lean",)), gpu)
-    tuner.checker = Mock()
-    (pick,) = tuner._safe_picks_of_others(tuner.pick("hungry", 1190))
+    search = RowSearch(SearchSettings(others_picks=("lean",)), gpu, audit=False)
+    search.checker = Mock()
+    (pick,) = search._safe_picks_of_others(search.pick("hungry", 1190))
     assert pick.time_us == pytest.approx(1190 * 0.97)
 
 

@@ -1,3 +1,5 @@
+"""This test shows that torch gets a pick of its own if the winner needs too much workspace."""
+
 import json
 import sys
 
@@ -5,14 +7,13 @@ import sys
 # to exactly that, since a real one would need an output of many megabytes.
 _TUNE_TWICE = """
 import json
-from bench.gpu import Gpu
-from gemmtune.worker import tuning
-from gemmtune.ipc.messages import Tune
+from bench.gpu import Gpu, row_job
+from gemmtune.worker import row_search
 from tests.support import shape
 
-gpu, job = Gpu(), Tune(shape(3, 64, 8192))
+gpu, job = Gpu(), row_job(shape(3, 64, 8192))
 free, _ = gpu.tune(job, None)
-tuning.TORCH_WORKSPACE_LIMITS_BYTES = (free.winner.workspace_bytes,)
+row_search.TORCH_WORKSPACE_LIMITS_BYTES = (free.winner.workspace_bytes,)
 limited, _ = gpu.tune(job, None)
 small_pick = [pick.workspace_bytes for pick in limited.small_workspace]
 needs = free.winner.workspace_bytes, limited.winner.workspace_bytes

@@ -1,3 +1,5 @@
+"""These tests show which workspace torch gives under its environment variables."""
+
 import pytest
 
 from gemmtune.worker.torch_build import workspace_setting_bytes

@@ -1,4 +1,4 @@
-"""Tuning on MI300's and MI355's tables, held against the stand-in's own model of time."""
+"""These tests tune on MI300's and MI355's tables, against the stand-in's own model of time."""
 
 import re
 from contextlib import closing
@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from gemmtune.gemm import DType, Scale
-from gemmtune.journal.records import Failed, Tuned
+from gemmtune.journal.records import Failed, RecheckStage, Tuned
+from gemmtune.verdicts import VerdictKind
 from tests.support import Project, shape
 from tests.worker.tuning_cases import run_cases
 
@@ -17,7 +18,7 @@ NEEDS_WHOLE_TILES = "_AFEM8_ASEM"
 
 
 def shapes_for(fp8):
-    """No two have the same sizes, which are all that the trace tells of a shape."""
+    """Returns shapes that all differ in their sizes, since the trace tells no more of a shape."""
     scaled = shape(32, 128, 1024, fp8, DType.BF16, scale=Scale.TENSOR)
     return {
         "router": ROUTER,
@@ -130,10 +131,19 @@ def test_with_the_60_fastest_kernels_wrong_the_best_right_one_wins(tuned, projec
     wrong = [solution for solution in times_us if solution.kernel in by_speed[:60]]
     on = gpus(1, arch="gfx942", wrong=map(re.escape, by_speed[:60]))
 
-    found, _ = run_cases(project, on, {"": ("tune_among_wrong", ROUTER, times_us, wrong)})
+    known_wrong = [next(s for s in wrong if s.kernel == kernel) for kernel in by_speed[:3]]
+    case = "tune_among_wrong", ROUTER, times_us, wrong, known_wrong
 
-    row, rejected = found[""]
+    found, _ = run_cases(project, on, {"": case})
+
+    row, rejections = found[""]
     assert row.solution.kernel in by_speed[60:]
     assert model[row.solution.kernel] <= 1.01 * model[by_speed[60]]
-    assert len(rejected) >= 60 and rejected.keys() <= {solution.index for solution in wrong}
-    assert not rejected.keys() & set(row.search.leaders)
+    # A kernel is out with all its solutions, so each is rejected once, and a known one never.
+    rejected = [each.solution.kernel for each in rejections]
+    assert len(rejected) == len(set(rejected)) and set(rejected) <= set(by_speed[3:60])
+    ruled_out = {each.index for each in wrong if each.kernel in (*by_speed[:3], *rejected)}
+    assert len(ruled_out) >= 60 and not ruled_out & set(row.search.leaders)
+    for each in rejections:
+        assert (each.kind, each.recheck) == (VerdictKind.WRONG, RecheckStage.AWAITED)
+        assert each.verdict.holds_at(shape(8, 16, 32)), "a wrong kernel is out of every layer"

@@ -1,4 +1,4 @@
-"""Run on the stand-in: calls functions of this module in one process, as a pickle lists them."""
+"""This script calls those of its functions that a pickle lists, in one process on the stand-in."""
 
 import os
 import pickle
@@ -9,20 +9,19 @@ from unittest.mock import patch
 
 import torch
 
-from bench.gpu import Gpu
+from bench.gpu import Gpu, row_job
 from gemmtune.backends.gpu import engine
 from gemmtune.backends.hipblaslt import binding
 from gemmtune.backends.protocol import UnsupportedShapeError
 from gemmtune.gemm import Placement, kernel_id
-from gemmtune.ipc.messages import RowToVerify, Tune
 from gemmtune.search.explore import Hints
 from gemmtune.search.lower_bounds import LowerBounds
-from gemmtune.worker.row_verification import verify_row
-from gemmtune.worker.tuning import tune_shape
+from gemmtune.verdicts import Verdict, VerdictKind
+from gemmtune.worker.jobs.verify_row import Claim, VerifyRow
 
 
 def run_cases(project, on, cases: dict):
-    """Each case is a function's name and its arguments. Returns their results, and the run."""
+    """Returns each case's result, and the run. A case is a function's name and its arguments."""
     path = project.folder / "cases.pickle"
     path.write_bytes(pickle.dumps(cases))
     run = project.spawn(sys.executable, "-m", __name__, path, on=on).finish(0)
@@ -33,8 +32,8 @@ def tune(gpu, shape, audit=True):
     with gpu.launcher(shape) as launcher:
         stream = gpu.backend.stream
         with patch.object(stream, "capture", wraps=stream.capture) as capture:
-            result = tune_shape(Tune(shape, audit=audit), launcher)
-        return {"result": result, "rejected": launcher.rejected, "graphs": capture.call_count}
+            result = row_job(shape, audit).outcome(launcher)
+        return {"result": result, "rejected": gpu.link.rejections, "graphs": capture.call_count}
 
 
 def time_all(gpu, shape):
@@ -43,49 +42,60 @@ def time_all(gpu, shape):
         return {launcher.solution(index): launcher.time(index, 32) for index in launcher.gemm.space}
 
 
-def tune_among_wrong(gpu, shape, times_us, wrong):
-    """Between two neighbours whose leaders are all wrong, and whose floors are exact."""
-    known_wrong = frozenset(kernel_id(solution.kernel) for solution in wrong)
-    gpu.link.quarantine = replace(gpu.link.quarantine, known_wrong=known_wrong)
+def tune_among_wrong(gpu, shape, times_us, wrong, known_wrong):
+    """Tunes between two neighbours whose leaders are all wrong, and whose lower bounds are exact.
+
+    Some kernels are known to be wrong in the layer, so that a further one ends no worker.
+    """
+    for solution in known_wrong:
+        kernel = kernel_id(solution.kernel)
+        verdict = Verdict(VerdictKind.WRONG, kernel, solution.index, shape.with_m(1), "wrong")
+        gpu.link.verdicts = gpu.link.verdicts.replacing(kernel, [verdict])
     bounds = LowerBounds.of({solution.index: time_us for solution, time_us in times_us.items()})
     hints = Hints(tuple(solution.index for solution in wrong), True, (bounds, bounds))
     with gpu.launcher(shape) as launcher:
-        return tune_shape(Tune(shape, hints=hints), launcher), launcher.rejected
+        return row_job(shape, hints=hints).outcome(launcher), gpu.link.rejections
 
 
 def tune_after_move(gpu, shape):
-    """Another GPU has seen every solution, and those that cannot serve the row led there."""
+    """Tunes after another GPU has timed every solution, and those that cannot serve led there."""
     with gpu.launcher(shape) as launcher:
         gemm = launcher.gemm
         serving = gemm.supported_at(shape.m - 1, gemm.space)
         times_us = {i: launcher.time(i, 8) + 1000 * (i in serving) for i in gemm.space}
         screened = {replace(launcher.worker.device, number=1): times_us}
-        return tune_shape(Tune(shape, screened=screened), launcher)
+        return row_job(shape, screened=screened).outcome(launcher)
 
 
 def verify_picks(gpu, shape):
-    """What verify says of a row with the winner, and of one with the pick for the exact size."""
-    tuned, verdicts = tune(gpu, shape)["result"], []
+    """Returns what verify says of a row with the winner, and of one with the exact size's pick."""
+    tuned, outcomes = tune(gpu, shape)["result"], []
+    usual = row_job(shape)
     for pick in (tuned.winner, tuned.exact_size):
-        row = RowToVerify(pick.solution.index, pick.solution.kernel)
+        claim = Claim(pick.solution.index, pick.solution.kernel)
+        job = VerifyRow(shape, usual.options, usual.audit, usual.search, claim, repairs=False)
         with gpu.launcher(shape) as launcher:
-            verdicts.append(verify_row(Tune(shape, row_to_verify=row), row, launcher))
-            assert not launcher.rejected
-    return verdicts
+            outcomes.append(job.outcome(launcher))
+            assert not gpu.link.rejections
+    return outcomes
 
 
 def tune_with_gap(gpu, shape, m, spared):
-    """As if the library supported nothing at `m`, or with `spared` just not the usual winner."""
+    """Tunes as if nothing were supported at `m`, or with `spared`, all but the usual winner."""
     usual = tune(gpu, shape, audit=False)["result"]
     with gpu.launcher(shape) as launcher:
         ask = launcher.gemm.supported_at
 
         def supported_at(size, indices):
             supported = ask(size, indices)
-            return [i for i in supported if size != m or (spared and i != usual.solution.index)]
+            if size != m:
+                return supported
+            if not spared:
+                return {}
+            return {i: needs for i, needs in supported.items() if i != usual.solution.index}
 
         launcher.gemm.supported_at = supported_at
-        return usual, tune_shape(Tune(shape, audit=False), launcher), launcher.rejected
+        return usual, row_job(shape, audit=False).outcome(launcher), gpu.link.rejections
 
 
 def tune_with_little_workspace(gpu, shape):
@@ -103,7 +113,7 @@ def refusal(gpu, shape):
 
 
 def declared_workspaces(gpu, shape):
-    """What the library is told in each placement, for a stream-K solution that uses a workspace."""
+    """Returns the workspace that is declared in each placement, for a stream-K solution."""
     call, declared = gpu.backend.binding.call, {}
     with gpu.launcher(shape) as launcher:
         index = next(
@@ -119,7 +129,7 @@ def declared_workspaces(gpu, shape):
 
 
 def over_reporters(gpu, shape, limit_bytes):
-    """The flaws of the solutions that ask for more than a lowered limit, yet are offered."""
+    """Returns the flaws of solutions that ask for more than a lowered limit, yet are offered."""
     with (
         patch.object(binding, "WORKSPACE_BYTES", limit_bytes),
         patch.object(engine, "WORKSPACE_BYTES", limit_bytes),

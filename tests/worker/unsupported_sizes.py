@@ -1,6 +1,7 @@
-"""Run on the stand-in: the sizes at which the library refuses each fp8 row, given as M:INDEX.
+"""This script prints the sizes at which the library refuses each fp8 row, given as M:INDEX.
 
-It shares no code with gemmtune, and tries every size that aiter's rule sends to the row.
+It runs on the stand-in and shares no code with gemmtune. It tries every size that aiter's rule
+sends to the row.
 """
 
 import json

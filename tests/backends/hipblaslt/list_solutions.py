@@ -33,7 +33,7 @@ def findings_of(backend, shape):
             problem.start_check(index, 1)
             output = problem.finish_check()
             flaw = reference.mismatch(output.values, output.roundings) or output.stray_write
-            flaws[problem.solution(index).name] = flaw
+            flaws[problem.solution(index).name] = str(flaw) if flaw else None
         names = [problem.solution(index).name for index in indices]
         return {"names": names, "flaws": flaws, "splits_k": bool(split)}
 

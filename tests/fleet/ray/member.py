@@ -1,4 +1,4 @@
-"""Joins the Ray cluster at ADDRESS as a node NAME with GPUS, until it is killed.
+"""This script joins the Ray cluster at ADDRESS as a node NAME with GPUS, until it is killed.
 
 `ray start --address` refuses to run with Ray confined to loopback, and otherwise seeks a route to
 a public address. So this starts a node as Ray's own `cluster_utils` does.

@@ -8,21 +8,16 @@ from gemmtune.fleet.protocol import Joined, Left
 from gemmtune.fleet.ray.actor import without_superseded_screenings
 from gemmtune.fleet.ray.free_devices import FreeDevices, Node
 from gemmtune.gemm import Device, Solution, kernel_id
-from gemmtune.ipc.messages import (
-    Control,
-    Death,
-    Job,
-    Proceed,
-    Quarantine,
-    Ready,
-    Retrial,
-    Survived,
-    Tune,
-)
+from gemmtune.ipc.messages import Death, Proceed, Ready, Survived
 from gemmtune.journal.records import Cause, Launching, Pick, Released, Screened, Tuned
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.faults.deaths import MAX_NODES_LOST
 from gemmtune.supervisor.plan import Plan
+from gemmtune.verdicts import VerdictKind
+from gemmtune.worker.jobs.control import Control
+from gemmtune.worker.jobs.job import Job
+from gemmtune.worker.jobs.retrial import Retrial
+from gemmtune.worker.jobs.tune_row import TuneRow
 from tests.supervisor.scripted import IDENTITY, MemoryJournal, death_in
 from tests.support import shape
 
@@ -36,7 +31,9 @@ def gpu(node, number=0):
 A0, A1, B0 = gpu("a"), gpu("a", 1), gpu("b")
 
 
-class Stage:
+class Cluster:
+    """This fleet keeps the coordinator's orders, and a test says how each job ends."""
+
     def __init__(self, shapes, *devices):
         self.journal, self.orders, self.jobs = MemoryJournal(), defaultdict(list), {}
         self.state, self.start = self.journal.state, Mock()
@@ -69,7 +66,7 @@ class Stage:
         self.end(
             device,
             Tuned(job.shape, device, Pick(SOUND, 1.0))
-            if isinstance(job, Tune)
+            if isinstance(job, TuneRow)
             else Survived(256, SOUND),
         )
 
@@ -79,82 +76,83 @@ class Stage:
 
 
 def test_the_work_of_a_node_that_leaves_goes_first_to_one_that_joins():
-    stage = Stage(3, A0)
-    in_hand = stage.jobs[A0].shape
-    stage.leave(A0)
-    assert not stage.coordinator.is_done and not stage.start.called
-    stage.join(B0)
-    assert stage.jobs[B0].shape == in_hand
+    cluster = Cluster(3, A0)
+    in_hand = cluster.jobs[A0].shape
+    cluster.leave(A0)
+    assert not cluster.coordinator.is_done and not cluster.start.called
+    cluster.join(B0)
+    assert cluster.jobs[B0].shape == in_hand
     for _ in range(3):
-        stage.finish(B0)
-    assert stage.coordinator.is_done and len(stage.state.row_results()) == 3
+        cluster.finish(B0)
+    assert cluster.coordinator.is_done and len(cluster.state.row_results()) == 3
 
 
 def test_pre_emptions_cost_no_retries_but_have_a_bound_of_their_own():
-    stage = Stage(1, gpu("0"))
+    cluster = Cluster(1, gpu("0"))
     for number in range(MAX_NODES_LOST - 1):
-        stage.end(gpu(str(number)), death_in(SUSPECT, Cause.OUTSIDE), Left("pre-empted"))
-        stage.join(gpu(str(number + 1)))
-    assert not stage.state.failures
+        cluster.end(gpu(str(number)), death_in(SUSPECT, Cause.OUTSIDE), Left("pre-empted"))
+        cluster.join(gpu(str(number + 1)))
+    assert not cluster.state.failures
     for number in range(MAX_NODES_LOST - 1, 2 * MAX_NODES_LOST - 1):
-        assert not stage.state.failures
-        stage.leave(gpu(str(number)))
-        stage.join(gpu(str(number + 1)))
-    (failure,) = stage.state.failures.values()
-    assert "nodes were lost" in failure.reason and stage.coordinator.is_done
-    assert not stage.state.quarantine
+        assert not cluster.state.failures
+        cluster.leave(gpu(str(number)))
+        cluster.join(gpu(str(number + 1)))
+    (failure,) = cluster.state.failures.values()
+    assert "nodes were lost" in failure.reason and cluster.coordinator.is_done
+    assert not cluster.state.quarantine
 
 
 def test_a_quarantine_reaches_every_node_and_outlives_its_accuser():
-    stage = Stage(3, A0, B0)
-    stage.kill(A0, Cause.MEMORY_FAULT)
-    quarantine = Quarantine({kernel_id(SUSPECT.kernel): 0})
-    assert stage.orders[B0][-1] == quarantine
-    stage.leave(A0)
-    stage.join(gpu("c"))
-    assert stage.orders[gpu("c")][0] == quarantine
-    assert not any(isinstance(record, Released) for record in stage.journal.records)
+    cluster = Cluster(3, A0, B0)
+    cluster.kill(A0, Cause.MEMORY_FAULT)
+    verdicts = cluster.orders[B0][-1]
+    kinds = {kernel: [each.kind for each in its] for kernel, its in verdicts.by_kernel.items()}
+    assert kinds == {kernel_id(SUSPECT.kernel): [VerdictKind.FAULTED]}
+    cluster.leave(A0)
+    cluster.join(gpu("c"))
+    assert cluster.orders[gpu("c")][0] == verdicts
+    assert not any(isinstance(record, Released) for record in cluster.journal.records)
 
 
 def test_a_suspect_whose_node_leaves_is_tried_on_another():
-    stage = Stage(1, A0)
-    stage.kill(A0, Cause.DEADLINE)
-    stage.leave(A0)
-    stage.join(B0)
+    cluster = Cluster(1, A0)
+    cluster.kill(A0, Cause.DEADLINE)
+    cluster.leave(A0)
+    cluster.join(B0)
     for _ in range(3):
-        stage.finish_controls(B0)
-        if isinstance(stage.jobs[B0], Retrial):
-            stage.kill(B0, Cause.DEADLINE)
-    (entry,) = stage.state.quarantine.values()
+        cluster.finish_controls(B0)
+        if isinstance(cluster.jobs[B0], Retrial):
+            cluster.kill(B0, Cause.DEADLINE)
+    (entry,) = cluster.state.quarantine.values()
     assert entry.is_convicted and [each.device for each in entry.retrial] == [B0]
 
 
 def test_an_incident_pauses_its_own_node_only():
-    stage = Stage(9, B0, A0, A1)
-    stage.kill(A0, Cause.RESET)
-    assert A0 not in stage.jobs
-    stage.finish(A1)
+    cluster = Cluster(9, B0, A0, A1)
+    cluster.kill(A0, Cause.RESET)
+    assert A0 not in cluster.jobs
+    cluster.finish(A1)
     for each in (A0, A1, A0):
-        stage.finish_controls(each)
-    assert [type(stage.jobs[each]) for each in (A0, A1) if each in stage.jobs] == [Retrial]
-    stage.finish(B0)
-    assert isinstance(stage.jobs[B0], Tune)
+        cluster.finish_controls(each)
+    assert [type(cluster.jobs[each]) for each in (A0, A1) if each in cluster.jobs] == [Retrial]
+    cluster.finish(B0)
+    assert isinstance(cluster.jobs[B0], TuneRow)
 
 
 def test_an_incident_moves_on_when_its_node_leaves():
-    stage = Stage(9, A0, B0)
-    stage.kill(A0, Cause.RESET)
-    stage.leave(A0)
-    stage.finish(B0)
-    stage.finish_controls(B0)
-    assert stage.jobs[B0].solution == SUSPECT
+    cluster = Cluster(9, A0, B0)
+    cluster.kill(A0, Cause.RESET)
+    cluster.leave(A0)
+    cluster.finish(B0)
+    cluster.finish_controls(B0)
+    assert cluster.jobs[B0].solution == SUSPECT
 
 
 def test_a_fresh_worker_gets_no_answer_meant_for_the_dead_one():
-    stage = Stage(1, A0)
-    launching = Launching(stage.jobs[A0].shape, A0, SOUND, Mock())
-    stage.end(A0, launching, Death(Cause.OUTSIDE))
-    assert Proceed() not in stage.orders[A0]
+    cluster = Cluster(1, A0)
+    launching = Launching(cluster.jobs[A0].shape, A0, SOUND, Mock())
+    cluster.end(A0, launching, Death(Cause.OUTSIDE))
+    assert Proceed() not in cluster.orders[A0]
 
 
 def test_deaths_are_together_only_on_one_machine(monkeypatch):
@@ -177,7 +175,7 @@ def test_a_device_gets_three_actors_and_a_dead_node_none():
 
 
 def test_only_screenings_that_a_result_has_made_void_are_dropped():
-    screened, other = Screened(shape(1), A0, {1: 2.0}), Screened(shape(2), A0, {1: 2.0})
+    screened, other = Screened(shape(1), A0, ((1, 2.0),)), Screened(shape(2), A0, ((1, 2.0),))
     result = Tuned(shape(1), A0, Pick(SOUND, 1.0))
     assert without_superseded_screenings([other, screened, result, screened]) == [
         other,
