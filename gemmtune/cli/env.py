@@ -1,4 +1,4 @@
-"""`gemmtune env OUT --for SERVER`"""
+"""`gemmtune env OUT --for SERVER` prints the variables that make a server use the exports."""
 
 import argparse
 import os

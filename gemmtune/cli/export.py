@@ -1,31 +1,25 @@
-"""`gemmtune export OUT`"""
+"""`gemmtune export OUT` writes an output's files for servers again, from its journal."""
 
 import argparse
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from gemmtune.backends.discovery import CPU_ADVICE
 from gemmtune.cli.aiter_flags import add_min_improvement
 from gemmtune.cli.options import library_path, positive_count
 from gemmtune.consumers.consumer import ExportOptions, NotApplicableError
-from gemmtune.errors import InputError, StorageError, UnusableDeviceError
+from gemmtune.consumers.registry import FORMATS
+from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
-from gemmtune.exports.folder import FORMATS
 from gemmtune.exports.publisher import Publisher, export_options, write_all_exports
 from gemmtune.inputs.logs.hipblaslt_log import COUNTS_NOTICE
 from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.workload import read_workload
-from gemmtune.ipc.messages import Settings
 from gemmtune.journal.files import RunFiles, expanded
 from gemmtune.journal.known_faults import news_for, read_current_state
 from gemmtune.journal.state import State
-from gemmtune.journal.store import Journal, OtherIdentityError, open_journal
+from gemmtune.journal.store import Journal, open_journal
 from gemmtune.report.export_advice import Traffic, describe_export, describe_exports
-from gemmtune.report.progress import Progress
 from gemmtune.report.unsafe import describe_withdrawn
-from gemmtune.supervisor.goals.wanted import needs_worker
-from gemmtune.supervisor.plan import Plan
-from gemmtune.supervisor.run import Request, run
 
 
 def parser() -> argparse.ArgumentParser:
@@ -64,8 +58,12 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.to:
         lines = _export_one(arguments, options, state, traffic)
     else:
-        if not arguments.no_gpu and (interrupt := _replace_withdrawn(state, options, arguments)):
-            return 128 + interrupt
+        if not arguments.no_gpu and _may_need_worker(state):
+            # The supervisor is slow to import, and most exports have no use for it.
+            from gemmtune.cli.export_replacements import replace_withdrawn
+
+            if interrupt := replace_withdrawn(state, options, library_path(arguments.library)):
+                return 128 + interrupt
         with open_journal(files) as journal:
             state = journal.state  # a run may have ended since
             _withdraw_known_faults(journal, options)
@@ -80,42 +78,31 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _replace_withdrawn(
-    state: State, options: ExportOptions, arguments: argparse.Namespace
-) -> int | None:
-    """Chooses again what verdicts have withdrawn.
-
-    It returns the number of a signal that stops it.
-    """
-    if state.identity is None or not needs_worker(state):
-        return None
-    settings = Settings(state.identity.backend, library_path(arguments.library))
-    request = Request(Plan((), audit=False, only_replaces=True), options, settings, max_workers=1)
-    with closing(Progress()) as progress:
-        try:
-            return run(request, progress).interrupt
-        except UnusableDeviceError as error:
-            cause = str(error).removesuffix(CPU_ADVICE)
-        except OtherIdentityError as error:
-            cause = f"this is another GPU model or library build ({error.difference})."
-        progress.notice(f"No replacements can be chosen here: {cause}")
-    return None
+def _may_need_worker(state: State) -> bool:
+    """Says whether any choice is withdrawn, or any rejection awaits a fresh worker."""
+    table = state.table
+    if not table.verdicts:
+        return False
+    has_withdrawn_sizes = any(table.withdrawn_sizes(layer) for layer in table.covered_layers)
+    return has_withdrawn_sizes or bool(table.withdrawn_rows() or state.awaiting_recheck())
 
 
 def _withdraw_known_faults(journal: Journal, options: ExportOptions) -> None:
-    """The tuned CSV can be what is served, so it must lose those rows too."""
-    state, rows = journal.state, len(journal.state.row_results())
+    """Adds the machine's news to the journal. The tuned CSV can be served, so it loses rows too."""
+    state = journal.state
+    shapes = state.started.shapes if state.started else ()
+    rows_before = len(state.table.rows())
     with suppress(StorageError):
         for record in news_for(state):
             journal.append(record)
-    if len(state.row_results()) != rows:
-        shapes = state.started.shapes if state.started else ()
+    if len(state.table.rows()) != rows_before:
         Publisher(options, state, shapes, replace_all=False).publish()
 
 
 def _export_one(
     arguments: argparse.Namespace, options: ExportOptions, state: State, traffic: Traffic
 ) -> list[str]:
+    """Writes one format to the path that --to names, and returns the lines to print."""
     kind, target = FORMATS[arguments.format], expanded(arguments.to).absolute()
     try:
         export = kind.render(state, options)
@@ -139,6 +126,7 @@ def _export_one(
 
 
 def _traffic_in(logs: list[Path], state: State) -> Traffic:
+    """Returns the calls that hipBLASLt's logs counted."""
     # A run on the CPU has no fp8 of its own, so there a log's is the one that was tuned.
     fp8 = next((shape.dtype for shape in state.results if shape.dtype.is_fp8), None)
     gfx = state.identity.gfx if state.identity else None

@@ -1,4 +1,4 @@
-"""`gemmtune verify FILE`"""
+"""`gemmtune verify FILE` checks a tuned file against the installed library, and can mend it."""
 
 import argparse
 import json
@@ -78,16 +78,24 @@ def execute(arguments: argparse.Namespace) -> int:
         print("\n".join(_as_text(verification, source, target)))
         if listing.journal and listing.journal.table.covered_layers and not target:
             print("Its ranges were not checked. To do that, verify one of its exports.")
-    is_bad = any(judged.result is None for judged in verification.having(RowStatus.BAD))
-    is_bad |= any(layer.missing for layer in coverage_of(verification.state))
-    is_bad |= bool(verification.why_ignored) and not target
-    unchecked = [
-        each for each in verification.having(RowStatus.NOT_CHECKED) if not each.repeats_key
-    ]
-    return int(is_bad or (arguments.strict and bool(unchecked or not verification.rows)))
+    return 1 if _has_failed(verification, is_fixed=bool(target), is_strict=arguments.strict) else 0
+
+
+def _has_failed(verification: Verification, is_fixed: bool, is_strict: bool) -> bool:
+    """Says whether something is bad and was not mended, or with --strict was not checked."""
+    if any(judged.result is None for judged in verification.having(RowStatus.BAD)):
+        return True
+    if any(layer.missing for layer in coverage_of(verification.state)):
+        return True
+    if verification.why_ignored and not is_fixed:
+        return True
+    unchecked = verification.having(RowStatus.NOT_CHECKED)
+    return is_strict and (not verification.rows or any(not each.repeats_key for each in unchecked))
 
 
 class _RowProgress(Listener):
+    """Prints a line on stderr for each row that has been run."""
+
     def __init__(self) -> None:
         self._remaining = 0
         self._finished: set[Shape] = set()
@@ -144,7 +152,10 @@ def _as_text(verification: Verification, source: Path, target: Path | None) -> I
             yield f"Covered {done:,} of {len(layer.wanted):,} sizes of {layer.layer}."
         if lost := sum(judged.row.is_exact for judged in unchecked):
             yield f"Not checked, and so not carried over: {counted(lost, 'entry', 'entries')}."
-        yield f"Wrote {target}." + f" Its exports are in {exports_folder(target)}." * bool(identity)
+        if identity:
+            yield f"Wrote {target}. Its exports are in {exports_folder(target)}."
+        else:
+            yield f"Wrote {target}."
     elif bad or verification.why_ignored:
         yield "To mend the bad rows, add --fix --to PATH."
 
@@ -158,7 +169,7 @@ def _as_json(verification: Verification, source: Path, target: Path | None) -> d
         "bad": len(bad),
         "not_checked": len(unchecked),
         "ignored": verification.why_ignored,
-        "written": target and str(target),
+        "written": str(target) if target else None,
         "rows": [_row_as_json(judged, is_fixed=bool(target)) for judged in verification.rows],
         "faults": list(map(entry_as_json, verification.state.quarantine.values())),
     }
@@ -170,12 +181,12 @@ def _row_as_json(judged: Judged, is_fixed: bool) -> dict[str, object]:
         "line": row.line,
         "shape": msgspec.to_builtins(row.shape),
         "solidx": row.index,
-        "standing": judged.status and judged.status.value,
+        "standing": judged.status.value if judged.status else None,
         "reason": judged.reason or None,
-        "fault": judged.fault and judged.fault.id,
+        "fault": judged.fault.id if judged.fault else None,
         "remedy": remedy(judged) if is_fixed and judged.status is RowStatus.BAD else None,
-        "solution": result and msgspec.to_builtins(result.solution),
-        "time_us": result and result.time_us,
-        "default_time_us": result and result.default_time_us,
-        "audit_left_out": result and result.audit.left_out,
+        "solution": msgspec.to_builtins(result.solution) if result else None,
+        "time_us": result.time_us if result else None,
+        "default_time_us": result.default_time_us if result else None,
+        "audit_left_out": result.audit.left_out if result else None,
     }

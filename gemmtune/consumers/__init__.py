@@ -1,1 +1,1 @@
-"""The programs that read our files, and all that we know of each."""
+"""A consumer is a program that reads our files. This package holds all that we know of each."""

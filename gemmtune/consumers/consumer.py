@@ -1,13 +1,19 @@
-"""What the formats that hand results to a server have in common."""
+"""A consumer is a key, a look-up rule, a reader, a writer and its variables.
+
+Each consumer declares these in one `Format`, which `registry.py` lists.
+"""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from gemmtune.consumers.listing import Reader
+from gemmtune.consumers.lookup import Lookup
 from gemmtune.errors import InputError
-from gemmtune.gemm import Identity, Shape
+from gemmtune.gemm import Identity, Shape, SolutionId
 from gemmtune.journal.state import State
+from gemmtune.layers import Layer
 
 MIN_IMPROVEMENT_PCT = 3.0
 _BLOCK_LINES = 1024
@@ -19,7 +25,7 @@ class NotApplicableError(InputError):
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """What an export depends on, besides the journal."""
+    """These are the things that an export depends on, besides the journal."""
 
     output: Path  # the run's tuned CSV
     min_improvement_pct: float = MIN_IMPROVEMENT_PCT
@@ -27,7 +33,7 @@ class ExportOptions:
 
 @dataclass(frozen=True)
 class UnsafeRows:
-    """Rows of the tuned CSV that name a quarantined kernel. They stay there, but in no export."""
+    """These rows of others name a forbidden kernel. They stay in the tuned CSV alone."""
 
     file: Path
     descriptions: Sequence[str]
@@ -35,7 +41,7 @@ class UnsafeRows:
 
 @dataclass(frozen=True)
 class CopyStep:
-    """For a consumer too old for its format's variables, which reads one file of its own."""
+    """The export must be copied over this file, since its consumer is too old for a variable."""
 
     target: Path
     proof: str  # in place of the format's
@@ -43,40 +49,111 @@ class CopyStep:
 
 @dataclass(frozen=True)
 class Export:
+    """An export is the text of one consumer's file, with an account of what it holds and lacks."""
+
     lines: Callable[[], Iterable[str]]  # made as they are written: a model has some 60 MB
     held: Collection[Shape]  # and served to the format's audience
     left_out: Mapping[Shape, str]  # tuned shapes, with the reason
     own_keys: Callable[[], Iterable[Hashable]]  # all that this journal could write, now or earlier
     notes: Sequence[str] = ()
     others_kernels: Collection[str] = ()  # by name, in rows that are not from this journal
-    others_indices: Collection[int] = ()  # hipBLASLt's, in those rows
+    others_solution_ids: Collection[SolutionId] = ()  # of this run's backend, in those rows
     unserved: Mapping[Shape, str] = field(default_factory=dict)  # in the text, but never looked up
     unsafe_rows: UnsafeRows | None = None
     copy_step: CopyStep | None = None
     covered_sizes: int = 0  # that it serves besides its shapes, summed over layers
 
     def blocks(self) -> Iterator[bytes]:
+        """Yields the file's content, many lines at a time."""
         lines = iter(self.lines())
         while block := list(islice(lines, _BLOCK_LINES)):
             yield "\n".join([*block, ""]).encode()
 
 
 @dataclass(frozen=True)
+class KeyRule:
+    """A key rule says which calls a consumer looks up, and which of them it can tell apart.
+
+    Every key tells apart two calls that differ in M, N or K. Two layers share their keys at all
+    token counts or at none.
+    """
+
+    why_not_held: Callable[[Shape], str | None]  # None for a shape that can have an entry
+    of: Callable[[Shape], str]  # the key of such a shape
+
+    def holds(self, shape: Shape) -> bool:
+        return self.why_not_held(shape) is None
+
+    def holds_layer(self, layer: Layer) -> bool:
+        return self.holds(layer.one_token)
+
+    def of_layer(self, layer: Layer) -> str:
+        """Returns a text that is the same for layers whose keys are the same at every size."""
+        return self.of(layer.one_token)
+
+
+class Serving:
+    """Says which servers read a consumer's file, and what they need besides its variables.
+
+    As it stands, it describes a file that no server of `gemmtune env` reads.
+    """
+
+    # Each of these maps a variable that must be off to the harm that it does.
+    interfering: Mapping[str, str] = {}  # while the file is served
+    interfering_if_unused: Mapping[str, str] = {}  # while other files are served in its place
+
+    def is_read_by(self, server: str, gfx: str) -> bool:
+        return False
+
+    def served_shapes(self, export: Export, server: str) -> list[Shape]:
+        """Returns the export's shapes that this server will really look up."""
+        return list(export.held)
+
+    def missing_package(self) -> str | None:
+        """Names the package whose own entries the file should keep, if it is not installed here."""
+        return None
+
+    def obstacle(self, export: Export, path: Path) -> str | None:
+        """Says why the variables would not make a server read the file at this path."""
+        return None
+
+    def further_variables(self, state: State, environment: Mapping[str, str]) -> dict[str, str]:
+        """Returns the variables that the entries need, beyond those that name the file."""
+        return {}
+
+    def notes(self, server: str, environment: Mapping[str, str]) -> list[str]:
+        """Returns what the user should know before starting the server in this environment."""
+        return []
+
+
+@dataclass(frozen=True)
 class Format:
+    """A format declares one consumer: a program that reads a file of ours."""
+
     name: str
     audience: str
     file_name: str
+    key: KeyRule
+    lookup: Lookup
     render: Callable[[State, ExportOptions], Export]
     keys_in: Callable[[list[str]], set[Hashable] | None]  # None if the lines are something else
     variables: Callable[[Path], dict[str, str]]
     proof: str  # how to see that it took effect
+    reader: Reader | None = None  # without one, `verify` does not know its files
+    serving: Serving = field(default_factory=Serving)
     is_per_device: bool = False
+    has_own_kernels: bool = False  # which a worker times against our winner
 
 
 def identity_of(state: State, only_hipblaslt: bool = True) -> Identity:
+    """Returns the GPU model and build that the output was tuned for, if a file can name them."""
     if (identity := state.identity) is None:
         raise NotApplicableError("nothing has been tuned yet")
     if only_hipblaslt and identity.backend != "hipblaslt":
         text = f"it names hipBLASLt's solutions, and this run tuned {identity.backend}"
         raise NotApplicableError(text)
     return identity
+
+
+def is_switched_on(environment: Mapping[str, str], name: str) -> bool:
+    return environment.get(name, "").lower() not in ("", "0", "off", "false")

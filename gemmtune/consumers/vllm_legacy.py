@@ -1,9 +1,13 @@
-"""VLLM_TUNE_FILE of ROCm's old fork of vLLM, in which M is the weights' rows and N the tokens."""
+"""Writes the VLLM_TUNE_FILE of ROCm's old fork of vLLM.
+
+In that file, M counts the rows of the weights and N the tokens.
+"""
 
 from collections.abc import Hashable
 
-from gemmtune.consumers.consumer import Export, ExportOptions, Format, identity_of
+from gemmtune.consumers.consumer import Export, ExportOptions, Format, KeyRule, identity_of
 from gemmtune.consumers.entries import choose_entries
+from gemmtune.consumers.lookup import EXACT
 from gemmtune.gemm import TORCH_NAMES, DType, Scale, Shape
 from gemmtune.journal.state import State
 from gemmtune.shape_features import PADDING, describe_features, lacking
@@ -14,7 +18,9 @@ _FEATURES = {"bias", DType.BF16, DType.FP16, DType.FP32}
 
 def _render(state: State, options: ExportOptions) -> Export:
     identity_of(state)
-    entries = choose_entries(state, _why_not_held, _key, with_ranges=False)
+    entries = choose_entries(
+        state, _KEY_RULE, EXACT, layers_without_ranges=state.table.covered_layers
+    )
     rows = [
         f"{key},hipblaslt,{entry.choice.solution.index},{entry.choice.time_us / 1000:.6g}"
         for key, entry in sorted(entries.by_key.items())
@@ -38,15 +44,21 @@ def _key(shape: Shape) -> str:
 
 
 def _keys_in(lines: list[str]) -> set[Hashable] | None:
-    return {",".join(line.split(",")[:5]) for line in lines[1:]} if lines[0] == _HEADER else None
+    if lines[0] != _HEADER:
+        return None
+    return {",".join(line.split(",")[:5]) for line in lines[1:]}
 
+
+_KEY_RULE = KeyRule(_why_not_held, _key)
 
 FORMAT = Format(
-    "vllm-legacy",
-    "ROCm's old fork of vLLM, with its V0 engine",
-    "vllm_legacy.csv",
-    _render,
-    _keys_in,
-    lambda path: {"VLLM_TUNE_FILE": str(path)},
+    name="vllm-legacy",
+    audience="ROCm's old fork of vLLM, with its V0 engine",
+    file_name="vllm_legacy.csv",
+    key=_KEY_RULE,
+    lookup=EXACT,
+    render=_render,
+    keys_in=_keys_in,
+    variables=lambda path: {"VLLM_TUNE_FILE": str(path)},
     proof="with HIPBLASLT_LOG_MASK=32, each call's --solution_index is its row's solidx",
 )

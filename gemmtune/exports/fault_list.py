@@ -1,4 +1,4 @@
-"""The file that carries known faults to other machines."""
+"""Writes and reads the file that carries known faults to other machines."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +12,7 @@ from gemmtune.text.decoding import decode_lines, read_bytes
 
 
 def export_text(by_build: Mapping[Identity, Mapping[str, Quarantined]]) -> str:
+    """Spells the faults as journal lines, with a header before those of each build."""
     lines: list[bytes] = []
     for identity, entries in by_build.items():
         lines.append(encode(Header(FORMAT_VERSION, build_of(identity))))
@@ -20,6 +21,7 @@ def export_text(by_build: Mapping[Identity, Mapping[str, Quarantined]]) -> str:
 
 
 def read_export(path: Path) -> dict[Identity, dict[str, Quarantined]]:
+    """Returns the file's faults by build and by kernel id."""
     by_build: dict[Identity, dict[str, Quarantined]] = {}
     entries, reader = None, LineReader()
     for number, line in enumerate(decode_lines(path, read_bytes(path)), 1):

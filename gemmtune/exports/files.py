@@ -15,7 +15,7 @@ USUAL_DEVICES = 8  # the server's node may have more GPUs than the run used
 
 
 def paths_of(kind: Format, path: Path, state: State, devices: int | None = None) -> list[Path]:
-    """The files that a consumer opens when it is given `path`, earlier copies included."""
+    """Returns the files that a consumer opens when it is given `path`, earlier copies included."""
     if not kind.is_per_device:
         return [path]
     before, after = path.name.split("%d", 1) if "%d" in path.name else (path.stem, path.suffix)
@@ -27,9 +27,10 @@ def paths_of(kind: Format, path: Path, state: State, devices: int | None = None)
     used = (row.device.number + 1 for row in state.results.values())
     numbers = set(range(devices or max([USUAL_DEVICES, *used])))
     copy = re.compile(f"{re.escape(before)}(0|[1-9][0-9]?){re.escape(after)}")
-    for sibling in path.parent.iterdir() if path.parent.is_dir() else ():
-        if found := copy.fullmatch(sibling.name):
-            numbers.add(int(found[1]))
+    if path.parent.is_dir():
+        for sibling in path.parent.iterdir():
+            if found := copy.fullmatch(sibling.name):
+                numbers.add(int(found[1]))
     return [path.with_name(f"{before}{number}{after}") for number in sorted(numbers)]
 
 
@@ -38,7 +39,7 @@ def holds_another_format(kind: Format, path: Path) -> bool:
 
 
 def _keys_at(kind: Format, path: Path, line_count: int | None = None) -> set[Hashable] | None:
-    """None if something of another format is there."""
+    """Returns the keys in the file at the path, or None if something of another format is there."""
     if not path.is_file():
         return None if path.exists() else set()
     with opened(path) as file:
@@ -48,14 +49,16 @@ def _keys_at(kind: Format, path: Path, line_count: int | None = None) -> set[Has
 
 
 def what_would_be_lost(kind: Format, export: Export, path: Path) -> str | None:
+    """Describes what writing the export to the path would destroy, if anything."""
     if holds_another_format(kind, path) or (keys := _keys_at(kind, path)) is None:
         return f"{path} exists and is no {kind.name} export"
-    if foreign := keys and keys.difference(export.own_keys()):
+    if keys and (foreign := keys.difference(export.own_keys())):
         return f"{path} has entries for shapes that this run does not know ({len(foreign)})"
     return None
 
 
 def is_current(export: Export, path: Path) -> bool:
+    """Says whether the file holds exactly the export's text."""
     if not path.is_file():
         return False
     with opened(path) as file:
@@ -63,6 +66,7 @@ def is_current(export: Export, path: Path) -> bool:
 
 
 def deliver(export: Export, path: Path, is_locked: bool) -> None:
+    """Writes the export to the path, unless it is there already."""
     if not is_current(export, path):
         path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, export.blocks(), is_locked)

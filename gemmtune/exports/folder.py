@@ -1,26 +1,19 @@
-"""The folder of exports beside a run's CSV, which follows the journal."""
+"""Plans and writes the folder of exports beside a run's tuned CSV."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemmtune.consumers import vllm_legacy
-from gemmtune.consumers.aiter import writer as aiter
 from gemmtune.consumers.consumer import Export, ExportOptions, Format
-from gemmtune.consumers.override import writer as override
-from gemmtune.consumers.tunableop import writer as tunableop
+from gemmtune.consumers.registry import FORMATS
 from gemmtune.errors import GemmtuneError
 from gemmtune.exports.files import deliver, holds_another_format, is_current, paths_of
 from gemmtune.journal.state import State
 
-FORMATS: dict[str, Format] = {
-    module.FORMAT.name: module.FORMAT for module in (aiter, tunableop, override, vllm_legacy)
-}
-
 
 @dataclass(frozen=True)
 class PlannedExport:
-    """One format's place in the folder, and what belongs there."""
+    """This is one format's place in the folder, and what belongs there."""
 
     kind: Format
     path: Path  # as the consumer is told it
@@ -29,7 +22,7 @@ class PlannedExport:
     why_none: str = ""
 
     def obstacle(self) -> str | None:
-        """Why the files are not what they should be."""
+        """Says why the files are not what they should be, if they are not."""
         if self.export is None:
             return self.why_none
         for path in self.files:
@@ -41,11 +34,15 @@ class PlannedExport:
 
 
 def exports_folder(output: Path) -> Path:
-    """Not loose files, which aiter's globs would take for tables if OUT lay among its own."""
+    """Returns the folder that holds an output's exports.
+
+    If they lay loose beside an output in aiter's own folder, its globs would take them for tables.
+    """
     return Path(f"{output}.exports")
 
 
 def plan_exports(state: State, options: ExportOptions) -> list[PlannedExport]:
+    """Renders every consumer's export, and writes none."""
     found = []
     for kind in FORMATS.values():
         path, files = exports_folder(options.output) / kind.file_name, []
@@ -58,7 +55,10 @@ def plan_exports(state: State, options: ExportOptions) -> list[PlannedExport]:
 
 
 def write_exports(exports: list[PlannedExport]) -> list[str]:
-    """Needs the run's lock. Returns its errors, since they must cost no other file its update."""
+    """Writes the exports, and returns the errors, since one must not cost the others their update.
+
+    The caller must hold the run's lock.
+    """
     errors = []
     for planned in exports:
         for path in planned.files:
@@ -71,7 +71,7 @@ def write_exports(exports: list[PlannedExport]) -> list[str]:
 
 
 def _replace_or_remove(export: Export | None, path: Path) -> None:
-    """An old file may name a kernel that has faulted since, so none is better."""
+    """Writes the export or else removes the old one, which may name a kernel that is unsafe now."""
     if export is None:
         with suppress(FileNotFoundError, NotADirectoryError):
             path.unlink()

@@ -1,1 +1,1 @@
-"""Holds anybody's tuned CSV against the installed library, and mends it."""
+"""Holds anybody's tuned file against the installed library, and mends it."""

@@ -1,12 +1,12 @@
-"""Reads the file to verify, of whichever format, with what its journal knows beyond it."""
+"""Reads the file to verify with its consumer's reader, and adds what its journal knows."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from gemmtune.consumers.aiter.rows import has_key
-from gemmtune.consumers.override import reader as override_reader
-from gemmtune.gemm import Scale
-from gemmtune.inputs.lists import tunableop
+from gemmtune.consumers.consumer import Format
+from gemmtune.consumers.listing import ListedRow, Listing, Reader
+from gemmtune.consumers.registry import FORMATS
+from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State
 from gemmtune.journal.store import read_state
@@ -18,34 +18,60 @@ from gemmtune.text.decoding import (
     read_rest,
     stream_lines,
 )
-from gemmtune.verification.entries import read_override, read_tunableop
-from gemmtune.verification.rows import ListedRow, Listing, read_tuned_csv
 
 
 def read_listing(path: Path, scale: Scale) -> Listing:
+    """Returns the entries of any consumer's file. `scale` is for keys that do not name theirs."""
     with opened(path) as file:
-        start = preview(path, head := file.read(BLOCK_BYTES))
-        if override_reader.recognises(start):
-            return read_override(path, stream_lines(file, head), scale)
-        lines = decode_lines(path, read_rest(path, file, head))
-    if tunableop.recognises(start):
-        return read_tunableop(path, lines)
-    listing, files = read_tuned_csv(path, lines, scale), RunFiles.of(path)
-    return _with_journal(listing, read_state(files)) if files.journal.is_file() else listing
+        head = file.read(BLOCK_BYTES)
+        consumer, reader = _reader_for(preview(path, head))
+        if reader.is_streamed:
+            listing = reader.read(path, stream_lines(file, head), scale)
+        else:
+            listing = reader.read(path, decode_lines(path, read_rest(path, file, head)), scale)
+    listing = replace(listing, lookup=consumer.lookup)
+    if reader.recognises is None and (files := RunFiles.of(path)).journal.is_file():
+        return _with_journal(listing, consumer, read_state(files))
+    return listing
 
 
-def _with_journal(listing: Listing, state: State) -> Listing:
-    """It has the shapes that aiter's key cannot hold, and knows what scaleAB meant."""
+def _reader_for(start: str) -> tuple[Format, Reader]:
+    """Returns the consumer that recognises a file's start, or else that of tuned CSVs."""
+    readers = [(consumer, consumer.reader) for consumer in FORMATS.values() if consumer.reader]
+    for consumer, reader in readers:
+        if reader.recognises and reader.recognises(start):
+            return consumer, reader
+    return next((consumer, reader) for consumer, reader in readers if reader.recognises is None)
+
+
+def _with_journal(listing: Listing, consumer: Format, state: State) -> Listing:
+    """Adds the output's shapes that the file's key cannot hold, and each row's kind of scale."""
     if (identity := state.identity) is None:
         return listing
-    rows = []
-    for row in listing.rows:
-        if row.shape and row.shape.scale is not Scale.NONE and row.shape not in state.results:
-            kinds = (replace(row.shape, scale=scale) for scale in (Scale.TENSOR, Scale.ROW))
-            row = replace(row, shape=next((s for s in kinds if s in state.results), row.shape))
-        rows.append(row)
-    for tuned in filter(lambda tuned: not has_key(tuned.shape), state.row_results()):
-        cells = {"gfx": identity.gfx, "cu_num": str(identity.cu_num), "libtype": identity.backend}
-        cells |= {"solidx": str(tuned.solution.index), "kernelName": tuned.solution.kernel}
-        rows.append(ListedRow(None, cells, tuned.shape, "", is_exact=True))
-    return listing._replace(rows=rows, journal=state)
+    rows = [
+        replace(row, shape=_with_tuned_scale(row.shape, state)) if row.shape else row
+        for row in listing.rows
+    ]
+    for row in state.table.rows():
+        if not consumer.key.holds(row.shape):
+            listed = ListedRow(
+                line=None,
+                shape=row.shape,
+                libtype=identity.backend,
+                index=row.winner.solution.index,
+                kernel=row.winner.solution.kernel,
+                gfx=identity.gfx,
+                cu_num=str(identity.cu_num),
+            )
+            rows.append(listed)
+    return replace(listing, rows=rows, journal=state)
+
+
+def _with_tuned_scale(shape: Shape, state: State) -> Shape:
+    """Returns a scaled shape with the kind of scale that the output was tuned for."""
+    if shape.scale is Scale.NONE:
+        return shape
+    for scale in (shape.scale, Scale.TENSOR, Scale.ROW):
+        if state.table.past_winners(scaled := replace(shape, scale=scale)):
+            return scaled
+    return shape

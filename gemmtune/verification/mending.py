@@ -1,14 +1,15 @@
-"""What `verify --fix` writes: an output like any other, with its journal and its exports."""
+"""Writes the result of `verify --fix`: an output like any other, with journal and exports."""
 
 import os
 from pathlib import Path
 
 from gemmtune.atomic_file import is_replaceable, replace_file
 from gemmtune.backends.kernel_names import is_same_kernel
-from gemmtune.consumers.aiter.rows import HEADER, format_row, has_key, join_cells, key_of
+from gemmtune.consumers.aiter.rows import HEADER, Key, format_row, has_key, join_cells, key_of
 from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.folder import plan_exports, write_exports
+from gemmtune.exports.publisher import rows_for_tuned_csv
 from gemmtune.journal.files import RunFiles, resolved
 from gemmtune.journal.lock import locked
 from gemmtune.journal.store import read_state
@@ -17,7 +18,7 @@ from gemmtune.verification.triage import Judged, RowStatus
 
 
 def check_target(source: Path, target: Path) -> None:
-    """Now, and not after minutes of tuning."""
+    """Refuses a path that the mended file may not take, before minutes are spent on tuning."""
     if target.exists() and target.samefile(source):
         raise InputError(f"--to {target} is FILE itself, which is never changed; name another")
     if target.is_dir() or not os.access(resolved(target).parent, os.W_OK | os.X_OK):
@@ -32,6 +33,7 @@ def check_target(source: Path, target: Path) -> None:
 
 
 def write_mended(verification: Verification, source: Path, target: Path) -> None:
+    """Writes the mended tuned CSV, its journal and its exports."""
     files = RunFiles.of(target)
     with locked(files):
         check_target(source, target)  # a run may have taken the name meanwhile
@@ -45,21 +47,22 @@ def write_mended(verification: Verification, source: Path, target: Path) -> None
 
 
 def _mended_text(verification: Verification) -> str:
-    """The rows in their old order. A bad one that nothing replaces is dropped."""
-    lines, identity = {"": HEADER}, verification.state.identity
-    for judged in verification.rows:
-        if (result := judged.result) and identity and has_key(result.shape):
-            key = key_of(identity, result.shape)
-            lines[str(key)] = format_row(key, identity.backend, result.winner)
-        elif judged.status is RowStatus.NOT_CHECKED and not (
-            judged.repeats_key or judged.row.is_exact
-        ):
-            lines[str(len(lines))] = join_cells(judged.row.cells.values())
-    return "\n".join([*lines.values(), ""])
+    """Spells the rows in their old order. A bad one that nothing replaces is dropped."""
+    state, identity = verification.state, verification.state.identity
+    winners = {row.shape: row.winner for row in rows_for_tuned_csv(state, asked=())}
+    lines: dict[Key | int, str] = {}  # ours by key, and the others by their place
+    for place, judged in enumerate(verification.rows):
+        shape = judged.result.shape if judged.result else None
+        if identity and shape in winners and has_key(shape):
+            key, winner = key_of(identity, shape), winners[shape]
+            lines[key] = format_row(key, identity.backend, winner.solution, winner.time_us)
+        elif judged.status is RowStatus.NOT_CHECKED and judged.row.cells and not judged.repeats_key:
+            lines[place] = join_cells(judged.row.cells.values())
+    return "\n".join([HEADER, *lines.values(), ""])
 
 
 def remedy(judged: Judged) -> str:
-    """What that file holds in place of a bad row."""
+    """Says what the mended file holds in place of a bad row."""
     if judged.result is None:
         return "removed"
     if judged.row.between:

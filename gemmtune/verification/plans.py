@@ -1,50 +1,53 @@
-"""What the two runs of a verification are asked to do."""
+"""Makes the plans for the two runs of a verification: one checks, and one repairs."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gemmtune.consumers.aiter.padding import routed_runs, serving_row
+from gemmtune.consumers.listing import ListedRow, Listing
+from gemmtune.consumers.lookup import Lookup
+from gemmtune.consumers.served_calls import served_sizes
 from gemmtune.gemm import Shape
 from gemmtune.journal.state import State
-from gemmtune.layers import MAX_COVERED_TOKENS, Layer
+from gemmtune.layers import MAX_COVERED_TOKENS, Layer, token_count
 from gemmtune.sizes import Runs, Sizes, sizes_in
 from gemmtune.supervisor.plan import Plan, cut_into_jobs, without_shapes
-from gemmtune.verification.rows import ListedRow
 from gemmtune.worker.jobs.verify_row import Claim
 
 
-def plan_to_check(
-    ours: Sequence[ListedRow], listed: Sequence[ListedRow], will_repair: bool
-) -> Plan:
+def plan_to_check(ours: Sequence[ListedRow], listing: Listing, will_repair: bool) -> Plan:
     """Returns the plan that runs each row that is for this GPU and library.
 
-    A repaired row goes to every export, so it must hold at all that aiter can pad to it.
+    A repaired row goes to every export, so it must hold at every size that can be sent to it.
     """
     row_sizes: dict[Layer, set[int]] = defaultdict(set)
-    gpus = {(row.cells["gfx"], row.cells["cu_num"]) for row in listed}
-    for row in listed if len(gpus) == 1 else ours:
+    is_for_one_gpu = len({(row.gfx, row.cu_num) for row in listing.rows}) == 1
+    rivals = listing.rows if is_for_one_gpu else ours
+    for row in rivals:
         if row.shape and not row.is_exact:
-            row_sizes[Layer.of(row.shape)].add(row.shape.m)
+            row_sizes[Layer.of(row.shape)].add(token_count(row.shape))
     claims = {}
     for row in ours:
         if row.shape is None or row.between:
             continue
-        claims[row.shape] = claim = Claim(row.index, row.kernel)
-        if row.is_exact and not will_repair:
+        claim = Claim(row.index, row.kernel)
+        if will_repair:
+            claims[row.shape] = claim
+        elif row.is_exact:
             claims[row.shape] = replace(claim, is_exact=True, further_sizes=row.further_sizes)
-        elif not will_repair:
-            shadowed = _shadowed(row.shape, row_sizes[Layer.of(row.shape)])
+        else:
+            shadowed = _shadowed(row.shape, row_sizes[Layer.of(row.shape)], listing.lookup)
             claims[row.shape] = replace(claim, shadowed_sizes=shadowed)
     return Plan(list(claims), claims=claims)
 
 
-def _shadowed(shape: Shape, rows: set[int]) -> Runs:
-    """Returns the sizes that aiter would pad to the shape's row, if no other row took them."""
-    if shape.m > MAX_COVERED_TOKENS or len(rows) < 2:
+def _shadowed(shape: Shape, rows: set[int], lookup: Lookup) -> Runs:
+    """Returns the sizes that could be sent to the shape's row, but go elsewhere in this file."""
+    layer, tokens = Layer.of(shape), token_count(shape)
+    if tokens > MAX_COVERED_TOKENS or len(rows) < 2:
         return ()
-    routed = sizes_in(routed_runs(shape))
-    return Sizes.of(m for m in routed if serving_row(m, shape.n, rows) != shape.m).runs
+    served = sizes_in(served_sizes(shape).runs)
+    return Sizes.of(m for m in served if lookup.serving_entry(layer, m, rows) != tokens).runs
 
 
 def plan_to_repair(first: Plan, ours: Sequence[ListedRow], journal: State | None) -> Plan:

@@ -1,16 +1,18 @@
 """Decides, before any worker runs, which rows this GPU can vouch for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from gemmtune.consumers.aiter.rows import Key, implied_gfx
+from gemmtune.consumers.listing import ListedRow
 from gemmtune.gemm import Device
 from gemmtune.journal.records import Quarantined, Tuned
-from gemmtune.verification.rows import ListedRow
 
 
 class RowStatus(Enum):
+    """This is what `verify` says of one row."""
+
     GOOD = "good"
     BAD = "bad"
     NOT_CHECKED = "not checked"
@@ -18,6 +20,8 @@ class RowStatus(Enum):
 
 @dataclass(frozen=True)
 class Judged:
+    """This is a row of the file, with all that `verify` has found out about it."""
+
     row: ListedRow
     status: RowStatus | None  # None while a worker has yet to say
     reason: str = ""
@@ -27,10 +31,12 @@ class Judged:
 
 
 def triage(rows: Iterable[ListedRow], backend: str, device: Device) -> Iterator[Judged]:
+    """Yields each row with its status, or with none if a worker has to run it."""
     placed = [_with_gpu(row, device) for row in rows]
-    lasts = {_key(row): row for row in placed if not row.is_exact}
+    last_with_key = {_key(row.cells): row for row in placed if row.cells}
     for row in placed:
-        if (last := row if row.is_exact else lasts[_key(row)]) is row:
+        last = last_with_key[_key(row.cells)] if row.cells else row
+        if last is row:
             reason = _why_not_checked(row, backend, device)
             yield Judged(row, RowStatus.NOT_CHECKED if reason else None, reason)
         elif last.cells == row.cells or row.may_be_overridden:
@@ -40,22 +46,25 @@ def triage(rows: Iterable[ListedRow], backend: str, device: Device) -> Iterator[
             yield Judged(row, RowStatus.BAD, reason, repeats_key=True)
 
 
-def _key(row: ListedRow) -> tuple[str, ...]:
-    return tuple(row.cells.values())[: len(Key._fields)]
+def _key(cells: Mapping[str, str]) -> tuple[str, ...]:
+    """Returns the key of a row of a tuned CSV, which is its first columns."""
+    return tuple(cells.values())[: len(Key._fields)]
 
 
 def _with_gpu(row: ListedRow, device: Device) -> ListedRow:
-    cu_num = row.cells["cu_num"] or str(device.cu_num)
+    """Fills in the GPU that a row is for, where its file names none."""
+    cu_num = row.cu_num or str(device.cu_num)
     implied = device.gfx if cu_num == str(device.cu_num) else implied_gfx(int(cu_num), device.gfx)
-    return replace(row, cells={**row.cells, "gfx": row.cells["gfx"] or implied, "cu_num": cu_num})
+    gfx = row.gfx or implied
+    cells = {**row.cells, "gfx": gfx, "cu_num": cu_num} if row.cells else None
+    return replace(row, gfx=gfx, cu_num=cu_num, cells=cells)
 
 
 def _why_not_checked(row: ListedRow, backend: str, device: Device) -> str:
-    cells = row.cells
-    if cells["libtype"] != backend:
-        return f"libtype {cells['libtype']}"
-    if (cells["gfx"], cells["cu_num"]) != (device.gfx, str(device.cu_num)):
-        return f"for {cells['gfx']} with {cells['cu_num']} CUs"
-    if row.index < 0:
+    if row.libtype != backend:
+        return f"libtype {row.libtype}"
+    if (row.gfx, row.cu_num) != (device.gfx, str(device.cu_num)):
+        return f"for {row.gfx} with {row.cu_num} CUs"
+    if row.asks_for_default:
         return "a negative solidx, which asks for the library's default"
     return row.why_no_shape

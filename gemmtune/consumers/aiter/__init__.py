@@ -1,1 +1,1 @@
-"""aiter, which looks a GEMM up in its tuned CSV and pads M to find a row."""
+"""aiter looks a GEMM up in its tuned CSV, and pads M to find a row."""

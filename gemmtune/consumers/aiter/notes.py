@@ -1,4 +1,4 @@
-"""What the user of an aiter export has to know."""
+"""Words what the user of an aiter export has to know."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -15,7 +15,7 @@ _SERVERS = (
 
 
 def why_servers_miss(shape: Shape) -> str | None:
-    """Neither passes scales to `tgemm.mm`. Its other callers may."""
+    """Says why SGLang and vLLM never look the shape up here, although other callers may."""
     if shape.dtype.is_fp8 or shape.scale is not Scale.NONE:
         return (
             "SGLang and vLLM send no fp8 to this table, nor any scales; "
@@ -25,7 +25,7 @@ def why_servers_miss(shape: Shape) -> str | None:
 
 
 def unmerged_notes(identity: Identity, shapes: Collection[Shape]) -> list[str]:
-    """With no aiter to look at, its generation is unknown."""
+    """Returns the notes for a file made with no aiter installed, whose generation is unknown."""
     notes = [
         "The variable replaces aiter's shipped tables: only this file's rows apply, and those "
         "at tiny M displace its skinny kernel. Tune where aiter is installed to keep both."
@@ -39,6 +39,7 @@ def unmerged_notes(identity: Identity, shapes: Collection[Shape]) -> list[str]:
 
 
 def merged_note(aiter: Path, generation: Generation, shipped_rows: int, sglang_rows: int) -> str:
+    """Says what the file was merged with, and when it must be made again."""
     if generation is Generation.NO_VARIABLE:
         return (
             f"This aiter (v0.1.6 or earlier) has no variable, and matches M exactly. The file "
@@ -51,6 +52,7 @@ def merged_note(aiter: Path, generation: Generation, shipped_rows: int, sglang_r
 
 
 def cautions(identity: Identity, shapes: Collection[Shape]) -> list[str]:
+    """Returns the notes on scales and servers that hold whether or not aiter is installed."""
     notes = [
         f"scaleAB rows were tuned for one scale a {scale}. aiter's key cannot tell the two "
         "kinds apart, and the other may give wrong results: see --scale."

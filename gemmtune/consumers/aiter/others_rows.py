@@ -1,57 +1,109 @@
-"""Which of the rows that are not this journal's may be served."""
+"""Reads the rows that others have put in an output's tuned CSV.
 
-from gemmtune.consumers.aiter.rows import Cells, Key, key_of
-from gemmtune.consumers.aiter.shipped_tables import RowsByKey
-from gemmtune.gemm import Identity, kernel_id
+That is the only purpose for which the file is read. The table says which rows are ours.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gemmtune.consumers.aiter.rows import (
+    COLUMNS,
+    Cells,
+    Key,
+    join_cells,
+    shapes_with_key,
+    split_cells,
+)
+from gemmtune.consumers.aiter.tuned_csv import Columns, CsvRow, keyed_rows, tuned_rows
 from gemmtune.journal.state import State
-from gemmtune.machine.aiter_generation import Generation
+from gemmtune.text.decoding import decode_lines
+from gemmtune.text.errors import InputErrors, quoted
+from gemmtune.text.table import parse_table
+
+_ADVICE = "The output file was left untouched. Correct it, move it away, or choose another with -o."
 
 
-def safe_rows_of_others(state: State, identity: Identity, table: RowsByKey) -> RowsByKey:
-    """Without the rows that we once wrote, and without anybody's for a quarantined kernel."""
-    if not table:
-        return {}
-    written = {
-        (key_of(identity, shape), identity.backend, str(index))
-        for shape in state.results
-        for index in state.table.past_winners(shape)
-    }
-    unsafe = quarantine_ids(state, identity, table)
-    return {
-        key: cells
-        for key, cells in table.items()
-        if (key, cells["libtype"], cells["solidx"]) not in written and key not in unsafe
-    }
+class OutputRows(NamedTuple):
+    """These are the rows of others in a tuned CSV, and the places of ours among them."""
+
+    of_others: dict[Key, CsvRow]
+    our_line_numbers: dict[Key, int]
 
 
-def quarantine_ids(state: State, identity: Identity, table: RowsByKey) -> dict[Key, str]:
-    """Of the rows that name a quarantined kernel. aiter launches by index, whatever the name."""
-    id_of_index = {entry.solution.index: entry.id for entry in state.quarantine.values()}
-    ids = {}
-    for key, cells in table.items() if state.quarantine else ():
-        if key.gfx != identity.gfx:
-            continue
-        if (named := kernel_id(cells.get("kernelName", ""))) in state.quarantine:
-            ids[key] = named
-        elif cells["libtype"] == "hipblaslt" and int(cells["solidx"]) in id_of_index:
-            ids[key] = id_of_index[int(cells["solidx"])]
-    return ids
-
-
-def takes_your_row(generation: Generation, identity: Identity, key: Key, cells: Cells) -> bool:
-    """Of a row in the tuned CSV, which a later aiter's tuner may have written."""
-    if key.preshuffled and generation < Generation.PRESHUFFLE_IN_KEY:
+def is_ours(state: State, key: Key, cells: Cells) -> bool:
+    """Says whether a row names a solution that wins its shape in the table, or once did."""
+    identity = state.identity
+    if identity is None or cells["libtype"] != identity.backend:
         return False
-    # The oldest assert that the live library gives each row's index the row's kernel name.
-    return generation > Generation.NO_VARIABLE or (
-        cells["libtype"] == "hipblaslt"
-        and bool(cells.get("kernelName"))
-        and (key.gfx, key.cu_num) == (identity.gfx, identity.cu_num)
+    if (key.gfx, key.cu_num) != (identity.gfx, identity.cu_num):
+        return False
+    return any(
+        str(solution_id) == cells["solidx"]
+        for shape in shapes_with_key(key)
+        for solution_id in state.table.past_winners(shape)
     )
 
 
-def takes_shipped_row(generation: Generation, cells: Cells) -> bool:
-    # The oldest give any other row the library of the row before it, and raise if there is none.
-    return generation > Generation.NO_VARIABLE or (
-        cells["libtype"] in ("hipblaslt", "rocblas", "asm") and "kernelName" in cells
-    )
+def read_rows_of_others(
+    path: Path, content: bytes, state: State, our_lines: Mapping[Key, str], will_rewrite: bool
+) -> OutputRows:
+    """Returns the rows of a tuned CSV that are not ours.
+
+    `our_lines` are rows of the table as we spell them, which need no parsing. If the caller will
+    rewrite the file, one that this would damage is refused.
+    """
+    lines = decode_lines(path, content)
+    key_of_line = {line: key for key, line in our_lines.items()}
+    ours = {
+        key_of_line[line]: number for number, line in enumerate(lines, 1) if line in key_of_line
+    }
+    # Blanks in the place of our lines keep the numbers of the others.
+    unknown = ["" if line in key_of_line else line for line in lines]
+    if will_rewrite:
+        rows = _rows_to_keep(path, unknown)
+        if rows.keys() & ours.keys():
+            rows = _rows_to_keep(path, lines)  # which refuses a key with two different rows
+    else:
+        rows = dict(keyed_rows(path, unknown, state.identity.gfx if state.identity else ""))
+
+    of_others = {}
+    for key, row in rows.items():
+        if is_ours(state, key, row.cells):
+            ours[key] = row.line
+        else:
+            of_others[key] = row
+    return OutputRows(of_others, ours)
+
+
+def _rows_to_keep(path: Path, lines: Sequence[str]) -> dict[Key, CsvRow]:
+    """Returns each row as it will be written, and refuses a file that a rewrite would damage."""
+    table, errors = parse_table(lines), InputErrors()
+    # Without any header it is some other file, and its first line says enough.
+    strays = table.remarks if table.sections else table.outside_sections()[:1]
+    for stray in strays:
+        cause = "is neither the header of aiter's tuned CSV nor a row under it"
+        errors.add_at(path, stray.line, f"{quoted(stray.text)} {cause}")
+    rows: dict[Key, CsvRow] = {}
+    for row in tuned_rows(path, table, _require_todays_columns, errors):
+        clean = [row.cells[column] for column in COLUMNS]
+        if split_cells(row.text) != clean:
+            row = row._replace(text=join_cells(clean))
+        first = rows.setdefault(row.key(), row)
+        if first.cells != row.cells:
+            cause = f"has the key of line {first.line} with other values; keep one of the two"
+            errors.add_at(path, row.line, cause)
+    errors.raise_if_any(_ADVICE)
+    return rows
+
+
+def _require_todays_columns(columns: Columns) -> None:
+    if "solidx" not in columns and "libtype" not in columns:
+        raise ValueError("has no libtype or solidx column, so it is a shape list, not a tuned CSV")
+    if missing := ", ".join(column for column in COLUMNS if column not in columns):
+        raise ValueError(f"lacks {missing}, as older tuned CSVs do; expected today's 18 columns")
+    if extra := [name for name in columns if name not in COLUMNS][:5]:
+        names = (
+            quoted(name) if name else f"the unnamed column {columns[''] + 1}" for name in extra
+        )
+        raise ValueError(f"has more than aiter's 18 columns; {', '.join(names)} would be lost")

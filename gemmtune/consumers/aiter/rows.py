@@ -1,13 +1,13 @@
-"""One row of aiter's tuned CSV: its columns, its key and its spelling."""
+"""Defines a row of aiter's tuned CSV: its columns, its key and its spelling."""
 
 import csv
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gemmtune.gemm import TORCH_NAMES, Identity, Scale, Shape
-from gemmtune.journal.records import Pick
-from gemmtune.shape_features import AITER_FEATURES, lacking
+from gemmtune.consumers.consumer import KeyRule
+from gemmtune.gemm import TORCH_NAMES, Identity, Scale, Shape, Solution
+from gemmtune.shape_features import AITER_FEATURES, describe_features, lacking
 
 COLUMNS = (
     *("gfx", "cu_num", "M", "N", "K", "bias", "dtype", "outdtype", "scaleAB", "bpreshuffle"),
@@ -18,12 +18,13 @@ HEADER = ",".join(COLUMNS)
 Cells = dict[str, str]
 
 _GFX_OF_CU_NUM = {80: "gfx942", 304: "gfx942", 256: "gfx950"}
+_DTYPES = {name: dtype for dtype, name in TORCH_NAMES.items()}
 _SIZE_BYTES = {name: dtype.size_bytes for dtype, name in TORCH_NAMES.items()}
 _SHORTEST_TIME_US = 0.0001  # aiter's checks reject a time of 0
 
 
 class Key(NamedTuple):
-    """The ten columns by which aiter looks a row up. The dtypes are spelt `torch.bfloat16`."""
+    """aiter looks a row up by these ten columns. The dtypes are spelt `torch.bfloat16`."""
 
     gfx: str
     cu_num: int
@@ -36,13 +37,41 @@ class Key(NamedTuple):
     scaled: bool
     preshuffled: bool
 
+    def with_m(self, m: int) -> "Key":
+        return self._replace(m=m)
+
+    def without_m(self) -> "Key":
+        """Returns what all the rows of this one's layer have in common."""
+        return self._replace(m=0)
+
+
+RowsByKey = dict[Key, Cells]
+
 
 def has_key(shape: Shape) -> bool:
     return not lacking(shape, AITER_FEATURES)
 
 
+def _why_no_key(shape: Shape) -> str | None:
+    if not (missing := lacking(shape, AITER_FEATURES)):
+        return None
+    if not shape.is_plain_linear:
+        return "aiter's key is one packed TN product"
+    return f"aiter's key cannot hold {' or '.join(describe_features(shape, missing))}"
+
+
+def _key_on_any_gpu(shape: Shape) -> str:
+    """Spells the columns of the key that the shape decides."""
+    types = f"{shape.dtype.value},{shape.out_dtype.value}"
+    is_scaled = shape.scale is not Scale.NONE
+    return f"{shape.m},{shape.n},{shape.k},{shape.bias},{types},{is_scaled},{shape.preshuffled}"
+
+
+KEY_RULE = KeyRule(_why_no_key, _key_on_any_gpu)
+
+
 def implied_gfx(cu_num: int, running_gfx: str) -> str:
-    """How aiter fills in the column that its older tables lack."""
+    """Returns the gfx that aiter assumes for a row of an older table, which has no such column."""
     return _GFX_OF_CU_NUM.get(cu_num, running_gfx)
 
 
@@ -61,20 +90,34 @@ def key_of(identity: Identity, shape: Shape) -> Key:
     )
 
 
+def shapes_with_key(key: Key) -> list[Shape]:
+    """Returns the calls that have this key: one for each kind of scale, or none that we know."""
+    dtype, out_dtype = _DTYPES.get(key.dtype), _DTYPES.get(key.out_dtype)
+    if dtype is None or out_dtype is None or min(key.m, key.n, key.k) < 1:
+        return []
+    scales = (Scale.TENSOR, Scale.ROW) if key.scaled else (Scale.NONE,)
+    return [
+        Shape(key.m, key.n, key.k, dtype, out_dtype, key.bias, scale, key.preshuffled)
+        for scale in scales
+    ]
+
+
 def layer_then_m(key: Key) -> tuple[int, int, str, str, bool, bool, bool, int]:
+    """Returns the value by which our rows are sorted in a file."""
     return key.n, key.k, key.dtype, key.out_dtype, key.bias, key.scaled, key.preshuffled, key.m
 
 
-def format_row(key: Key, libtype: str, pick: Pick) -> str:
-    time_us = max(round(pick.time_us, 4), _SHORTEST_TIME_US)
+def format_row(key: Key, libtype: str, solution: Solution, time_us: float) -> str:
+    """Spells a row as aiter's own tuner does."""
+    time_us = max(round(time_us, 4), _SHORTEST_TIME_US)
     tflops = 2 * key.m * key.n * key.k / time_us / 1e6
     # Shape.size_bytes gives the same number, but would double the time of a large write.
     moved_bytes = (key.m + key.n) * key.k * _SIZE_BYTES[key.dtype]
     moved_bytes += key.m * key.n * _SIZE_BYTES[key.out_dtype]
     return (
         f"{key.gfx},{key.cu_num},{key.m},{key.n},{key.k},{key.bias},{key.dtype},{key.out_dtype},"
-        f"{key.scaled},{key.preshuffled},{libtype},{pick.solution.index},0,{time_us:.4f},"
-        f"{_escaped(pick.solution.kernel)},0.0,{tflops:.2f},{moved_bytes / time_us / 1e3:.2f}"
+        f"{key.scaled},{key.preshuffled},{libtype},{solution.index},0,{time_us:.4f},"
+        f"{_escaped(solution.kernel)},0.0,{tflops:.2f},{moved_bytes / time_us / 1e3:.2f}"
     )
 
 
@@ -92,7 +135,7 @@ def _escaped(cell: str) -> str:
 
 
 def split_cells(text: str) -> list[str]:
-    """The cells as aiter would see them, padding included."""
+    """Returns a line's cells as aiter would see them, padding included."""
     try:
         return next(csv.reader([text])) if '"' in text else text.split(",")
     except csv.Error:

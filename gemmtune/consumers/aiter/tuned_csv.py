@@ -1,7 +1,8 @@
 """Reads aiter's tuned CSV, of any generation and however it was saved."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ from gemmtune.consumers.aiter.rows import COLUMNS, Cells, Key, implied_gfx
 from gemmtune.gemm import TORCH_NAMES
 from gemmtune.text.cells import parse_boolean, parse_cell, parse_dtype, parse_integer
 from gemmtune.text.errors import InputErrors, quoted
-from gemmtune.text.table import Row, Section, Table, column_id
+from gemmtune.text.table import Row, Section, Table, column_id, parse_table
 
 EXPECTED = "expected aiter's tuned CSV, with the columns M,N,K,dtype,libtype,solidx"
 
+_REQUIRED = ("bias", "dtype", "outdtype", "scaleAB", "libtype", "solidx")
 _COLUMN_OF_ID = {column_id(column): column for column in COLUMNS} | {"soltimes": "us"}
 _FIGURES = ("us", "err_ratio", "tflops", "bw")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,([0-9]+)([Ee][+-]?[0-9]+)?")
@@ -21,26 +23,59 @@ Columns = Mapping[str, int]  # positions by name; "" is a column with cells and 
 
 
 class CsvRow(NamedTuple):
+    """This is one row of a tuned CSV, with its line number and its text as it was found."""
+
     line: int
     text: str
     cells: Cells  # the columns that the file has, named and spelt as aiter matches them
 
     def key(self, running_gfx: str = "", running_cu_num: int | None = None) -> Key:
+        """Returns the row's key. The running GPU fills in the columns that older tables lack."""
         cells = self.cells
-        cu_num = (
-            running_cu_num if running_cu_num and "cu_num" not in cells else int(cells["cu_num"])
+        if running_cu_num and "cu_num" not in cells:
+            cu_num = running_cu_num
+        else:
+            cu_num = int(cells["cu_num"])
+        return Key(
+            gfx=cells.get("gfx") or implied_gfx(cu_num, running_gfx),
+            cu_num=cu_num,
+            m=int(cells["M"]),
+            n=int(cells["N"]),
+            k=int(cells["K"]),
+            bias=cells.get("bias") == "True",
+            dtype=cells["dtype"],
+            out_dtype=cells["outdtype"],
+            scaled=cells.get("scaleAB") == "True",
+            preshuffled=cells.get("bpreshuffle") == "True",
         )
-        m, n, k = (int(cells[name]) for name in ("M", "N", "K"))
-        bias, *rest = (cells.get(name) == "True" for name in ("bias", "scaleAB", "bpreshuffle"))
-        gfx = cells.get("gfx") or implied_gfx(cu_num, running_gfx)
-        return Key(gfx, cu_num, m, n, k, bias, cells["dtype"], cells["outdtype"], *rest)
+
+
+def keyed_rows(
+    path: Path, lines: Sequence[str], gfx: str, cu_num: int | None = None
+) -> list[tuple[Key, CsvRow]]:
+    """Returns the rows of a table that aiter could serve from, which may have further columns.
+
+    Given `cu_num`, the table may lack that column, as those up to v0.1.4 do.
+    """
+    required = _REQUIRED if cu_num else ("cu_num", *_REQUIRED)
+    table, errors = parse_table(lines), InputErrors()
+    if any(map(str.strip, lines)):
+        table.require_header(path, EXPECTED)
+    rows = list(tuned_rows(path, table, partial(require_columns, required), errors))
+    errors.raise_if_any()
+    return [(row.key(gfx, cu_num), row) for row in rows]
 
 
 def tuned_rows(
     path: Path, table: Table, check_columns: Callable[[Columns], object], errors: InputErrors
 ) -> Iterator[CsvRow]:
-    """`check_columns` raises ValueError for a header that the caller cannot use."""
-    for row in table.headless if table.sections else ():
+    """Yields the table's readable rows, and adds an error for each of the others.
+
+    `check_columns` raises ValueError for a header that the caller cannot use.
+    """
+    if not table.sections:
+        return
+    for row in table.headless:
         errors.add_at(path, row.line, f"{quoted(row.text)} is above the header; move it below")
     for section in table.sections:
         try:
@@ -56,6 +91,7 @@ def tuned_rows(
 
 
 def columns_of(section: Section) -> Columns:
+    """Returns the position of each column, under the name that aiter gives it today."""
     columns: dict[str, int] = {}
     for position, name in enumerate(section.header.cells):
         if name or any(any(row.cells[position : position + 1]) for row in section.rows):

@@ -1,1 +1,1 @@
-"""hipBLASLt's override file, which changes the first answer of the library's heuristic."""
+"""hipBLASLt's override file changes the first answer of the library's heuristic."""

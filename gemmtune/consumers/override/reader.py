@@ -1,14 +1,22 @@
-"""Reads hipBLASLt's override file, whoever wrote it: a header line before each entry."""
+"""Reads hipBLASLt's override file, whoever wrote it. Each entry has a header line before it."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
+from gemmtune.consumers.listing import (
+    ListedRow,
+    Listing,
+    Reader,
+    joined_into_ranges,
+    kernel_named,
+    shape_or_reason,
+)
 from gemmtune.gemm import DType, Scale
-from gemmtune.inputs.call import Call
 from gemmtune.inputs.logs.log_line import parse_command
+from gemmtune.journal.state import State
 from gemmtune.text.cells import parse_cell, parse_integer
 from gemmtune.text.errors import InputErrors, quoted
 
@@ -26,28 +34,20 @@ _STRIDES = ("stride_a", "stride_b", "stride_c", "stride_d")
 _OCP_TYPES = {each.bench_name: each.value for each in (DType.FP8, DType.BF8)}  # on any GPU, here
 
 
-class OverrideEntry(NamedTuple):
-    line: int
-    call: Call
-    solution: int
-    kernel: str
-    gfx: str
-    cu_num: str
-
-
-def recognises(start: str) -> bool:
+def _recognises(start: str) -> bool:
     return start.lstrip().startswith(VERSION_PREFIX.strip()) or bool(_HEADER.search(start))
 
 
-def read(path: Path, lines: Iterable[str], scale: Scale) -> tuple[str | None, list[OverrideEntry]]:
-    """With the revision that it is for. The key has no scales, so fp8 is taken to have `scale`."""
+def _read(path: Path, lines: Iterable[str], scale: Scale) -> Listing:
+    """Lists the file's entries. Its key has no scales, so fp8 is taken to have `scale`."""
     revision, entries, errors, names = None, [], InputErrors(), list[str]()
     for line, text in enumerate(lines, 1):
         cells = [cell.strip(' "') for cell in _DELIMITER.split(text)]
         if not any(cells) or cells[0].startswith("#"):
             continue
         if cells[0].startswith(VERSION_PREFIX.strip()):
-            revision = cells[0].partition(":")[2].strip() if revision is None else revision
+            if revision is None:
+                revision = cells[0].partition(":")[2].strip()
         elif _HEADER.match(text):
             names = [name.rpartition(":")[2].lower() for name in cells]
         else:
@@ -56,10 +56,19 @@ def read(path: Path, lines: Iterable[str], scale: Scale) -> tuple[str | None, li
             except ValueError as error:
                 errors.add_at(path, line, f"{quoted(text)}: {error}")
     errors.raise_if_any()
-    return revision, entries
+    return Listing(joined_into_ranges(entries), why_ignored=partial(_why_ignored, revision))
 
 
-def _entry(line: int, names: list[str], cells: list[str], scale: Scale) -> OverrideEntry:
+def _why_ignored(revision: str | None, state: State) -> str | None:
+    if state.identity is None or revision is None:
+        return None
+    installed = state.identity.library_version.partition("-")[2]
+    if revision == installed:
+        return None
+    return f'it is for revision {quoted(revision)}, and this library is "{installed}"'
+
+
+def _entry(line: int, names: list[str], cells: list[str], scale: Scale) -> ListedRow:
     if len(cells) != len(names):
         raise ValueError(f"it has {len(cells)} cells, and the header above it {len(names)}")
     values = dict(zip(names, cells, strict=True))
@@ -77,11 +86,19 @@ def _entry(line: int, names: list[str], cells: list[str], scale: Scale) -> Overr
     call = parse_command("".join(flags)).call
     a, b, out = (_OCP_TYPES.get(name, name) for name in (call.a_type, call.b_type, call.out_type))
     scale = scale if a.startswith("float8") else Scale.NONE
-    return OverrideEntry(
-        line,
-        replace(call, a_type=a, b_type=b, out_type=out, scale=scale),
-        parse_cell("solution_index", values["solution_index"], parse_integer),
-        values.get("kernel_name", ""),
-        values.get("gcnarchname", "").partition(":")[0],
-        values["cus"] if values.get("cus", "").isdecimal() else "",
+    shape, why = shape_or_reason(replace(call, a_type=a, b_type=b, out_type=out, scale=scale))
+    index = parse_cell("solution_index", values["solution_index"], parse_integer)
+    return ListedRow(
+        line=line,
+        shape=shape,
+        why_no_shape=why,
+        libtype="hipblaslt",
+        index=index,
+        kernel=kernel_named(values.get("kernel_name", "")),
+        gfx=values.get("gcnarchname", "").partition(":")[0],
+        cu_num=values["cus"] if values.get("cus", "").isdecimal() else "",
+        asks_for_default=index < 0,
     )
+
+
+READER = Reader(_recognises, _read, is_streamed=True)

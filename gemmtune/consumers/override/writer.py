@@ -1,17 +1,19 @@
-"""hipBLASLt's override file, which changes the first answer of the library's heuristic."""
+"""Writes hipBLASLt's override file, and declares the library's heuristic as its consumer."""
 
-from collections.abc import Callable, Hashable, Iterator
-from functools import partial
-from itertools import pairwise, starmap
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import pairwise
 
-from gemmtune.consumers.consumer import Export, ExportOptions, Format, identity_of
-from gemmtune.consumers.entries import choose_entries
-from gemmtune.consumers.override.reader import VERSION_PREFIX
+from gemmtune.consumers.consumer import Export, ExportOptions, Format, KeyRule, identity_of
+from gemmtune.consumers.entries import choose_entries, shapes_ever_tuned
+from gemmtune.consumers.lookup import EXACT
+from gemmtune.consumers.override.reader import READER, VERSION_PREFIX
+from gemmtune.consumers.through_torch import ServingThroughTorch
 from gemmtune.gemm import DType, Identity, Shape, Solution
 from gemmtune.inputs.logs.bench_command import ACTIVATION_NAMES, COMPUTE_NAMES
 from gemmtune.inputs.models.weight_padding import padded_form
 from gemmtune.journal.records import torch_workspace_bytes
 from gemmtune.journal.state import State
+from gemmtune.layers import Layer
 from gemmtune.shape_features import PADDING, describe_features, lacking
 
 # One parser finds its columns by name; an earlier one wants exactly 37 and goes by position.
@@ -33,9 +35,21 @@ _FEATURES = {
 
 def _render(state: State, options: ExportOptions) -> Export:
     identity = identity_of(state)
-    limit_bytes = torch_workspace_bytes(state.torch)
-    why_not_held = partial(_why_not_held, _tuned_only_for_aiter(state, identity.gfx))
-    entries = choose_entries(state, why_not_held, entry_key, limit_bytes, lowest_index=1)
+    packed_shapes = _shapes_tuned_only_for_aiter(state, identity.gfx)
+
+    def why_not_held(shape: Shape) -> str | None:
+        if shape in packed_shapes:
+            return "vLLM pads this weight on gfx11, and the padded form has the same key"
+        return _why_not_held(shape)
+
+    entries = choose_entries(
+        state,
+        KeyRule(why_not_held, _key),
+        EXACT,
+        limit_bytes=torch_workspace_bytes(state.torch),
+        can_name=_can_name,
+        layers_without_ranges=_layers_covered_only_for_aiter(state, identity.gfx, packed_shapes),
+    )
     revision = identity.library_version.partition("-")[2]
 
     def lines() -> Iterator[str]:
@@ -45,7 +59,7 @@ def _render(state: State, options: ExportOptions) -> Export:
             yield _entry_writer(shape, choice.solution, identity)(shape.m, choice.time_us)
         for each in entries.ranges:
             write = _entry_writer(each.choice.layer.one_token, each.choice.solution, identity)
-            yield from starmap(write, each.times_us())
+            yield from (write(m, time_us) for m, time_us in each.times_us())
 
     notes = ["An entry also serves untuned calls that differ only in bias, scales or strides."]
     if not revision:
@@ -54,62 +68,76 @@ def _render(state: State, options: ExportOptions) -> Export:
         notes.append(
             "On gfx11, torch may not call hipBLASLt at all unless TORCH_BLAS_PREFER_HIPBLASLT=1."
         )
-    return entries.export(lines, *notes)
+    return entries.export(lines, notes)
 
 
-def _tuned_only_for_aiter(state: State, gfx: str) -> set[Shape]:
-    """The packed forms of a model's padded layers. aiter names its solution, and asks no heuristic.
+def _can_name(solution: Solution) -> bool:
+    """Says whether the library's parser keeps an entry for the solution. It drops index 0."""
+    return isinstance(solution.index, int) and solution.index > 0
 
-    One that a log saw called, or at which a solution was wrong, keeps its say in the entry.
+
+def _shapes_tuned_only_for_aiter(state: State, gfx: str) -> set[Shape]:
+    """Returns the packed forms of a model's padded shapes, which only aiter runs.
+
+    aiter names its solution and asks no heuristic. A shape that a log saw called, or at which a
+    solution was rejected, keeps its say in the entry.
     """
     calls, rejected_at = state.calls, {each.shape for each in state.rejections()}
-    layers = {layer.one_token for layer in state.table.covered_layers}
-    covered = {layer for layer in layers if padded_form(layer, gfx) in layers}
-    return covered.difference(state.results) | {
-        shape
-        for shape in state.results
-        if (padded := padded_form(shape, gfx)) and state.table.row(padded)
-        if not calls.get(shape) and shape not in rejected_at
-    }
+    found = set()
+    for shape in shapes_ever_tuned(state.table):
+        padded = padded_form(shape, gfx)
+        if padded and state.table.row(padded) and not calls.get(shape) and shape not in rejected_at:
+            found.add(shape)
+    return found
 
 
-def _why_not_held(only_for_aiter: set[Shape], shape: Shape) -> str | None:
-    if missing := describe_features(shape, lacking(shape, _FEATURES)):
-        return f"the override file cannot hold {' or '.join(missing)}"
-    if shape in only_for_aiter:
-        return "vLLM pads this weight on gfx11, and the padded form has the same key"
+def _layers_covered_only_for_aiter(state: State, gfx: str, packed_shapes: set[Shape]) -> set[Layer]:
+    """Returns the packed forms of a model's padded layers.
+
+    Where a layer was tuned for one token, that shape decides for the layer.
+    """
+    covered, found = set(state.table.covered_layers), set()
+    for layer in covered:
+        first = layer.at(1)
+        if state.table.past_winners(first):
+            if first in packed_shapes:
+                found.add(layer)
+        elif (padded := padded_form(first, gfx)) and Layer.of(padded) in covered:
+            found.add(layer)
+    return found
+
+
+def _why_not_held(shape: Shape) -> str | None:
+    if missing := lacking(shape, _FEATURES):
+        return f"the override file cannot hold {' or '.join(describe_features(shape, missing))}"
     return None
 
 
-def entry_key(shape: Shape) -> str:
-    types = (
-        shape.dtype.bench_name,
-        (shape.b_dtype or shape.dtype).bench_name,
-        shape.out_dtype.bench_name,
-    )
-    return ",".join(map(str, (*shape.layout.value, shape.batch, shape.n, shape.m, shape.k, *types)))
+def _key(shape: Shape) -> str:
+    trans_a, trans_b = shape.layout.value[0], shape.layout.value[1]
+    a, b, out = shape.dtype, shape.b_dtype or shape.dtype, shape.out_dtype
+    types = f"{a.bench_name},{b.bench_name},{out.bench_name}"
+    return f"{trans_a},{trans_b},{shape.batch},{shape.n},{shape.m},{shape.k},{types}"
 
 
 def _entry_writer(
     shape: Shape, solution: Solution, identity: Identity
 ) -> Callable[[int, float], str]:
-    """From M and a time to the entry's two lines. Only a covered layer is given another M."""
+    """Returns a function that spells the entry's two lines for a given M and time.
+
+    Only a layer that can be covered may be given another M than the shape's.
+    """
     a, b, d = shape.a, shape.b, shape.d
-    types = (each.dtype.bench_name for each in (a, b, d, d))
-    epilogue = ACTIVATION_NAMES[shape.activation], int(shape.bias), shape.bias_dtype.bench_name
-    start = _joined(*shape.layout.value, 0, shape.batch, shape.n)
-    of_a = _joined(shape.k, 1, a.ld, a.batch_stride, f"{shape.beta:g}")
-    middle = _joined(
-        *(*types, COMPUTE_NAMES[shape.dtype.compute]),
-        *(0, 0, 0, 0, 0, *epilogue, solution.kernel),
-    )
-    end = _joined(solution.index, identity.gfx, identity.cu_num)
-    own_m, flops, a_bytes, token_bytes = (
-        shape.m,
-        shape.flops,
-        a.size_bytes,
-        b.size_bytes + d.size_bytes,
-    )
+    trans_a, trans_b = shape.layout.value[0], shape.layout.value[1]
+    start = f"{trans_a},{trans_b},0,{shape.batch},{shape.n}"
+    of_a = f"{shape.k},1,{a.ld},{a.batch_stride},{shape.beta:g}"
+    types = ",".join(matrix.dtype.bench_name for matrix in (a, b, d, d))
+    epilogue = f"{ACTIVATION_NAMES[shape.activation]},{shape.bias:d},{shape.bias_dtype.bench_name}"
+    middle = f"{types},{COMPUTE_NAMES[shape.dtype.compute]},0,0,0,0,0,{epilogue},{solution.kernel}"
+    end = f"{solution.index},{identity.gfx},{identity.cu_num}"
+    # These are worked out once, since a model has tens of thousands of entries.
+    own_m, flops = shape.m, shape.flops
+    a_bytes, token_bytes = a.size_bytes, b.size_bytes + d.size_bytes
     b_stride, d_stride = b.batch_stride, d.batch_stride
 
     def write(m: int, time_us: float) -> str:
@@ -124,10 +152,6 @@ def _entry_writer(
     return write
 
 
-def _joined(*cells: object) -> str:
-    return ",".join(map(str, cells))
-
-
 def _keys_in(lines: list[str]) -> set[Hashable] | None:
     if not lines[0].startswith(VERSION_PREFIX):
         return None
@@ -139,12 +163,24 @@ def _keys_in(lines: list[str]) -> set[Hashable] | None:
     return {",".join(row.get(column, "") for column in _KEY_COLUMNS) for row in rows}
 
 
+class _Serving(ServingThroughTorch):
+    """Serves the file to the calls that reach the library's heuristic."""
+
+    interfering: Mapping[str, str] = {
+        "HIPBLASLT_TUNING_MODE": "makes hipBLASLt ignore the override file"
+    }
+
+
 FORMAT = Format(
-    "hipblaslt",
-    "any program that asks hipBLASLt's heuristic, such as vLLM without TunableOp",
-    "hipblaslt_override.txt",
-    _render,
-    _keys_in,
-    lambda path: {"HIPBLASLT_TUNING_OVERRIDE_FILE": str(path)},
+    name="hipblaslt",
+    audience="any program that asks hipBLASLt's heuristic, such as vLLM without TunableOp",
+    file_name="hipblaslt_override.txt",
+    key=KeyRule(_why_not_held, _key),
+    lookup=EXACT,
+    render=_render,
+    keys_in=_keys_in,
+    variables=lambda path: {"HIPBLASLT_TUNING_OVERRIDE_FILE": str(path)},
     proof="with HIPBLASLT_LOG_MASK=32, each call's --solution_index is the one in the file",
+    reader=READER,
+    serving=_Serving(),
 )

@@ -1,1 +1,1 @@
-"""PyTorch's TunableOp, which looks a GEMM up by its exact signature."""
+"""PyTorch's TunableOp looks a GEMM up by its exact signature."""

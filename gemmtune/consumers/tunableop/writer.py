@@ -1,15 +1,19 @@
-"""PyTorch TunableOp's results file, as the torch that took part in the run spells it."""
+"""Writes TunableOp's results file as the run's torch spells it, and declares that consumer."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import partial
 from pathlib import Path
 
-from gemmtune.consumers.consumer import Export, ExportOptions, Format, NotApplicableError
+from gemmtune.consumers.consumer import Export, ExportOptions, Format, KeyRule, NotApplicableError
 from gemmtune.consumers.entries import choose_entries
+from gemmtune.consumers.lookup import EXACT
+from gemmtune.consumers.through_torch import ServingThroughTorch
+from gemmtune.consumers.tunableop.reader import READER
 from gemmtune.gemm import Activation, DType, Scale, Shape, Solution
 from gemmtune.journal.records import torch_workspace_bytes
 from gemmtune.journal.state import State
+from gemmtune.layers import Layer
 from gemmtune.shape_features import PADDING, describe_features, lacking
 
 _TYPE_NAMES = {
@@ -39,25 +43,25 @@ def _render(state: State, options: ExportOptions) -> Export:
             "on the GPU and without --library"
         )
     version, is_rocm = build.release, state.identity.backend == "hipblaslt"
-    entries = choose_entries(
-        state,
-        partial(_why_not_held, version),
-        partial(_signatures, version),
-        torch_workspace_bytes(build) if is_rocm else math.inf,
-    )
+    limit_bytes = torch_workspace_bytes(build) if is_rocm else math.inf
+    entries = choose_entries(state, _key_rule(version), EXACT, limit_bytes=limit_bytes)
     lines = [f"Validator,{key},{value}" for key, value in build.validators.items()]
     for key, entry in sorted(entries.by_key.items()):
-        name = _solution_name(version, is_rocm, entry.shapes[0], entry.choice.solution)
+        name = _solution_name(version, is_rocm, entry.choice.layer, entry.choice.solution)
         lines.append(f"{key},{name},{entry.choice.time_us / 1000:.6g}")
     for each in entries.ranges:
         before, after = _around_m(version, each.choice.layer.one_token)
-        name = _solution_name(version, is_rocm, each.choice.layer.one_token, each.choice.solution)
+        name = _solution_name(version, is_rocm, each.choice.layer, each.choice.solution)
         after += f",{name}"
         lines += (f"{before}{m}{after},{time_us / 1000:.6g}" for m, time_us in each.times_us())
     notes = [f"It is for torch {build.version}; another build warns and ignores it."]
     if not is_rocm:
         notes.append("Torch cannot name our cuBLASLt solutions, so every row says Default.")
-    return entries.export(lambda: lines, *notes)
+    return entries.export(lambda: lines, notes)
+
+
+def _key_rule(version: tuple[int, ...]) -> KeyRule:
+    return KeyRule(partial(_why_not_held, version), partial(_signatures, version))
 
 
 def _why_not_held(version: tuple[int, ...], shape: Shape) -> str | None:
@@ -81,7 +85,7 @@ def _why_not_held(version: tuple[int, ...], shape: Shape) -> str | None:
 
 
 def _why_no_such_epilogue(shape: Shape, is_scaled: bool) -> str | None:
-    """No call of TunableOp's has such a shape, so the shape has no say in any row."""
+    """Says why no call of TunableOp's has the shape's epilogue, if that is so."""
     if shape.beta and (shape.bias or is_scaled):
         return "TunableOp has no operation with a beta beside a bias or scales"
     if shape.bias_type and not is_scaled:
@@ -98,7 +102,10 @@ def _signatures(version: tuple[int, ...], shape: Shape) -> str:
 
 
 def _around_m(version: tuple[int, ...], shape: Shape) -> tuple[str, str]:
-    """The signatures before and after M. For a layer that is covered, they hold at every M."""
+    """Returns the signatures' text before M and after it.
+
+    In a layer that can be covered, both are the same at every M.
+    """
     layout, types = shape.layout.value, _TYPE_NAMES[shape.dtype]
     kind = "GemmAndBias" if shape.bias else "Gemm"
     rest, details = f"_{shape.k}", f"_ld_{shape.a.ld}_{shape.b.ld}_{shape.d.ld}"
@@ -114,10 +121,13 @@ def _around_m(version: tuple[int, ...], shape: Shape) -> tuple[str, str]:
 
 
 def _solution_name(
-    version: tuple[int, ...], is_rocm: bool, shape: Shape, solution: Solution
+    version: tuple[int, ...], is_rocm: bool, layer: Layer, solution: Solution
 ) -> str:
-    layout = "" if version >= _KEYS_LEADING_DIMENSIONS else f"{shape.layout.value}_"
-    return f"Gemm_Hipblaslt_{layout}{solution.index}" if is_rocm else "Default"
+    if not is_rocm:
+        return "Default"
+    if version >= _KEYS_LEADING_DIMENSIONS:
+        return f"Gemm_Hipblaslt_{solution.index}"
+    return f"Gemm_Hipblaslt_{layer.one_token.layout.value}_{solution.index}"
 
 
 def _keys_in(lines: list[str]) -> set[Hashable] | None:
@@ -134,13 +144,28 @@ def _variables(path: Path) -> dict[str, str]:
     }
 
 
+class _Serving(ServingThroughTorch):
+    """Serves the file through TunableOp, which torch asks before it asks the library."""
+
+    interfering: Mapping[str, str] = {
+        "PYTORCH_TUNABLEOP_RECORD_UNTUNED": "keeps recent torch from reading its file"
+    }
+    interfering_if_unused: Mapping[str, str] = {
+        "PYTORCH_TUNABLEOP_ENABLED": "lets TunableOp overrule the override file"
+    }
+
+
 FORMAT = Format(
-    "tunableop",
-    "vLLM and any PyTorch program",
-    "tunableop.csv",
-    _render,
-    _keys_in,
-    _variables,
+    name="tunableop",
+    audience="vLLM and any PyTorch program",
+    file_name="tunableop.csv",
+    key=_key_rule(_FUSES_BIAS),  # of all releases, this one tells the fewest calls apart
+    lookup=EXACT,
+    render=_render,
+    keys_in=_keys_in,
+    variables=_variables,
     proof="with PYTORCH_TUNABLEOP_VERBOSE=3, torch logs the file that it reads and each miss",
+    reader=READER,
+    serving=_Serving(),
     is_per_device=True,
 )
