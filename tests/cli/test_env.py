@@ -38,7 +38,7 @@ def env(project, capsys):
 
 def publish(project, *records, **identity):
     write_journal(project, *records, identity=replace(IDENTITY, **identity))
-    assert main(["export", str(project.output)]) == 0
+    assert main(["export", str(project.output), "--no-gpu"]) == 0
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_a_missing_changed_or_outdated_export_is_refused_until_exported_again(pr
         spoil()
         message = env("vllm", status=2)[1]
         assert words in message and f"gemmtune export {project.output}" in message
-        assert main(["export", str(project.output)]) == 0
+        assert main(["export", str(project.output), "--no-gpu"]) == 0
         env("vllm")
     with open_journal(project.files) as journal:
         journal.append(tuned(shape(10), 9))

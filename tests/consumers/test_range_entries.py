@@ -1,35 +1,25 @@
 """What the exports make of ranges, whatever holes an unfinished run or a quarantine leaves."""
 
 import csv
-from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmtune.consumers.consumer import ExportOptions
-from gemmtune.exports.folder import FORMATS
-from gemmtune.journal.records import Covered, Header, Timing
-from gemmtune.journal.state import State
+from gemmtune.consumers.registry import FORMATS
+from gemmtune.layers import Layer
 from gemmtune.sizes import Sizes
 from tests.consumers.aiter.test_padding import tried_by_aiter
-from tests.exports.journals import MIB, solution, tuned
-from tests.journal.records import GPU, IDENTITY, quarantined
+from tests.exports.journals import MIB, covered, solution, state_of, tuned
+from tests.journal.records import quarantined
 from tests.support import REPOSITORY, shape
 
-LAYER, LAST = shape(1, 4096, 128), 600
+LAYER, LAST = Layer.of(shape(1, 4096, 128)), 600
 RUNS = st.tuples(st.integers(1, LAST), st.sampled_from([0, 1, 7, 15, 40, 300]), st.integers(1, 4))
 
 
-def covered(first, last, index, layer=LAYER, **more):
-    runs, timings = ((first, last),), (Timing(last, 5.0, 6.0),)
-    return Covered(replace(layer, m=LAST), GPU, solution(index), runs, timings, **more)
-
-
 def lines_of(name, *records):
-    state = State()
-    for record in (Header(3, IDENTITY), *records):
-        state.apply(record)
-    export = FORMATS[name].render(state, ExportOptions(REPOSITORY / "absent.csv"))
+    export = FORMATS[name].render(state_of(*records), ExportOptions(REPOSITORY / "absent.csv"))
     return b"".join(export.blocks()).decode().splitlines(), export
 
 
@@ -44,8 +34,8 @@ def override_indices(*records):
 @given(st.lists(RUNS, max_size=8), st.sets(st.sampled_from([5, 16, 64, 100, 512])), st.booleans())
 def test_each_size_gets_its_own_solution_and_none_a_strangers(runs, asked, is_whole):
     ranges = [(1, LAST, 1)] * is_whole + [(a, min(LAST, a + n), index) for a, n, index in runs]
-    rows = [tuned(replace(LAYER, m=m), 100 + m) for m in (*asked, 1000)]
-    records = [*rows, *(covered(*each) for each in ranges), quarantined(solution(4))]
+    rows = [tuned(LAYER.at(m), 100 + m) for m in (*asked, 1000)]
+    records = [*rows, *(covered(LAYER, *each) for each in ranges), quarantined(solution(4))]
     truth = {m: i for first, last, i in ranges if i != 4 for m in range(first, last + 1)}
     truth |= {row.shape.m: row.solution.index for row in rows}
 
@@ -58,7 +48,7 @@ def test_each_size_gets_its_own_solution_and_none_a_strangers(runs, asked, is_wh
     listed = list(csv.DictReader(lines_of("aiter", *records)[0]))
     table = {int(row["M"]): int(row["solidx"]) for row in listed}
     assert len(table) == len(listed)
-    for m, tried in tried_by_aiter(range(1, 1025), LAYER.n).items():
+    for m, tried in tried_by_aiter(range(1, 1025), LAYER.one_token.n).items():
         found = next((table[row] for row in tried if row in table), None)
         is_asked_rows = found is not None and found > 100  # it was checked at all that it captures
         assert found in (truth.get(m), None) or is_asked_rows
@@ -66,20 +56,23 @@ def test_each_size_gets_its_own_solution_and_none_a_strangers(runs, asked, is_wh
 
 
 def test_one_solution_takes_a_row_for_each_power_of_two():
-    lines, _ = lines_of("aiter", covered(1, 512, 1))
+    lines, _ = lines_of("aiter", covered(LAYER, 1, 512, 1))
     assert [int(line.split(",")[2]) for line in lines[1:]] == [16, 32, 64, 128, 256, 512]
 
 
 def test_layers_that_share_their_keys_get_entries_only_where_they_agree():
-    with_bias = replace(LAYER, bias=True)
-    ranges = covered(1, 30, 1), covered(1, 10, 1, with_bias), covered(11, 20, 2, with_bias)
+    with_bias = Layer.of(shape(1, 4096, 128, bias=True))
+    ranges = covered(LAYER, 1, 30, 1), covered(with_bias, 1, 10, 1), covered(with_bias, 11, 20, 2)
     indices, export = override_indices(*ranges)
     assert indices == dict.fromkeys(range(1, 11), 1)
     assert any(note.startswith("20 covered sizes have no entry") for note in export.notes)
 
 
 def test_a_range_that_needs_more_workspace_than_torch_gives_is_left_out():
-    ranges = covered(1, 4, 1, workspace_bytes=76 * MIB), covered(5, 6, 2, workspace_bytes=75 * MIB)
+    ranges = (
+        covered(LAYER, 1, 4, 1, workspace_bytes=76 * MIB),
+        covered(LAYER, 5, 6, 2, workspace_bytes=75 * MIB),
+    )
     assert override_indices(*ranges)[0] == {5: 2, 6: 2}
 
 

@@ -1,10 +1,26 @@
 """Journals made by hand, for tests that need no worker."""
 
+from dataclasses import replace
+
+from gemmtune.choices import Choice, Proof, Timing
 from gemmtune.cli.main import main
 from gemmtune.gemm import Solution
-from gemmtune.journal.records import AuditSummary, Default, Pick, Started, TorchBuild, Tuned
+from gemmtune.journal.lines import FORMAT_VERSION
+from gemmtune.journal.records import (
+    AuditSummary,
+    Cause,
+    Default,
+    Header,
+    Pick,
+    RecheckStage,
+    Rejected,
+    Started,
+    TorchBuild,
+    Tuned,
+)
+from gemmtune.journal.state import State
 from gemmtune.journal.store import open_journal
-from tests.journal.records import GPU, IDENTITY, TIME
+from tests.journal.records import GPU, IDENTITY, TIME, quarantined
 
 MIB = 1 << 20
 TORCH = TorchBuild("2.9.1+rocm7.0", {"PT_VERSION": "2.9.1", "HIP_VERSION": "700"})
@@ -34,6 +50,26 @@ def tuned(
     return Tuned(
         shape, GPU, winner, default, audit=AuditSummary(audit_wanted), **{"torch": TORCH} | more
     )
+
+
+def covered(layer, first, last, index, **more):
+    timings = (Timing(last, 5.0, 6.0),)
+    return Choice(layer, ((first, last),), solution(index), Proof(GPU, True), timings, **more)
+
+
+def hung(solution, shape):
+    return replace(quarantined(solution), shape=shape, cause=Cause.DEADLINE)
+
+
+def rejected(solution, shape, kind):
+    return Rejected(shape, GPU, solution, "3 elements differ", kind, RecheckStage.CONFIRMED)
+
+
+def state_of(*records, identity=IDENTITY):
+    state = State()
+    for record in (Header(FORMAT_VERSION, identity), *records):
+        state.apply(record)
+    return state
 
 
 def write_journal(project, *records, identity=IDENTITY, calls=(), models=()):

@@ -1,17 +1,19 @@
 """What holds for every export: it follows the journal, and harms no other file."""
 
+import sys
 from contextlib import suppress
 
 import pytest
 
 from gemmtune.cli.main import main
 from gemmtune.consumers.consumer import ExportOptions
+from gemmtune.consumers.registry import FORMATS
 from gemmtune.errors import GemmtuneError
 from gemmtune.exports import files
-from gemmtune.exports.folder import FORMATS, exports_folder
+from gemmtune.exports.folder import exports_folder
 from gemmtune.exports.publisher import Publisher
 from gemmtune.journal.records import Rejected
-from tests.exports.journals import MIB, export, small_pick, solution, tuned, write_journal
+from tests.exports.journals import MIB, export, hung, small_pick, solution, tuned, write_journal
 from tests.journal.records import GPU, quarantined
 from tests.real_aiter.installation import install
 from tests.real_aiter.tables import row
@@ -70,6 +72,31 @@ def test_a_kernel_of_aiters_own_rows_is_withdrawn_at_once(project, published, mo
     state.apply(quarantined(solution(LATER)))
     publisher.publish_if_due()
     assert not naming(project, LATER)
+
+
+def test_a_row_goes_at_once_if_its_kernel_hangs_at_a_size_that_is_padded_to_it(project):
+    last = shape(8192, 8192)
+    write_journal(project, tuned(last, WINNER))
+    state = project.state()
+    publisher = Publisher(ExportOptions(project.output), state, [last], replace_all=False)
+    publisher.publish()
+    assert "aiter.csv" in naming(project, WINNER) and project.rows()
+
+    state.apply(hung(solution(WINNER), shape(20_000, 8192)))
+    publisher.publish_if_due()
+
+    assert "aiter.csv" not in naming(project, WINNER) and not project.rows()
+    assert "hipblaslt_override.txt" in naming(project, WINNER)
+
+
+def test_export_does_not_load_the_supervisor_when_nothing_is_to_be_replaced(project):
+    write_journal(project, tuned(shape(8), WINNER), quarantined(solution(LATER)))
+    program = (
+        "import sys; from gemmtune.cli.main import main; status = main(sys.argv[1:]); "
+        "sys.exit(status or 'gemmtune.supervisor.run' in sys.modules)"
+    )
+    project.spawn(sys.executable, "-c", program, "export", project.output).finish(0)
+    assert naming(project, WINNER)
 
 
 def test_only_a_kernel_that_they_name_has_the_exports_rewritten_in_mid_run(project, published):

@@ -10,10 +10,12 @@ from gemmtune.exports.output_csv import TunedCsv
 from gemmtune.gemm import DType, Identity, Layout, Scale, Shape, Solution
 from gemmtune.inputs.read_options import ReadOptions
 from gemmtune.inputs.workload import read_workload
-from gemmtune.journal.records import Pick
+from gemmtune.journal.records import Pick, Tuned
 from gemmtune.shape_features import AITER_FEATURES
 from tests.consumers.aiter.fake_aiter import load_as_latest_does
+from tests.exports.journals import state_of, tuned
 from tests.inputs.real_files import real_aiter_file
+from tests.journal.records import GPU
 from tests.real_aiter.shared import loaded_by_aiter
 
 IDENTITY = Identity("hipblaslt", "MI355X", "gfx950", 256, "1.0", "fingerprint")
@@ -37,11 +39,12 @@ def path(tmp_path):
 def opened(path, content=None, our_indices=()):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return TunedCsv(path, lambda _key, solidx: solidx in our_indices)
+    results = (tuned(each, index) for each in (SHAPE, OTHER_SHAPE) for index in our_indices)
+    return TunedCsv(path, state_of(*results, identity=IDENTITY))
 
 
 def row(shape=SHAPE, index=77, time_us=8.27421, kernel="Cijk"):
-    return shape, Pick(Solution(index, "name", kernel), time_us)
+    return Tuned(shape, GPU, Pick(Solution(index, "name", kernel), time_us)).as_row()
 
 
 def has_foreign_row(output, identity, shape):
@@ -100,6 +103,21 @@ def test_row_is_ours_only_if_we_wrote_it_with_this_backend(path):
     assert not has_foreign_row(opened(path, hipblaslt, our_indices={3}), IDENTITY, SHAPE)
     assert has_foreign_row(opened(path, hipblaslt), IDENTITY, SHAPE)
     assert has_foreign_row(opened(path, FOREIGN, our_indices={3}), IDENTITY, SHAPE)
+
+
+def test_row_is_not_ours_if_it_is_for_a_shape_or_gpu_that_our_solution_never_won(path):
+    hipblaslt = FOREIGN.replace("asm", "hipblaslt")
+    for content in (hipblaslt.replace(",128,", ",129,"), hipblaslt.replace(",256,", ",304,")):
+        opened(path, content, our_indices={3}).write(IDENTITY, [])
+        assert path.read_text() == content
+
+
+def test_a_second_row_with_the_key_of_one_of_ours_is_refused(path):
+    state = state_of(tuned(SHAPE, 77), identity=IDENTITY)
+    TunedCsv(path, state).write(IDENTITY, state.table.rows())
+    path.write_text(path.read_text() + RIVAL)
+    with pytest.raises(InputError, match=":3: has the key of line 2"):
+        TunedCsv(path, state)
 
 
 def test_row_of_another_gpu_is_no_rival(path):

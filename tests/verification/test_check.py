@@ -37,7 +37,8 @@ def test_it_names_each_unsafe_default_with_its_sizes_and_tunes_nothing(project, 
     unsafe = {each["id"]: each for each in report["unsafe"]}
     assert unsafe.keys() == {kernel_id(reading), kernel_id(wrong)} and report["shapes"] == 302
     assert "are wrong" in unsafe[kernel_id(wrong)]["reason"]
-    assert unsafe[kernel_id(wrong)]["default_at"][0]["sizes"] == [[24, 24]]
+    gradient = unsafe[kernel_id(wrong)]["default_at"][0]  # whose tokens K counts
+    assert (gradient["layer"]["m"], gradient["sizes"]) == (BACKWARD.m, [[BACKWARD.k, BACKWARD.k]])
     assert unsafe[kernel_id(reading)]["fault"]["status"] == "convicted"
     (at,) = unsafe[kernel_id(reading)]["default_at"]
     sizes = Sizes.of_runs(at["sizes"])

@@ -80,6 +80,38 @@ def test_each_kind_of_bad_row_is_named_and_mended(project, gpus, clean, tmp_path
     assert source.read_text() == text and not list(scratch.iterdir())
 
 
+def test_a_kernel_that_is_wrong_at_one_row_is_bad_in_all_and_fix_replaces_all(project, gpus):
+    # No size is padded to these rows, so each is run at its own M alone, and only 11 is odd.
+    project.write_shapes(shape(10), shape(11), shape(12), shape(200, 1024))
+    project.tune("--up-to", 0, on=gpus(1, arch="gfx942"))
+    *alike, sound = project.rows()
+    (kernel,) = {row["kernelName"] for row in alike}
+    assert sound["kernelName"] != kernel
+    source, target = project.folder / "theirs.csv", project.folder / "mended.csv"
+    source.write_text(project.output.read_text())
+    on = gpus(1, arch="gfx942", odd=kernel)
+
+    check = project.gemmtune("verify", source, "--json", on=on, status=1)
+    # Another machine, which has yet to learn of the kernel.
+    elsewhere = {"XDG_STATE_HOME": str(project.folder / "state")}
+    fix = project.gemmtune(
+        "verify", source, "--json", "--fix", "--to", target, on=on, env=elsewhere
+    )
+    remembered = project.gemmtune("verify", source, "--json", on=on, status=1)
+
+    for run in (check, fix, remembered):
+        rows = json.loads(run.stdout)["rows"]
+        assert [row["standing"] for row in rows] == ["bad", "bad", "bad", "good"]
+        assert [row["fault"] for row in rows[:3]] == [kernel_id(kernel)] * 3
+        assert rows[1]["reason"].startswith("its kernel is wrong: ")
+        for row in (rows[0], rows[2]):
+            assert row["reason"].startswith(f"its kernel is wrong at {shape(11)}, and so may")
+    assert [row["remedy"] for row in json.loads(fix.stdout)["rows"][:3]] == ["tuned again"] * 3
+    assert list(map(shape_key, read(target))) == list(map(shape_key, project.rows()))
+    exports = target.with_name("mended.csv.exports").iterdir()
+    assert not [path for path in (target, *exports) if f",{kernel}," in path.read_text()]
+
+
 def test_upgrade_fails_the_file_and_fix_finds_its_kernel_in_the_new_build(project, gpus):
     needs.second_build()
     # Not gfx1100, whose solutions come so early that the two builds number them alike.

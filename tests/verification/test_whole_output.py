@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -10,9 +11,11 @@ from gemmtune.gemm import DType, Layout, Scale
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Outdated, Tuned
 from gemmtune.journal.store import read_state
-from gemmtune.sizes import Sizes
+from gemmtune.layers import Layer
 from gemmtune.verification.listing import read_listing
 from gemmtune.verification.mending import check_target
+from tests.exports.journals import state_of
+from tests.journal.records import IDENTITY
 from tests.support import Project, shape
 
 LOG = """\
@@ -30,13 +33,17 @@ def tuned(gpus, tmp_path_factory):
         yield project
 
 
+def ranges_of(state):
+    return state.table.ranges(Layer.of(FORWARD))
+
+
 def covered_sizes(state):
-    return sorted(m for _, sizes in state.ranges(FORWARD.layer, Sizes()) for m in sizes)
+    return sorted(m for _, sizes in ranges_of(state) for m in sizes)
 
 
 def test_each_entry_of_an_override_file_gets_a_verdict(project, gpus, tuned):
     text = (tuned.output.parent / "tuned.csv.exports" / "hipblaslt_override.txt").read_text()
-    ranges = tuned.state().ranges(FORWARD.layer, Sizes())
+    ranges = ranges_of(tuned.state())
     faulty = max(ranges, key=lambda each: len(each[1]))[0].solution.kernel
     (source := project.folder / "override.txt").write_text(text, newline="\r\n")
 
@@ -106,7 +113,7 @@ def test_retune_does_everything_again_and_resumes(project, gpus, tuned):
     new = project.journal()[before:]
     assert "cut short" in run.stderr and sum(isinstance(each, Outdated) for each in new) == 1
     assert {each.shape for each in new if isinstance(each, Tuned)} == {FORWARD, BACKWARD}
-    current = project.state().ranges(FORWARD.layer, Sizes(), only_current=True)
+    current = project.state().table.ranges(Layer.of(FORWARD), with_outdated=False)
     assert sum(len(sizes) for _, sizes in current) == 199
 
 
@@ -126,7 +133,9 @@ def test_amds_own_form_of_an_override_file_is_read(tmp_path):
     listing = read_listing(path, Scale.TENSOR)
     fp8 = shape(32, dtype=DType.FP8, out=DType.BF16, scale=Scale.TENSOR)
     assert [(row.shape, row.index) for row in listing.rows] == [(fp8, 12), (None, 13)]
-    assert listing.revision == "abc"
+    same, other = (replace(IDENTITY, library_version=f"1.0.0-{each}") for each in ("abc", "abd"))
+    assert listing.why_ignored(state_of(identity=same)) is None
+    assert 'for revision "abc"' in listing.why_ignored(state_of(identity=other))
 
     path.write_text(path.read_text().replace(",128,", ",12 8,", 1))
     with pytest.raises(InputError, match=r"tuning\.txt:3: "):

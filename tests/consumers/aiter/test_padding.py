@@ -4,12 +4,18 @@ from collections import defaultdict
 
 import pytest
 
-from gemmtune.consumers.aiter.padding import lookup_order, routed_samples, routed_sizes, serving_row
+from gemmtune.consumers.aiter.padding import lookup_order, serving_row
+from gemmtune.consumers.served_calls import served_sizes
 from gemmtune.gemm import Layout
+from gemmtune.sizes import sizes_in
 from tests.real_aiter.shared import shared_aiter
 from tests.support import shape
 
 LARGEST_ROW = 16_384
+
+
+def routed_sizes(row):
+    return list(sizes_in(served_sizes(row).runs))
 
 
 def tried_by_aiter(sizes, n):
@@ -26,7 +32,7 @@ def test_samples_are_the_ends_and_an_odd_one_of_the_sizes_that_a_row_serves(n):
             served[row].append(m)
 
     for row in range(1, LARGEST_ROW + 1):
-        samples, sizes = routed_samples(shape(row, n)), served[row]
+        samples, sizes = list(served_sizes(shape(row, n)).samples), served[row]
         assert samples[:1] + samples[-1:] == sizes[:1] + sizes[-1:], row
         assert set(samples) <= set(sizes) and any(m % 2 for m in samples) == any(
             m % 2 for m in sizes
@@ -44,4 +50,4 @@ def test_row_for_16_hides_the_row_for_4():
 
 
 def test_shape_that_aiter_never_looks_up_serves_no_other_size():
-    assert routed_samples(shape(64, layout=Layout.NT)) == []
+    assert not served_sizes(shape(64, layout=Layout.NT))
