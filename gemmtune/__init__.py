@@ -1,4 +1,4 @@
-"""A parallel hipBLASLt GEMM autotuner that crashes cannot stop."""
+"""gemmtune is a parallel hipBLASLt GEMM autotuner that crashes cannot stop."""
 
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ __version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> object:
-    """Every command and every worker imports this package, and none of them needs pandas."""
+    """Imports `tune` on first use, so that commands and workers need not import pandas."""
     if name != "tune":
         raise AttributeError(f"module 'gemmtune' has no attribute {name!r}")
     from gemmtune.api import tune

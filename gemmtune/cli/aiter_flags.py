@@ -1,28 +1,41 @@
-"""The flags and variables of aiter's own tuner, so that its users change only the command."""
+"""This accepts the flags and variables of aiter's tuner, so its users change only the command."""
 
 import argparse
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from gemmtune.cli.options import percentage
 from gemmtune.consumers.consumer import MIN_IMPROVEMENT_PCT
 
-# By their flags: how many values they take, and why they change nothing.
-_WITHOUT_EFFECT: dict[tuple[str, ...], tuple[int | str, str]] = {
-    ("--errRatio",): (1, "every element of a winner's output must be right"),
-    ("--batch",): (1, "each result is saved as soon as it is known"),
-    ("--sort",): ("?", "our rows are always sorted, by layer and then by M"),
-    ("--warmup",): (1, "the number of launches follows from each kernel's time"),
-    ("--iters",): (1, "the number of launches follows from each kernel's time"),
-    ("-k", "--splitK"): (0, "split-K solutions are always searched"),
-    ("--shape_grouped",): (0, "a shape's solutions are always compared on one GPU"),
-    ("--update_improved",): (0, "the merged aiter export always heeds --min_improvement_pct"),
-}
+
+@dataclass(frozen=True)
+class _IgnoredFlag:
+    """This is a flag of aiter's tuner that changes nothing here."""
+
+    name: str
+    value: Literal["required", "optional", "none"]
+    why: str
+    short_name: str | None = None
+
+
+_IGNORED_FLAGS = (
+    _IgnoredFlag("--errRatio", "required", "every element of a winner's output must be right"),
+    _IgnoredFlag("--batch", "required", "each result is saved as soon as it is known"),
+    _IgnoredFlag("--sort", "optional", "our rows are always sorted, by layer and then by M"),
+    _IgnoredFlag("--warmup", "required", "the number of launches follows from each kernel's time"),
+    _IgnoredFlag("--iters", "required", "the number of launches follows from each kernel's time"),
+    _IgnoredFlag("--splitK", "none", "split-K solutions are always searched", short_name="-k"),
+    _IgnoredFlag("--shape_grouped", "none", "a shape's solutions are always compared on one GPU"),
+    _IgnoredFlag(
+        "--update_improved", "none", "the merged aiter export always heeds --min_improvement_pct"
+    ),
+)
 
 
 def add_aiter_flags(parser: argparse.ArgumentParser) -> None:
-    ignored = ", ".join(flags[-1] for flags in _WITHOUT_EFFECT)
+    ignored = ", ".join(flag.name for flag in _IGNORED_FLAGS)
     group = parser.add_argument_group("as in aiter's tuner", f"Accepted and ignored: {ignored}.")
     add = group.add_argument
     add("--model_dir", type=Path, metavar="DIR", help="one more input (default: GTUNE_MODEL)")
@@ -32,12 +45,23 @@ def add_aiter_flags(parser: argparse.ArgumentParser) -> None:
     add_min_improvement(group, MIN_IMPROVEMENT_PCT)
     add("--run_config", nargs="?", const="", metavar="CSV",
         help="tune nothing, and run `gemmtune verify` on CSV or else on OUT")  # fmt: skip
-    forms: dict[int | str, Any] = {0: {"action": "store_const"}, 1: {}, "?": {"nargs": "?"}}
-    for flags, (values, _) in _WITHOUT_EFFECT.items():
-        add(*flags, const=None if values == 1 else "", help=argparse.SUPPRESS, **forms[values])
+    for flag in _IGNORED_FLAGS:
+        _add_ignored_flag(group, flag)
+
+
+def _add_ignored_flag(group: argparse._ActionsContainer, flag: _IgnoredFlag) -> None:
+    """Adds a hidden flag whose value is None unless it is given."""
+    names = [flag.short_name, flag.name] if flag.short_name else [flag.name]
+    if flag.value == "required":
+        group.add_argument(*names, help=argparse.SUPPRESS)
+    elif flag.value == "optional":
+        group.add_argument(*names, nargs="?", const="", help=argparse.SUPPRESS)
+    else:
+        group.add_argument(*names, action="store_const", const="", help=argparse.SUPPRESS)
 
 
 def add_min_improvement(parser: argparse._ActionsContainer, default: float | None) -> None:
+    """Adds --min_improvement_pct. A default of None stands for the latest run's value."""
     said = "as in the latest run" if default is None else f"{default:g}"
     parser.add_argument(
         "--min_improvement_pct",
@@ -49,27 +73,36 @@ def add_min_improvement(parser: argparse._ActionsContainer, default: float | Non
 
 
 def notices(arguments: argparse.Namespace) -> list[str]:
+    """Returns a note for each flag that was given and has no effect."""
     return [
-        f"Note: {flags[-1]} has no effect: {why}."
-        for flags, (_, why) in _WITHOUT_EFFECT.items()
-        if getattr(arguments, flags[-1].removeprefix("--")) is not None
+        f"Note: {flag.name} has no effect: {flag.why}."
+        for flag in _IGNORED_FLAGS
+        if getattr(arguments, flag.name.removeprefix("--")) is not None
     ]
 
 
 def inputs(arguments: argparse.Namespace) -> list[Path]:
-    """The variables count only where no flag names an input."""
-    named = [*(arguments.input or ()), *filter(None, [arguments.model_dir])]
+    """Returns the inputs that the flags name, or if they name none, that of aiter's variables."""
+    named = list(arguments.input or [])
+    if arguments.model_dir:
+        named.append(arguments.model_dir)
+    if named:
+        return named
     variable = os.environ.get("GTUNE_INPUT") or os.environ.get("GTUNE_MODEL")
-    return named or ([Path(variable)] if variable else [])
+    return [Path(variable)] if variable else []
 
 
 def output(arguments: argparse.Namespace) -> Path | None:
-    first_of_list = os.environ.get("GTUNE_TUNED", "").partition(":")[0]
+    """Returns the output that the flags name, or else the first file of GTUNE_TUNED."""
     named: Path | None = arguments.output
-    return named or (Path(first_of_list) if first_of_list else None)
+    if named:
+        return named
+    first_of_list = os.environ.get("GTUNE_TUNED", "").partition(":")[0]
+    return Path(first_of_list) if first_of_list else None
 
 
 def run_config(table: Path, arguments: argparse.Namespace) -> int:
+    """Runs `gemmtune verify` on the table, with the options that the two commands share."""
     from gemmtune.cli import verify
 
     handed_over = verify.parser().parse_args([str(table.absolute())])

@@ -1,4 +1,4 @@
-"""`gemmtune check SOURCE...`"""
+"""`gemmtune check SOURCE...` says where the library's default kernels are unsafe."""
 
 import argparse
 import json
@@ -25,7 +25,7 @@ _LISTED = 5
 
 
 class _KeepingWords(argparse.ArgumentParser):
-    """The remedy repeats them."""
+    """This parser keeps the command line's words, so that the remedy can repeat them."""
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         self.set_defaults(words=list(args))
@@ -60,21 +60,25 @@ def execute(arguments: argparse.Namespace) -> int:
         return 128 + int(stop.args[0])
     remedy = _tuning_command(arguments, report) if report.unsafe else None
     print(_as_json(report, remedy) if arguments.json else "\n".join(_as_text(report, remedy)))
-    return 1 if report.unsafe else 0 if report.sizes else 2
+    if report.unsafe:
+        return 1
+    return 0 if report.sizes else 2
 
 
 class _Notices(Listener):
+    """This listener prints a run's notices, and nothing of its progress."""
+
     def notice(self, text: str) -> None:
         print(text, file=sys.stderr)
 
 
 def _tuning_command(arguments: argparse.Namespace, report: DefaultsReport) -> str:
-    """Tuning takes every option of this command."""
+    """Returns the command that replaces the unsafe defaults. It takes all of `check`'s options."""
     options = [word for word in arguments.words if word != "--json"]
     for source in arguments.sources:
         options.pop(next(i for i, word in enumerate(options) if Path(word) == source))
     if report.may_be_unsafe_elsewhere and arguments.up_to is None:
-        options += "--up-to", str(LARGEST_STEP)  # a server meets sizes that the source lacks
+        options += ["--up-to", str(LARGEST_STEP)]  # a server meets sizes that the source lacks
     return shlex.join(["gemmtune", "-i", *map(str, arguments.sources), *options])
 
 
@@ -113,7 +117,7 @@ def _as_json(report: DefaultsReport, remedy: str | None) -> str:
                 "id": kernel_id(each.solution.kernel),
                 "solution": each.solution,
                 "reason": each.reason,
-                "fault": each.fault and entry_as_json(each.fault),
+                "fault": entry_as_json(each.fault) if each.fault else None,
                 "default_at": [
                     {"layer": layer.one_token, "sizes": runs} for layer, runs in each.sizes
                 ],

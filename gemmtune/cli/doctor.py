@@ -1,4 +1,4 @@
-"""`gemmtune doctor`"""
+"""`gemmtune doctor` checks that this machine is fit for tuning."""
 
 import argparse
 import json
@@ -43,7 +43,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for finding in _findings(settings, arguments.self_test):
         findings.append(replace(finding, text=anonymous(finding.text)))
         if not arguments.json:
-            # At once, in case the next step takes the machine down.
+            # It is printed at once, in case the next step takes the machine down.
             print(_as_text(findings[-1]), flush=True)
     counts = Counter(finding.severity for finding in findings)
     if arguments.json:
@@ -53,10 +53,11 @@ def execute(arguments: argparse.Namespace) -> int:
         print(f"Problems: {counts[Severity.PROBLEM]}. Warnings: {counts[Severity.WARNING]}.")
         if arguments.self_test:
             print("Please send all of this to gemmtune's maintainers. It names no host or user.")
-    return int(counts[Severity.PROBLEM] > 0)
+    return 1 if counts[Severity.PROBLEM] else 0
 
 
 def _findings(settings: Settings, with_self_test: bool) -> Iterator[Finding]:
+    """Yields the findings as they are made. The self-test runs only if none is a problem."""
     with scratch_folder() as folder:
         try:
             found = visible_devices(settings, folder)
@@ -66,7 +67,8 @@ def _findings(settings: Settings, with_self_test: bool) -> Iterator[Finding]:
             return
         is_fit = True
         for finding in examine(found, settings, folder):
-            is_fit &= finding.severity is not Severity.PROBLEM
+            if finding.severity is Severity.PROBLEM:
+                is_fit = False
             yield finding
         if with_self_test and is_fit:
             print("Tuning ten small shapes, then causing two GPU faults.", file=sys.stderr)

@@ -1,4 +1,7 @@
-"""`gemmtune shapes SOURCE...`, and the options on sources that tuning shares with it."""
+"""`gemmtune shapes SOURCE...` prints the shapes of its sources.
+
+The options that say how sources are read are here too, and tuning and `check` share them.
+"""
 
 import argparse
 import os
@@ -57,16 +60,15 @@ def execute(arguments: argparse.Namespace) -> int:
         reasons = {shape: why_not_held(shape, Scale(arguments.scale)) for shape in workload.shapes}
         remarks += _describe_not_held({shape: why for shape, why in reasons.items() if why})
         text = "\n".join(untuned_lines(shape for shape, why in reasons.items() if not why))
-    for remark in [
-        *remarks,
-        *_offer_aiter_lists(contents.aiter_lists(None), arguments.aiter_lists),
-    ]:
+    remarks += _offer_aiter_lists(contents.aiter_lists(None), arguments.aiter_lists)
+    for remark in remarks:
         print(remark, file=sys.stderr)
     print(text)
     return 0
 
 
 def _describe_not_held(reasons: dict[Shape, str]) -> list[str]:
+    """Says, layer by layer, which shapes aiter's CSV cannot hold, and why."""
     if not reasons:
         return []
     by_layer = defaultdict(list)
@@ -81,10 +83,13 @@ def _describe_not_held(reasons: dict[Shape, str]) -> list[str]:
 
 
 def _offer_aiter_lists(lists: AiterLists, folder: Path | None) -> list[str]:
+    """Writes the lists for aiter's tuners if a folder is named, or else says how to get them."""
     if folder:
         return write_aiter_lists(lists, folder) or ["Wrote no list: aiter tunes none of it here."]
+    if not lists:
+        return []
     layers = " and ".join(tuner.layers for tuner in lists)
-    return [f"aiter tunes the {layers}; --aiter-lists DIR writes its input."] if lists else []
+    return [f"aiter tunes the {layers}; --aiter-lists DIR writes its input."]
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
@@ -117,15 +122,14 @@ def add_up_to(parser: argparse.ArgumentParser, text: str) -> None:
 
 
 def _parse_bound(text: str) -> int:
-    if not (
-        text.isascii() and text.isdigit() and len(text) < 10 and int(text) <= MAX_COVERED_TOKENS
-    ):
+    is_number = text.isascii() and text.isdigit() and len(text) < 10
+    if not is_number or int(text) > MAX_COVERED_TOKENS:
         raise ValueError(f'"{text}" is not a whole number from 0 to {MAX_COVERED_TOKENS}')
     return int(text)
 
 
 def read_sources(paths: Sequence[Path], arguments: argparse.Namespace) -> SourceContents:
-    """Contents with at least one shape. It prints nothing."""
+    """Reads the sources and prints nothing. It is an error if they have no shape."""
     contents = read_contents(paths, read_options(arguments))
     if not (workload := contents.workload(gfx=None)).shapes:
         names = ", ".join(map(str, paths))
@@ -134,6 +138,7 @@ def read_sources(paths: Sequence[Path], arguments: argparse.Namespace) -> Source
 
 
 def read_options(arguments: argparse.Namespace) -> ReadOptions:
+    """Returns how the sources are to be read, by the flags and then aiter's variables."""
     token_counts, logit_counts = arguments.m, None
     if token_counts and (arguments.nsets or arguments.batch_size):
         raise InputError("--m gives the token counts already; drop it, or --nsets and --batch_size")
@@ -156,7 +161,7 @@ def read_options(arguments: argparse.Namespace) -> ReadOptions:
 
 
 def _argument(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
-    """argparse would replace a ValueError's message with one of its own."""
+    """Wraps a parser for argparse, which would replace a ValueError's message with its own."""
 
     def parse_argument(text: str) -> _Value:
         try:
@@ -168,6 +173,7 @@ def _argument(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
 
 
 def _variable(name: str) -> int | None:
+    """Returns the positive whole number in an environment variable, or None if it is empty."""
     text = os.environ.get(name, "").strip()
     try:
         return parse_cell(name, text, parse_dimension) if text else None

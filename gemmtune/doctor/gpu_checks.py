@@ -1,4 +1,4 @@
-"""Sends a child to each GPU, and turns what comes back into findings."""
+"""This sends a child process to each GPU, and turns what comes back into findings."""
 
 import os
 import time
@@ -20,9 +20,13 @@ _TICK_S, _CLOSING_S = 0.05, 5.0
 
 
 def examine(found: Devices, settings: Settings, logs: Path) -> Iterator[Finding]:
+    """Yields the findings on the devices, the host, the library and each GPU, in that order."""
     yield from device_findings(found, settings)
     devices = found.devices[:1] if found.backend == "cpu" else found.devices
-    yield from list(machine_findings(found.backend, devices)) or [ok("host", "nothing is amiss")]
+    if of_machine := list(machine_findings(found.backend, devices)):
+        yield from of_machine
+    else:
+        yield ok("host", "nothing is amiss")
     answers = visit(probe, found.backend, devices, settings, logs)
     if probed := next((each for each in answers.values() if isinstance(each, Probed)), None):
         yield from library_findings(found.backend, probed)
@@ -33,7 +37,7 @@ def examine(found: Devices, settings: Settings, logs: Path) -> Iterator[Finding]
 def visit(
     role: Role, backend: str, devices: Sequence[Device], settings: Settings, logs: Path
 ) -> dict[Device, Probed | Death]:
-    """All at once, each in a child of its own."""
+    """Runs the role on all devices at once, each in its own child, and returns the answers."""
     answers: dict[Device, Probed | Death] = {}
     with ExitStack() as stack:
         children = {}
@@ -56,11 +60,14 @@ def visit(
 
 
 def device_findings(found: Devices, settings: Settings) -> Iterator[Finding]:
+    """Lists the visible devices, and says whether one run can use them all."""
     if found.backend == "cpu":
         text = f"tuning would use {len(found.devices)} CPU cores, and no server matches such rows"
-        advice = "In a container, pass it --device /dev/kfd --device /dev/dri."
-        is_wanted = settings.backend == "cpu"
-        yield ok("devices", text) if is_wanted else warning("devices", f"no GPU: {text}", advice)
+        if settings.backend == "cpu":
+            yield ok("devices", text)
+        else:
+            advice = "In a container, pass it --device /dev/kfd --device /dev/dri."
+            yield warning("devices", f"no GPU: {text}", advice)
         return
     for device in found.devices:
         yield ok("devices", f"{device}: {device.model}, {device.gfx}, {device.cu_num} CUs")
@@ -72,6 +79,7 @@ def device_findings(found: Devices, settings: Settings) -> Iterator[Finding]:
 
 
 def library_findings(backend: str, probed: Probed) -> Iterator[Finding]:
+    """Says which library was loaded, and whether torch runs the same one."""
     build = f"{probed.library_version} (build {probed.library_fingerprint})"
     yield ok("library", f"{backend} {build} from {probed.library}")
     torch = f"torch {probed.torch_version}"
@@ -93,6 +101,7 @@ def library_findings(backend: str, probed: Probed) -> Iterator[Finding]:
 
 
 def gpu_findings(device: Device, answer: Probed | Death) -> Iterator[Finding]:
+    """Says whether a GPU ran the probe's GEMM rightly, and can map memory for the audit."""
     if isinstance(answer, Death) and answer.cause is Cause.UNUSABLE:
         yield problem("library", f"{device}: {answer.message}", "Tuning would stop here too.")
     elif isinstance(answer, Death) and answer.cause is Cause.OUT_OF_MEMORY:

@@ -1,4 +1,4 @@
-"""Real GPU faults with no faulty kernel and no compiler."""
+"""This causes real GPU faults, with no faulty kernel and no compiler."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from gemmtune.gemm import Shape
 
 
 class OutOfBoundsGemm(GpuGemm):
-    """Says that an operand starts where it ends, which in the audit is an unmapped page."""
+    """This GEMM passes an operand's end as its start. In the audit, an unmapped page lies there."""
 
     def __init__(self, backend: GpuBackend, shape: Shape, operand: str) -> None:
         self._operand = operand
@@ -18,4 +18,8 @@ class OutOfBoundsGemm(GpuGemm):
         launch, shape = super()._launcher(index), self._shape
         b_shift = aligned(shape.b.size_bytes) if self._operand == "B" else 0
         d_shift = aligned(shape.d.size_bytes) if self._operand == "D" else 0
-        return lambda a, b, c, d: launch(a, b + b_shift, c + d_shift, d + d_shift)
+
+        def launch_shifted(a: int, b: int, c: int, d: int) -> None:
+            launch(a, b + b_shift, c + d_shift, d + d_shift)
+
+        return launch_shifted

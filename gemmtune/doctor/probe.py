@@ -1,4 +1,7 @@
-"""What the doctor's child processes do. Its parent imports this, so torch is imported late."""
+"""This is what the doctor's child processes run.
+
+Their parent imports this module too, and must not import torch, so the functions do that.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ _LIBRARIES = {"hipblaslt": "libhipblaslt", "cublaslt": "libcublasLt"}
 
 
 def probe(link: Link, in_flight: InFlight, settings: Settings) -> None:
-    """One GEMM in plain memory, and one in mapped memory."""
+    """Checks one GEMM in plain memory and one in mapped memory, and reports what was loaded."""
     import torch
 
     order = link.next_order()
@@ -69,7 +72,10 @@ def go_out_of_bounds(operand: str, link: Link, in_flight: InFlight, settings: Se
 
 
 def launch_and_await_fault(launcher: Launcher, index: SolutionId) -> None:
-    """Returning means that none came. Each step leaves its time, which shows how late one did."""
+    """Launches the solution against an unmapped page, and returns only if no fault comes.
+
+    Each wait is recorded with its time, which shows how late a fault came.
+    """
     gemm, in_flight, solution = launcher.gemm, launcher.worker.in_flight, launcher.solution(index)
     buffers = gemm.arrange(Placement.PAGE_END, index)
     in_flight.set_setup(LaunchSetup(TINY.m, Placement.PAGE_END, buffers))
@@ -86,6 +92,7 @@ def launch_and_await_fault(launcher: Launcher, index: SolutionId) -> None:
 def _open(
     order: Open, link: Link, in_flight: InFlight, settings: Settings
 ) -> tuple[Launcher, SolutionId]:
+    """Opens the device, and returns a launcher for a tiny GEMM with the library's default."""
     from gemmtune.worker.launcher import JobState, Launcher, WorkerContext
 
     mask_to(order.backend, order.device)

@@ -1,4 +1,4 @@
-"""Runs one quarantined solution again, alone in one worker."""
+"""This runs one quarantined solution again, alone in one worker."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -21,12 +21,12 @@ from gemmtune.worker.jobs.retrial import Retrial
 def reproduce(
     entry: Quarantined, recorded: Identity, quarantine: Iterable[Quarantined], settings: Settings
 ) -> Death | None:
-    """None if it survives."""
+    """Gives the entry's solution a retrial, and returns how its worker died, if it did."""
     if settings.backend == "auto":
         settings = replace(settings, backend=recorded.backend)
     with scratch_folder() as logs, closing(Pool(settings, logs)) as pool:
         found = pool.list_devices()
-        # The same card where it is visible, since a fault may be the card's own.
+        # It takes the same card if that is visible, since a fault may be the card's own.
         was = entry.device
         device = max(found.devices, key=lambda d: (d.gfx == was.gfx, d.address == was.address))
         pool.keeps_spare = False
@@ -36,15 +36,19 @@ def reproduce(
             raise UnusableDeviceError(f"no worker could open {device} ({ready})")
         if difference := describe_difference(build_of(recorded), build_of(ready.identity)):
             raise UnusableDeviceError(
-                f"{entry.id} faulted on another architecture or library build ({difference}), and "
+                f"{entry.id} failed on another architecture or library build ({difference}), and "
                 f"solution {entry.solution.index} means something else here. "
-                "Run this where it faulted, or name that build with --library."
+                "Run this where it failed, or name that build with --library."
             )
         pool.send(device, Verdicts({each.id: (each.verdict,) for each in quarantine}))
-        spoils = entry.cause is Cause.SPOILS
-        pool.send(
-            device, Retrial(entry.shape, entry.solution, entry.setup, RETRIAL_LAUNCHES, spoils)
+        retrial = Retrial(
+            entry.shape,
+            entry.solution,
+            entry.setup,
+            launches=RETRIAL_LAUNCHES,
+            spoils=entry.cause is Cause.SPOILS,
         )
+        pool.send(device, retrial)
         ending = _next_event(pool)
     if isinstance(ending, Failed | Postponed):
         raise UnusableDeviceError(f"{entry.id} cannot be run again: {ending.reason}")
@@ -56,7 +60,7 @@ def reproduce(
 
 
 def _next_event(pool: Pool) -> Report | Death:
-    """A worker says one thing for each order, so none is passed over."""
+    """Waits for the worker's answer. It gives one for each order, so none is passed over."""
     while not (events := pool.events()):
         pass
     return events[-1][1]

@@ -1,4 +1,4 @@
-"""Exercises what only a real GPU can prove: real kernels, real timings and a real fault."""
+"""The self-test tries what only a real GPU can prove: real kernels, timings and faults."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,6 +23,7 @@ _SEND = "Send us this report."
 
 
 def self_test(found: Devices, settings: Settings, folder: Path) -> Iterator[Finding]:
+    """Tunes a few small shapes of every kind, then causes two faults, and yields the findings."""
     required, optional = _shapes(found.devices[0].gfx)
     request = Request(
         Plan([*required, *optional]), ExportOptions(folder / "self-test.csv"), settings
@@ -48,20 +49,24 @@ def self_test(found: Devices, settings: Settings, folder: Path) -> Iterator[Find
 
 
 def _shapes(gfx: str) -> tuple[list[Shape], list[Shape]]:
-    """Those that every build must serve, and those that depend on the GPU and the version."""
+    """Returns the shapes that every build must serve, and those that only some builds do."""
     plain = Shape(32, 128, 256, DType.FP16, DType.FP16)
     bf16 = replace(plain, dtype=DType.BF16, out_dtype=DType.BF16)
     fp8 = replace(bf16, dtype=DType.FP8_FNUZ if gfx == "gfx942" else DType.FP8)
-    required = [*(replace(plain, layout=layout) for layout in Layout), replace(bf16, bias=True)]
-    return required, [
+    required = [replace(plain, layout=layout) for layout in Layout]
+    required.append(replace(bf16, bias=True))
+    optional = [
         replace(bf16, m=31, k=4096, out_dtype=DType.FP32),
         replace(bf16, batch=2, lda=264),
         replace(bf16, preshuffled=True),
-        *(replace(fp8, scale=scale) for scale in (Scale.TENSOR, Scale.ROW)),
+        replace(fp8, scale=Scale.TENSOR),
+        replace(fp8, scale=Scale.ROW),
     ]
+    return required, optional
 
 
 def _shape_finding(shape: Shape, state: State, is_required: bool) -> Finding:
+    """Says how one shape was tuned, or why it was not."""
     rejections = [each for each in state.rejections() if each.shape == shape]
     if (row := state.result(shape)) is None:
         failure = state.failures.get(shape)
@@ -70,20 +75,23 @@ def _shape_finding(shape: Shape, state: State, is_required: bool) -> Finding:
             return problem("tuning", text, _SEND)
         return warning("tuning", text, "This matters only if you serve such GEMMs.")
     default = f"{row.default_time_us:.2f} us" if row.default_time_us else "unsafe"
-    text, search = f"{shape}: {row.time_us:.2f} us (default {default}), ", row.search
-    text += f"{search.solutions_timed} of {search.solutions} solutions timed with "
-    text += f"{search.timing_method} in {search.duration_s:.1f} s"
+    search = row.search
+    text = (
+        f"{shape}: {row.time_us:.2f} us (default {default}), "
+        f"{search.solutions_timed} of {search.solutions} solutions timed with "
+        f"{search.timing_method} in {search.duration_s:.1f} s"
+    )
     if rejections:
         return warning("tuning", f"{text}; rejected: {rejections[0].reason}", _SEND)
     return ok("tuning", text)
 
 
 def _fault_drill(found: Devices, settings: Settings, logs: Path) -> Iterator[Finding]:
+    """Causes two memory faults, and checks that they leave no dump and a working GPU."""
     device, dumps_before = found.devices[0], _dumps()
     for operand, access in (("B", "a read of"), ("D", "a store to")):
-        death = visit(partial(go_out_of_bounds, operand), found.backend, [device], settings, logs)[
-            device
-        ]
+        role = partial(go_out_of_bounds, operand)
+        death = visit(role, found.backend, [device], settings, logs)[device]
         assert isinstance(death, Death)
         yield staged_fault_finding(f"{access} an unmapped page", death)
     if dumps := _dumps() - dumps_before:
@@ -97,6 +105,7 @@ def _fault_drill(found: Devices, settings: Settings, logs: Path) -> Iterator[Fin
 
 
 def staged_fault_finding(what: str, death: Death) -> Finding:
+    """Says whether a fault that was caused on purpose could be traced to its kernel."""
     if death.cause is not Cause.MEMORY_FAULT:
         return problem("fault", f"{what} ended as {death}", _SEND)
     when = "before the wait returned"
@@ -110,6 +119,7 @@ def staged_fault_finding(what: str, death: Death) -> Finding:
 
 
 def _dumps() -> set[str]:
+    """Returns the names of the core dumps in the current folder."""
     return {
         path.name for pattern in ("gpucore*", "core", "core.*") for path in Path().glob(pattern)
     }
