@@ -1,4 +1,4 @@
-"""`gemmtune.tune`"""
+"""`gemmtune.tune` does from Python what the command does, and returns a DataFrame."""
 
 import os
 import warnings
@@ -14,7 +14,7 @@ from gemmtune.backends.registry import BACKENDS
 from gemmtune.consumers.consumer import ExportOptions, identity_of
 from gemmtune.detached_run import run_detached
 from gemmtune.errors import InputError
-from gemmtune.gemm import TORCH_NAMES, DType, Scale, Shape
+from gemmtune.gemm import DType, Scale
 from gemmtune.inputs.examples import default_output_for
 from gemmtune.inputs.models.aiter_lists import write_aiter_lists
 from gemmtune.inputs.read_options import ReadOptions
@@ -28,18 +28,18 @@ from gemmtune.ipc.messages import Settings
 from gemmtune.journal.files import RunFiles, expanded
 from gemmtune.journal.records import Effort
 from gemmtune.journal.store import read_state
-from gemmtune.layers import MAX_COVERED_TOKENS, ModelLayer
+from gemmtune.layers import MAX_COVERED_TOKENS
 from gemmtune.machine.aiter_package import is_timing_wanted
-from gemmtune.report.dry_run import DryRun, memory_bytes
-from gemmtune.report.facts import run_facts
+from gemmtune.report.dataframe import dry_run_table, results_table
+from gemmtune.report.dry_run import DryRun
 from gemmtune.report.progress import Progress
-from gemmtune.report.run_status import RunStatus
-from gemmtune.report.steps import layer_of, layers_by_shape
-from gemmtune.report.unsafe import (
+from gemmtune.report.sentences.unsafe import (
+    describe_withdrawn,
     unsafe_defaults_warning,
-    unsafe_rows_of_others,
     unsafe_rows_warning,
+    unsafe_shapes_warning,
 )
+from gemmtune.report.status.status import Status
 from gemmtune.report.wording import LISTED, typed
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
@@ -73,12 +73,13 @@ def tune(
     train: bool = False,
     dry_run: bool = False,
 ) -> pandas.DataFrame:
-    """Tune as the command does, with the same files, and return a row for each shape.
+    """Tunes as the command does, with the same files, and returns a row for each shape.
 
     `shapes` is anything that `-i` takes, or a DataFrame with aiter's columns. Calling again with
     the same `output` resumes. A shape that fails has the status "failed" and a reason; whatever
     stops the whole run raises GemmtuneError. An unsafe default is warned of, and named in the
-    column "unsafe_default". `attrs["summary"]` has what `gemmtune status --json` prints.
+    column "unsafe_default". So is a shape at which every kernel is wrong, in "unsafe_shape".
+    `attrs["summary"]` has what `gemmtune status --json` prints.
 
     `dry_run` tunes nothing. The table then has each shape's "memory_bytes" in place of results,
     and `attrs["summary"]` what `--dry-run --json` prints.
@@ -107,18 +108,26 @@ def tune(
     _warn(contents.remarks_on_any_gpu())
 
     files = RunFiles.of(default_output_for(first_source) if output is None else Path(output))
-    effort = Effort.EXHAUSTIVE if exhaustive else Effort.FULL
-    plan = Plan(workload.shapes, effort, audit, budget_s, workload.calls, is_timing_wanted())
-    plan = replace(plan, up_to=up_to, retunes=retune, models=workload.models)
+    plan = Plan(
+        workload.shapes,
+        effort=Effort.EXHAUSTIVE if exhaustive else Effort.FULL,
+        audit=audit,
+        budget_s=budget_s,
+        calls=workload.calls,
+        time_aiter=is_timing_wanted(),
+        up_to=up_to,
+        models=workload.models,
+        retunes=retune,
+    )
     if dry_run:
         _warn(contents.remarks_on_gpu(None))
-        return _planned(DryRun.of(plan, files))
+        return dry_run_table(DryRun.of(plan, files))
     settings = Settings(backend, library_path)
     request = Request(
         plan,
         ExportOptions(files.output),
         settings,
-        gpus,
+        max_workers=gpus,
         ray_address=ray_address,
         plan_on_gpu=plan_on_gpu(contents, MAX_LISTED),
     )
@@ -127,16 +136,20 @@ def tune(
     state = read_state(files)
     gfx = identity_of(state, only_hipblaslt=False).gfx
     commands = write_aiter_lists(contents.aiter_lists(gfx), files.aiter_lists)
-    status, unsafe_rows = RunStatus.of(state), unsafe_rows_of_others(state, files)
-    _warn([*contents.remarks_on_gpu(gfx), *commands])
-    more = f"gemmtune status {typed(files.output)}"
-    _warn(
-        unsafe_defaults_warning(status, more, LISTED)
-        + unsafe_rows_warning(unsafe_rows, more, LISTED)
-    )
-    table = pandas.DataFrame([_record(shape, status) for shape in contents.workload(gfx).shapes])
-    table.attrs.update(output=str(files.output), summary=run_facts(status, files, unsafe_rows))
-    return table.astype({"solidx": "Int64", "us": float, "default_us": float, "speedup": float})
+    status = Status.of(state, files)
+    _warn(contents.remarks_on_gpu(gfx) + commands)
+    _warn(_safety_warnings(status))
+    return results_table(status, contents.workload(gfx).shapes)
+
+
+def _safety_warnings(status: Status) -> list[str]:
+    more = f"gemmtune status {typed(status.files.output)}"
+    return [
+        *unsafe_shapes_warning(status, more, LISTED),
+        *unsafe_defaults_warning(status, more, LISTED),
+        *unsafe_rows_warning(status.exports.unsafe_rows, more, LISTED),
+        *describe_withdrawn(status.withdrawn, status.files, more),
+    ]
 
 
 def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:
@@ -152,6 +165,7 @@ def _in_dtype(name: str | None) -> DType | None:
 
 
 def _warn(remarks: list[str]) -> None:
+    """Gives the remarks as one warning, which points at the line that called `tune`."""
     if remarks:
         warnings.warn("\n".join(remarks), stacklevel=3)
 
@@ -159,6 +173,7 @@ def _warn(remarks: list[str]) -> None:
 def _read(
     shapes: AnyPath | Sequence[AnyPath] | pandas.DataFrame, options: ReadOptions
 ) -> tuple[SourceContents, Path]:
+    """Returns the sources' contents, and the path that the default output is named after."""
     if isinstance(shapes, pandas.DataFrame):
         records = shapes.to_dict("records")
         named = ({str(name): cell for name, cell in record.items()} for record in records)
@@ -168,50 +183,3 @@ def _read(
         raise InputError("expected shapes to be a path, a list of paths or a DataFrame")
     sources = [expanded(Path(path)) for path in paths]
     return read_contents(sources, options), sources[0]
-
-
-def _planned(dry_run: DryRun) -> pandas.DataFrame:
-    layers = layers_by_shape(dry_run.plan.models)
-    table = pandas.DataFrame(
-        _shape_columns(shape)
-        | _layer_columns(layer_of(shape, layers))
-        | {"memory_bytes": memory_bytes(shape)}
-        for shape in dry_run.plan.shapes
-    )
-    table.attrs.update(output=str(dry_run.files.output), summary=dry_run.facts())
-    return table
-
-
-def _layer_columns(layer: ModelLayer | None) -> dict[str, object]:
-    return {"layer": layer and layer.name, "calls_in_step": layer and layer.calls}
-
-
-def _shape_columns(shape: Shape) -> dict[str, object]:
-    return {
-        "M": shape.m,
-        "N": shape.n,
-        "K": shape.k,
-        "bias": shape.bias,
-        "dtype": TORCH_NAMES[shape.dtype],
-        "outdtype": TORCH_NAMES[shape.out_dtype],
-        "scaleAB": shape.scale is not Scale.NONE,
-        "bpreshuffle": shape.preshuffled,
-        "shape": str(shape),
-    }
-
-
-def _record(shape: Shape, status: RunStatus) -> dict[str, object]:
-    row, failure = status.state.result(shape), status.state.failures.get(shape)
-    reason = failure.reason if failure else "the output has a row for it that is not ours"
-    return {
-        **_shape_columns(shape),
-        "status": "tuned" if row else "failed" if failure else "skipped",
-        "solidx": row and row.solution.index,
-        "kernelName": row and row.solution.kernel,
-        "us": row and row.time_us,
-        "default_us": row and row.default_time_us,
-        "speedup": row and row.speedup,
-        "reason": None if row else reason,
-        "unsafe_default": status.unsafe_defaults.get(shape),
-        **_layer_columns(status.layer_of(shape)),
-    }

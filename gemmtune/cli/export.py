@@ -19,7 +19,8 @@ from gemmtune.journal.known_faults import news_for, read_current_state
 from gemmtune.journal.state import State
 from gemmtune.journal.store import Journal, open_journal
 from gemmtune.report.export_advice import Traffic, describe_export, describe_exports
-from gemmtune.report.unsafe import describe_withdrawn
+from gemmtune.report.sentences.unsafe import describe_withdrawn
+from gemmtune.report.status.withdrawn import Withdrawn
 
 
 def parser() -> argparse.ArgumentParser:
@@ -71,7 +72,7 @@ def execute(arguments: argparse.Namespace) -> int:
             if errors := [error for written in exports for error in written.errors]:
                 raise StorageError("\n".join(errors))
             lines = describe_exports(state, exports, traffic, more=None)[1:]
-    lines += describe_withdrawn(state, files)
+    lines += describe_withdrawn(Withdrawn.of(state), files)
     if arguments.log:
         lines.append(f"Note: {COUNTS_NOTICE}")
     print("\n".join(lines))

@@ -1,23 +1,24 @@
-"""`gemmtune repro OUT ID`"""
+"""`gemmtune repro [OUT] ID` runs a quarantined kernel again, and prints a bug report."""
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from gemmtune.cli.options import add_worker_options, worker_settings
-from gemmtune.cli.quarantine import quarantine_by_build, whole_id
+from gemmtune.cli.quarantine import quarantine_by_build, rejected_ids, whole_id
 from gemmtune.doctor.reproduction import reproduce
+from gemmtune.errors import InputError
 from gemmtune.fault_address import explain
 from gemmtune.gemm import Identity, LaunchSetup, Placement
 from gemmtune.inputs.logs.bench_command import bench_command
 from gemmtune.ipc.messages import Death
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Cause, Quarantined
+from gemmtune.journal.records import Cause, Quarantined, launched_shape
 from gemmtune.journal.store import read_state
 from gemmtune.report.shareable import anonymous, versions
-from gemmtune.report.unsafe import where_default
+from gemmtune.report.status.unsafe import where_default
 
+_LISTED = 3
 _SPECIAL_PLACEMENTS = {
     Placement.PAGE_END: "each operand ended at an unmapped page",
     Placement.PAGE_START: "each operand started right after an unmapped page",
@@ -44,23 +45,41 @@ def execute(arguments: argparse.Namespace) -> int:
     settings = worker_settings(arguments)
     files = RunFiles.of(arguments.output) if arguments.output else None
     by_build = quarantine_by_build(files)
-    wanted = whole_id(arguments.id, (each for ids in by_build.values() for each in ids), files)
-    holders = [each for each in by_build.items() if wanted in each[1]]
+    known = [each for entries in by_build.values() for each in entries] + rejected_ids(files)
+    wanted = whole_id(arguments.id, known, files)
+    builds = [identity for identity, entries in by_build.items() if wanted in entries]
+    if not builds:
+        raise InputError(
+            f"{wanted} is only rejected, and repro runs kernels that are in quarantine. "
+            "`gemmtune quarantine OUT` shows the rejection."
+        )
     # One kernel can have faulted in several builds. The latest is most likely the installed one.
-    identity, entries = max(holders, key=lambda holder: holder[1][wanted].time)
-    entry = entries[wanted]
-    is_run = arguments.force or entry.cause is not Cause.MACHINE_DOWN
-    rerun = reproduce(entry, identity, entries.values(), settings) if is_run else None
-    as_default = where_default(read_state(files), entry.solution.kernel) if files else []
-    print("\n".join(_report(entry, identity, as_default, is_run, rerun)))
+    identity = max(builds, key=lambda build: by_build[build][wanted].time)
+    entry = by_build[identity][wanted]
+
+    if entry.cause is Cause.MACHINE_DOWN and not arguments.force:
+        rerun = ["Not run, since it took the machine down. `--force` runs it."]
+    else:
+        rerun = _rerun(entry, reproduce(entry, identity, by_build[identity].values(), settings))
+    as_default = []
+    if files:
+        as_default = [str(each) for each in where_default(read_state(files), entry.solution.kernel)]
+    lines = [
+        *_circumstances(entry, identity, as_default),
+        f"\n## First seen, {entry.time}\n",
+        *_evidence(entry.message or str(entry.cause), entry.signal, entry.setup),
+        "\n## Run again, alone in a fresh process\n",
+        *rerun,
+    ]
+    if identity.backend == "hipblaslt":
+        lines += _in_hipblaslt_bench(entry)
+    print("\n".join(lines))
     return 0
 
 
-def _report(
-    entry: Quarantined, identity: Identity, as_default: list[str], is_run: bool, rerun: Death | None
-) -> Iterator[str]:
-    shape = replace(entry.shape, m=entry.setup.m) if entry.setup else entry.shape
-    solution, device = entry.solution, entry.device
+def _circumstances(entry: Quarantined, identity: Identity, as_default: list[str]) -> Iterator[str]:
+    """Yields the report's title, and all that is needed to make the same launch."""
+    shape, solution, device = launched_shape(entry.shape, entry.setup), entry.solution, entry.device
     yield f"# {identity.backend} solution {solution.index} on {device.gfx}: {entry.cause}\n"
     yield f"- Library: {identity.backend} {identity.library_version}"
     yield f"- Build fingerprint: {identity.library_fingerprint}"
@@ -70,33 +89,51 @@ def _report(
     yield f"- Kernel: `{solution.kernel}`"
     yield f"- Solution: `{solution.name}`"
     if as_default:
-        more = f", and {len(as_default) - 3} more" * (len(as_default) > 3)
-        yield f"- **The library picks this kernel by default** at {'; '.join(as_default[:3])}{more}"
-    special = entry.setup and _SPECIAL_PLACEMENTS.get(entry.setup.placement)
-    yield f"- Placement: {special or 'ordinary allocations'}"
-    yield f"\n## First seen, {entry.time}\n"
-    yield from _evidence(entry.message or str(entry.cause), entry.signal, entry.setup)
-    yield "\n## Run again, alone in a fresh process\n"
-    if not is_run:
-        yield "Not run, since it took the machine down. `--force` runs it."
-    elif rerun and (rerun.cause is not Cause.WRONG or entry.cause is Cause.WRONG):
-        yield f"Reproduced: {rerun.cause}.\n"
-        yield from _evidence(rerun.message, rerun.signal, rerun.setup)
-    else:
-        flaw = f" Its output was wrong: {rerun.message}." if rerun else ""
-        yield f"It did not fault this time, so the fault is intermittent.{flaw}"
-    if identity.backend == "hipblaslt":
-        yield "\n## The same launch in hipblaslt-bench\n"
-        yield f"```\n{bench_command(shape, int(solution.index))}\n```"
-        if special:
-            yield "\nhipblaslt-bench places its operands otherwise, which can hide this fault."
+        places = "; ".join(as_default[:_LISTED])
+        if len(as_default) > _LISTED:
+            places += f", and {len(as_default) - _LISTED} more"
+        yield f"- **The library picks this kernel by default** at {places}"
+    yield f"- Placement: {_special_placement(entry) or 'ordinary allocations'}"
+
+
+def _rerun(entry: Quarantined, death: Death | None) -> list[str]:
+    """Says how the kernel's run in a fresh process ended, beside how it first failed."""
+    was_wrong = entry.cause is Cause.WRONG
+    if death is None:
+        if was_wrong:
+            return ["Its output was right this time, so the error is intermittent."]
+        return ["It did not fault this time, so the fault is intermittent."]
+    is_wrong = death.cause is Cause.WRONG
+    if is_wrong and not was_wrong:
+        return [
+            "It did not fault this time, so the fault is intermittent. "
+            f"Its output was wrong: {death.message}."
+        ]
+    verdict = "It failed in another way" if was_wrong and not is_wrong else "Reproduced"
+    return [f"{verdict}: {death.cause}.\n", *_evidence(death.message, death.signal, death.setup)]
+
+
+def _in_hipblaslt_bench(entry: Quarantined) -> Iterator[str]:
+    shape = launched_shape(entry.shape, entry.setup)
+    yield "\n## The same launch in hipblaslt-bench\n"
+    yield f"```\n{bench_command(shape, int(entry.solution.index))}\n```"
+    if entry.cause is Cause.WRONG:
+        yield "\nAdd `--verify`, or hipblaslt-bench will not look at the output."
+    if _special_placement(entry):
+        yield "\nhipblaslt-bench places its operands otherwise, which can hide this fault."
+
+
+def _special_placement(entry: Quarantined) -> str | None:
+    return _SPECIAL_PLACEMENTS.get(entry.setup.placement) if entry.setup else None
 
 
 def _evidence(message: str, signal: str | None, setup: LaunchSetup | None) -> Iterator[str]:
+    """Yields a failure's message, what its address means, and where the operands lay."""
     yield f"```\n{anonymous(message)}\n```"
     if signal:
         yield f"- The process ended with {signal}."
     if explanation := explain(message, setup):
         yield f"- {explanation[0].upper()}{explanation[1:]}."
-    for buffer in setup.buffers if setup else ():
-        yield f"- {buffer.name}: {buffer.size_bytes} bytes at {buffer.address:#x}"
+    if setup:
+        for buffer in setup.buffers:
+            yield f"- {buffer.name}: {buffer.size_bytes} bytes at {buffer.address:#x}"

@@ -1,4 +1,4 @@
-"""`gemmtune -i untuned.csv`"""
+"""`gemmtune -i untuned.csv` tunes the shapes of its inputs. It is the main command."""
 
 import argparse
 import sys
@@ -19,7 +19,6 @@ from gemmtune.inputs.workload import SourceContents
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Effort
 from gemmtune.machine.aiter_package import is_timing_wanted
-from gemmtune.report.run_status import RunStatus
 from gemmtune.text.errors import MAX_LISTED
 
 
@@ -64,14 +63,18 @@ def parser() -> argparse.ArgumentParser:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    for notice in () if arguments.quiet else aiter_flags.notices(arguments):
-        print(notice, file=sys.stderr)
+    if not arguments.quiet:
+        for notice in aiter_flags.notices(arguments):
+            print(notice, file=sys.stderr)
     sources = aiter_flags.inputs(arguments)
-    output = aiter_flags.output(arguments) or (default_output_for(sources[0]) if sources else None)
+    output = aiter_flags.output(arguments)
+    if output is None and sources:
+        output = default_output_for(sources[0])
     if arguments.run_config is not None:
         if arguments.dry_run:
             raise InputError("--dry-run is for tuning, and --run_config tunes nothing; give one")
-        if (table := Path(arguments.run_config) if arguments.run_config else output) is None:
+        table = Path(arguments.run_config) if arguments.run_config else output
+        if table is None:
             raise InputError("--run_config needs a tuned CSV, after it or with -o")
         return aiter_flags.run_config(table, arguments)
     if not sources or output is None:
@@ -83,29 +86,36 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespace) -> int:
+    """Tunes the sources' shapes, prints the summary, and returns the exit status."""
     settings = replace(worker_settings(arguments), core_dumps=arguments.core_dumps)
-    # Only now, so that help and bad input are answered at once.
+    # These are imported only now, so that help and bad input are answered at once.
     from gemmtune.cli import tune_output
     from gemmtune.supervisor.plan import Plan
     from gemmtune.supervisor.plan_on_gpu import plan_on_gpu
     from gemmtune.supervisor.run import Request, run
 
-    workload, max_listed = contents.workload(gfx=None), None if arguments.verbose else MAX_LISTED
-    effort = Effort.EXHAUSTIVE if arguments.exhaustive else Effort.FULL
+    workload = contents.workload(gfx=None)
+    max_listed = None if arguments.verbose else MAX_LISTED
     plan = Plan(
         workload.shapes,
-        effort,
-        arguments.audit,
-        arguments.budget,
-        workload.calls,
-        is_timing_wanted(),
+        effort=Effort.EXHAUSTIVE if arguments.exhaustive else Effort.FULL,
+        audit=arguments.audit,
+        budget_s=arguments.budget,
+        calls=workload.calls,
+        time_aiter=is_timing_wanted(),
         up_to=arguments.up_to,
         models=workload.models,
         retunes=arguments.retune,
     )
-    options = ExportOptions(files.output, arguments.min_improvement_pct)
-    request = Request(plan, options, settings, arguments.mp, arguments.all, arguments.ray)
-    request = replace(request, plan_on_gpu=plan_on_gpu(contents, max_listed))
+    request = Request(
+        plan,
+        ExportOptions(files.output, arguments.min_improvement_pct),
+        settings,
+        max_workers=arguments.mp,
+        replace_foreign_rows=arguments.all,
+        ray_address=arguments.ray,
+        plan_on_gpu=plan_on_gpu(contents, max_listed),
+    )
     with closing(tune_output.listener_for(arguments)) as progress:
         for remark in contents.remarks_on_any_gpu(max_listed):
             progress.notice(remark)
@@ -119,13 +129,13 @@ def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespa
         print("Interrupted before tuning began.", file=sys.stderr if arguments.json else sys.stdout)
         return 128 + (ending.interrupt or 0)
 
-    status = RunStatus.of(ending.state)
-    gfx = identity_of(status.state, only_hipblaslt=False).gfx
+    status = tune_output.status_after(ending, files)
+    gfx = identity_of(ending.state, only_hipblaslt=False).gfx
     lists = {} if ending.interrupt else contents.aiter_lists(gfx)
     commands = write_aiter_lists(lists, files.aiter_lists)
-    tune_output.print_ending(status, ending, files, contents.workload(gfx), commands, arguments)
+    tune_output.print_ending(status, ending, contents.workload(gfx), commands, arguments)
     if arguments.profile_file:
         write_profile(arguments.profile_file, ending.state)
     if ending.interrupt:
         return 128 + ending.interrupt
-    return 1 if status.failures else 0
+    return 1 if status.lacks_a_row else 0

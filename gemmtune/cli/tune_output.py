@@ -1,4 +1,4 @@
-"""What tuning prints, by default and with --json, --quiet, --verbose or --dry-run."""
+"""This decides what tuning prints, by default and with --json, --quiet, --verbose or --dry-run."""
 
 import argparse
 import json
@@ -10,9 +10,11 @@ from gemmtune.journal.files import RunFiles
 from gemmtune.report.details import comparison, describe
 from gemmtune.report.dry_run import DryRun
 from gemmtune.report.export_advice import Traffic, describe_exports, describe_other_shapes
+from gemmtune.report.json_fields import tuning_fields
 from gemmtune.report.progress import Progress
-from gemmtune.report.run_status import RunStatus
-from gemmtune.report.summary import Summary
+from gemmtune.report.status.exports import ExportFile
+from gemmtune.report.status.status import Status
+from gemmtune.report.summary import problem_lines, summary_lines
 from gemmtune.report.wording import LISTED
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan
@@ -20,12 +22,15 @@ from gemmtune.supervisor.run import Ending
 
 
 class _Quiet(Listener):
+    """This listener prints nothing, and only notes whether tuning has begun."""
+
     has_begun = False
 
     def begun(self, total: int, remaining: int) -> None:
         self.has_begun = True
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Does nothing, since there is no bar to close."""
 
 
 def listener_for(arguments: argparse.Namespace) -> Progress | _Quiet:
@@ -35,42 +40,56 @@ def listener_for(arguments: argparse.Namespace) -> Progress | _Quiet:
 def print_dry_run(plan: Plan, files: RunFiles, arguments: argparse.Namespace) -> None:
     dry_run = DryRun.of(plan, files)
     if arguments.json:
-        print(json.dumps(dry_run.facts(), indent=2))
+        print(json.dumps(dry_run.fields(), indent=2))
     else:
         print("\n".join(dry_run.lines(None if arguments.verbose else LISTED)))
 
 
+def status_after(ending: Ending, files: RunFiles) -> Status:
+    """Returns the status of a run that has just ended, with the files that it wrote."""
+    return Status.of(
+        ending.state,
+        files,
+        export_files=[ExportFile.as_written(each) for each in ending.exports],
+        rows_written=ending.rows_written,
+        interrupt=ending.interrupt,
+    )
+
+
 def print_ending(
-    status: RunStatus,
+    status: Status,
     ending: Ending,
-    files: RunFiles,
     workload: Workload,
     aiter_commands: list[str],
     arguments: argparse.Namespace,
 ) -> None:
-    """The summary comes last, so that it stays on the screen."""
-    summary, before = Summary(status, ending, files, bool(aiter_commands)), []
+    """Prints what the flags ask for, and the summary last, so that it stays on the screen."""
+    paragraphs = []
     if aiter_commands and not arguments.quiet:
-        before.append(aiter_commands)
+        paragraphs.append(aiter_commands)
     if arguments.verbose:
-        before.append(describe(status, files) + _advice(status, ending, files, workload))
+        paragraphs.append(describe(status) + _advice(status, ending, workload))
     if arguments.compare:
-        before.append(comparison(status))
-    for lines in before:
-        print("\n".join([*lines, ""]), file=sys.stderr if arguments.json else sys.stdout)
+        paragraphs.append(comparison(status.rows))
+    for paragraph in paragraphs:
+        print("\n".join(paragraph), end="\n\n", file=sys.stderr if arguments.json else sys.stdout)
+
     if arguments.json:
-        print(json.dumps(summary.facts(), indent=2))
-    elif lines := summary.problems() if arguments.quiet else summary.lines():
-        print("\n".join(lines))
+        print(json.dumps(tuning_fields(status), indent=2))
+    elif not arguments.quiet:
+        print("\n".join(summary_lines(status, has_aiter_lists=bool(aiter_commands))))
+    elif problems := problem_lines(status):
+        print("\n".join(problems))
 
 
-def _advice(status: RunStatus, ending: Ending, files: RunFiles, workload: Workload) -> list[str]:
-    if not status.rows:
+def _advice(status: Status, ending: Ending, workload: Workload) -> list[str]:
+    """Says how to serve each export, as `gemmtune export` does at greater length."""
+    if not status.rows.tuned:
         return []
-    more = f"gemmtune export {shlex.quote(str(files.output))}"
+    more = f"gemmtune export {shlex.quote(str(status.files.output))}"
     return [
-        *describe_other_shapes(status.rows, ending.exports, more),
-        *describe_exports(status.state, ending.exports, Traffic.in_workload(workload), more),
+        *describe_other_shapes(status.exports, more),
+        *describe_exports(ending.state, ending.exports, Traffic.in_workload(workload), more),
         "",
         "An index holds for this library build only. Tune again after an upgrade.",
     ]

@@ -17,9 +17,9 @@ from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.records import Failed, Tuned
 from gemmtune.plural import counted
-from gemmtune.report.coverage import coverage_of
 from gemmtune.report.details import audit_left_out
 from gemmtune.report.quarantine import entry_as_json, entry_as_text
+from gemmtune.report.status.coverage import coverage_of
 from gemmtune.supervisor.listener import Listener
 from gemmtune.verification.check import InterruptedRunError, Verification, verify
 from gemmtune.verification.listing import read_listing

@@ -1,24 +1,70 @@
-"""All that there is to say of a run. `status`, `-v` and the page share it."""
+"""This rendering says in text all that there is to say: `status`, `-v` and the page print it."""
 
 import shlex
-from collections import Counter
 
-from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import TimingMethod
-from gemmtune.journal.state import State
+from gemmtune.gemm import Identity
 from gemmtune.plural import counted
-from gemmtune.report.coverage import LayerCoverage, covered_text
-from gemmtune.report.diagnosis import diagnosis
-from gemmtune.report.gain import describe_model
-from gemmtune.report.run_status import RunStatus
-from gemmtune.report.unsafe import unsafe_defaults_warning
-from gemmtune.report.wording import LISTED, listing
+from gemmtune.report.sentences.faults import (
+    REJECTION_TITLES,
+    diagnosis,
+    rejection_text,
+    what_they_did,
+)
+from gemmtune.report.sentences.gain import covered_text, describe_model, describe_speedup
+from gemmtune.report.sentences.unsafe import (
+    describe_withdrawn,
+    unsafe_defaults_warning,
+    unsafe_rows_warning,
+    unsafe_shapes_warning,
+)
+from gemmtune.report.status.activity import Activity
+from gemmtune.report.status.coverage import Coverage
+from gemmtune.report.status.faults import Faults
+from gemmtune.report.status.rows import Rows, SlowerRoute
+from gemmtune.report.status.status import RunStage, Status
+from gemmtune.report.wording import LISTED, duration_text, listing
 
 _NO_AUDIT = "all, "  # how the journal begins the reason
+_LONGEST_KERNEL_NAME = 80
 
 
-def describe_identity(state: State) -> list[str]:
-    if (identity := state.identity) is None:
+def status_lines(status: Status) -> list[str]:
+    """Returns what `gemmtune status` prints."""
+    title = f"{status.files.output}: {status.stage.value}"
+    if status.stage is RunStage.RUNNING:
+        title += f" ({status.holder})"
+    elif status.stage is RunStage.INTERRUPTED:
+        title += "; the same command resumes"
+    lines = [title]
+    if status.activity:
+        lines += describe_activity(status.activity)
+    lines += describe_identity(status.identity)
+    lines += unsafe_rows_warning(status.exports.unsafe_rows, "--json lists them", LISTED)
+    lines += describe(status)
+    if status.damaged_lines:
+        numbers = ", ".join(map(str, status.damaged_lines))
+        lines.append(f"Damaged lines in {status.files.journal}: {numbers}")
+    return lines
+
+
+def describe_activity(activity: Activity) -> list[str]:
+    """Gives the time that a run has left, and a line for each of its GPUs."""
+    left = "not known yet"
+    if activity.time_left_s is not None:
+        left = f"about {duration_text(activity.time_left_s)}"
+    if activity.untimed_sizes:
+        left += f", and then {counted(activity.untimed_sizes, 'further token count')}"
+    lines = [f"Time left: {left}."]
+    for each in activity.gpus:
+        line = f"  {each.gpu}: {each.doing}"
+        if each.for_s is not None:
+            line += f", for {duration_text(each.for_s)}"
+        lines.append(line)
+    return lines
+
+
+def describe_identity(identity: Identity | None) -> list[str]:
+    if identity is None:
         return []
     return [
         f"{identity.backend} {identity.library_version} (build {identity.library_fingerprint}) "
@@ -26,109 +72,150 @@ def describe_identity(state: State) -> list[str]:
     ]
 
 
-def describe(status: RunStatus, files: RunFiles) -> list[str]:
-    state, out = status.state, shlex.quote(str(files.output))
+def describe(status: Status) -> list[str]:
+    """Describes the output's results and faults, whether or not a run is in progress."""
+    out = shlex.quote(str(status.files.output))
     as_json = f"gemmtune status {out} --json"
-    lines = [*diagnosis(state, out), f"Tuned {len(status.rows)} of {status.total} shapes."]
-    if status.earlier_rows:
-        lines.append(f"Earlier runs tuned {counted(len(status.earlier_rows), 'other shape')}.")
-    if status.skipped:
-        lines.append(f"Skipped {status.skipped} with a row that is not ours; --all tunes them too.")
-    lines += _gain(status)
-    lines += _coverage(status.coverage)
-    if status.quick_rows:
-        rows = counted(len(status.quick_rows), "row")
-        lines.append(f"{rows} had a quick search only. More time will improve on it.")
-    lines += _audit(status)
-    lines += listing(
-        "Slower than the default where aiter pads M; add these sizes to the input",
-        status.slower_routes,
-    )
-    lines += listing(
-        "Slower than the default, which aiter cannot use since it supports only the exact M",
-        [f"{row.shape}: {row.speedup:.2f}x" for row in status.slower_rows],
-        as_json,
-    )
-    if any(row.search.timing_method is TimingMethod.PLAIN_BATCHES for row in status.rows):
-        lines.append("Graphs did not work here, so short times include the gaps between launches.")
-    lines += unsafe_defaults_warning(status, as_json, LISTED)
-    failures = [f"{shape}: {reason}" for shape, reason in status.failures.items()]
-    lines += listing("No row for", failures, as_json)
-    lines += listing("Retired", [f"{each.device}: {each.reason}" for each in state.retired])
-    rejections = [
-        f"{each.id} solution {each.solution.index} at {each.shape}: {each.reason}"
-        for each in state.rejections()
-    ]
-    lines += listing("Rejected as wrong", rejections, as_json)
-    if rejections:
-        lines.append(f"  To try them again: gemmtune quarantine {out} --release ID, or all")
-    return lines + _quarantine(state, out)
-
-
-def _gain(status: RunStatus) -> list[str]:
-    lines = []
-    if status.speedup:
-        best = max(status.rows, key=lambda row: row.speedup or 0)
-        lines.append(
-            f"Speed-up over the library's default: {status.speedup:.2f}x (geometric mean), "
-            f"up to {best.speedup:.2f}x at {best.shape}."
-        )
-    if status.weighted_speedup:
-        lines.append(f"Weighted by the input's call counts: {status.weighted_speedup:.2f}x.")
-    return lines + [line for gain in status.gains for line in describe_model(gain)]
-
-
-def _coverage(layers: list[LayerCoverage]) -> list[str]:
-    missing = [
-        f"{each.missing} of {each.layer}: "
-        + (each.failures[0] if each.failures else "the same command goes on with them")
-        for each in layers
-        if each.missing
-    ]
-    return [*filter(None, [covered_text(layers)]), *listing("Not covered", missing)]
-
-
-def _audit(status: RunStatus) -> list[str]:
-    if status.rows and status.state.identity and status.state.identity.backend == "cpu":
-        return ["Memory-safety checks need a GPU, and were skipped."]
-    left_out = Counter(row.audit.left_out for row in status.rows)
-    lines = [f"{counted(left_out[None], 'row')} passed the whole audit."] if left_out[None] else []
-    return lines + [
-        audit_left_out(what, counted(count, "row")) for what, count in left_out.items() if what
+    failures = [f"{shape}: {reason}" for shape, reason in status.rows.failures.items()]
+    retired = [f"{each.device}: {each.reason}" for each in status.faults.retired]
+    return [
+        *unsafe_shapes_warning(status, as_json, LISTED),
+        *diagnosis(status.faults, out),
+        *_counts(status.rows),
+        *_gain(status),
+        *_coverage(status.coverage),
+        *_quick_rows(status.rows),
+        *_audit(status),
+        *_timing(status.rows, as_json),
+        *unsafe_defaults_warning(status, as_json, LISTED),
+        *describe_withdrawn(status.withdrawn, status.files, as_json),
+        *listing("No row for", failures, as_json),
+        *listing("Retired", retired),
+        *_rejections(status.faults, out, as_json),
+        *_quarantine(status.faults, out),
     ]
 
 
-def audit_left_out(checks: str, subject: str) -> str:
-    if checks.startswith(_NO_AUDIT):
-        return f"The audit was skipped for {subject}, {checks.removeprefix(_NO_AUDIT)}."
-    return f"For {subject} the audit left out {checks}."
-
-
-def _quarantine(state: State, out: str) -> list[str]:
-    entries = [
-        f"{entry.id} {entry.cause}: solution {entry.solution.index}, "
-        f"{_shortened(entry.solution.kernel)}"
-        for entry in state.quarantine.values()
-    ]
-    if not entries:
-        return ["Quarantined: nothing."]
-    lines = listing("Quarantined", entries)
-    if all(entry.remembered for entry in state.quarantine.values()):
-        lines = [f"Kernels kept out because they faulted in other runs: {len(entries)}."]
-    return [*lines, f"  For the evidence: gemmtune quarantine {out}"]
-
-
-def comparison(status: RunStatus) -> list[str]:
-    """aiter's time is scaled to the column of ours, since that pair was timed apart."""
+def comparison(rows: Rows) -> list[str]:
+    """Returns the table of --compare, with each shape's time before and after tuning."""
     lines = [f"{'default us':>11} {'aiter us':>9} {'tuned us':>9} {'speed-up':>9}  shape"]
-    for row in status.rows:
-        pair = row.aiter
-        aiter_us = pair and pair.aiter_time_us / pair.our_time_us * row.time_us
+    for row in rows.tuned:
+        aiter_us = None
+        if row.aiter:
+            # That pair was timed apart, so aiter's time is scaled to the column of ours.
+            aiter_us = row.aiter.aiter_time_us / row.aiter.our_time_us * row.time_us
         figures = (row.default_time_us, aiter_us, row.time_us, row.speedup)
         cells = " ".join(f"{figure:9.2f}" if figure else f"{'-':>9}" for figure in figures)
         lines.append(f"  {cells}  {row.shape}")
     return lines
 
 
+def audit_left_out(checks: str, subject: str) -> str:
+    """Says which checks of the audit could not be made for the subject, such as "3 rows"."""
+    if checks.startswith(_NO_AUDIT):
+        return f"The audit was skipped for {subject}, {checks.removeprefix(_NO_AUDIT)}."
+    return f"For {subject} the audit left out {checks}."
+
+
+def slower_route_text(route: SlowerRoute) -> str:
+    return (
+        f"M={route.tokens} takes {route.time_ratio:.2f}x as long with the row of {route.row_shape}"
+    )
+
+
+def _counts(rows: Rows) -> list[str]:
+    lines = [f"Tuned {len(rows.tuned)} of {rows.asked_count} shapes."]
+    if rows.earlier:
+        lines.append(f"Earlier runs tuned {counted(len(rows.earlier), 'other shape')}.")
+    if rows.skipped_count:
+        lines.append(
+            f"Skipped {rows.skipped_count} with a row that is not ours; --all tunes them too."
+        )
+    return lines
+
+
+def _gain(status: Status) -> list[str]:
+    lines = []
+    if status.rows.speedup:
+        lines += describe_speedup(status.rows.speedup, names_best_shape=True)
+    for gain in status.model_gains:
+        lines += describe_model(gain)
+    return lines
+
+
+def _coverage(coverage: Coverage) -> list[str]:
+    if not coverage.wanted_count:
+        return []
+    missing = []
+    for each in coverage.layers:
+        if each.missing:
+            reason = "the same command goes on with them" if each.has_untried else each.failures[0]
+            missing.append(f"{each.missing} of {each.layer}: {reason}")
+    return [covered_text(coverage), *listing("Not covered", missing)]
+
+
+def _quick_rows(rows: Rows) -> list[str]:
+    if not rows.quick:
+        return []
+    quick = counted(len(rows.quick), "row")
+    return [f"{quick} had a quick search only. More time will improve on it."]
+
+
+def _audit(status: Status) -> list[str]:
+    if status.rows.tuned and status.is_on_cpu:
+        return ["Memory-safety checks need a GPU, and were skipped."]
+    audits, lines = status.rows.audits, []
+    if audits.whole_count:
+        lines.append(f"{counted(audits.whole_count, 'row')} passed the whole audit.")
+    for checks, count in audits.counts_by_left_out.items():
+        lines.append(audit_left_out(checks, counted(count, "row")))
+    return lines
+
+
+def _timing(rows: Rows, as_json: str) -> list[str]:
+    """Says where a row is slower than the default, and whether the times are less exact."""
+    lines = listing(
+        "Slower than the default where aiter pads M; add these sizes to the input",
+        [slower_route_text(route) for route in rows.slower_routes],
+    )
+    lines += listing(
+        "Slower than the default, which aiter cannot use since it supports only the exact M",
+        [f"{row.shape}: {row.speedup:.2f}x" for row in rows.slower],
+        as_json,
+    )
+    if rows.were_timed_without_graphs:
+        lines.append("Graphs did not work here, so short times include the gaps between launches.")
+    return lines
+
+
+def _rejections(faults: Faults, out: str, as_json: str) -> list[str]:
+    lines = []
+    for kind, rejections in faults.only_rejected.items():
+        items = [rejection_text(each) for each in rejections]
+        lines += listing(REJECTION_TITLES[kind], items, as_json)
+    if lines:
+        lines.append(f"  To try them again: gemmtune quarantine {out} --release ID, or all")
+    return lines
+
+
+def _quarantine(faults: Faults, out: str) -> list[str]:
+    if not faults.quarantine:
+        return ["Quarantined: nothing."]
+    remembered = faults.remembered
+    if remembered.count == len(faults.quarantine):
+        did = what_they_did(remembered)
+        lines = [f"Kernels kept out because they {did} in other runs: {remembered.count}."]
+    else:
+        entries = [
+            f"{entry.id} {entry.cause}: solution {entry.solution.index}, "
+            f"{_shortened(entry.solution.kernel)}"
+            for entry in faults.quarantine
+        ]
+        lines = listing("Quarantined", entries)
+    return [*lines, f"  For the evidence: gemmtune quarantine {out}"]
+
+
 def _shortened(kernel: str) -> str:
-    return kernel if len(kernel) <= 80 else f"{kernel[:77]}..."
+    if len(kernel) <= _LONGEST_KERNEL_NAME:
+        return kernel
+    return f"{kernel[: _LONGEST_KERNEL_NAME - 3]}..."

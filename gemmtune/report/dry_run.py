@@ -1,89 +1,97 @@
-"""What a run would do. It starts no worker and writes no file."""
+"""A dry run says what a run would do. It starts no worker and writes no file."""
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
-
-import msgspec
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
 from gemmtune.backends.gpu.memory_needs import memory_needs
 from gemmtune.gemm import Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import read_current_state
 from gemmtune.journal.state import State
-from gemmtune.layers import Layer
+from gemmtune.layers import Layer, Model
 from gemmtune.plural import counted
-from gemmtune.report.facts import Facts
-from gemmtune.report.steps import layer_of, layers_by_shape, out_of_reach
+from gemmtune.report.json_fields import Fields
+from gemmtune.report.sentences.gain import out_of_reach
+from gemmtune.report.status.model_gains import LayerNames
 from gemmtune.report.wording import listing, typed
 from gemmtune.supervisor.plan import Plan, sizes_to_cover
 
 
 def memory_bytes(shape: Shape) -> int:
-    """A GPU with less free cannot take the shape."""
+    """Returns the free memory that a GPU needs to take the shape."""
     return sum(memory_needs(shape))
 
 
 @dataclass(frozen=True)
 class DryRun:
-    plan: Plan  # with its further sizes
-    files: RunFiles
-    state: State
+    """This is the work that a plan asks for, and the memory that it needs."""
+
+    output: Path
+    shapes: tuple[Shape, ...]
+    tuned_count: int  # of those shapes, the ones that the output has already
+    further_sizes: int
+    shape_counts: Mapping[Layer, int]
+    models: tuple[Model, ...]
+    layer_names: LayerNames
+    largest_shape: Shape  # by the memory that it needs
 
     @classmethod
     def of(cls, plan: Plan, files: RunFiles) -> "DryRun":
         state = read_current_state(files) if files.journal.exists() else State()
-        return cls(replace(plan, sizes=sizes_to_cover(plan, plan.shapes)), files, state)
-
-    def facts(self) -> Facts:
-        plan = self.plan
-        largest = max(
-            (*plan.shapes, *(each.largest_shape for each in plan.sizes)), key=memory_bytes
+        sizes = sizes_to_cover(plan, plan.shapes)
+        calls = list(plan.shapes) + [each.largest_shape for each in sizes]
+        return cls(
+            output=files.output,
+            shapes=tuple(plan.shapes),
+            tuned_count=sum(1 for shape in plan.shapes if state.result(shape)),
+            further_sizes=sum(each.count for each in sizes),
+            shape_counts=Counter(Layer.of(shape) for shape in plan.shapes),
+            models=plan.models,
+            layer_names=LayerNames.of(plan.models),
+            largest_shape=max(calls, key=memory_bytes),
         )
-        facts = {
-            "output": str(self.files.output),
-            "shapes": len(plan.shapes),
-            "tuned": sum(self.state.result(shape) is not None for shape in plan.shapes),
-            "further_sizes": sum(each.count for each in plan.sizes),
-            "layers": self._layers(),
+
+    def fields(self) -> Fields:
+        """Returns what `--dry-run --json` prints."""
+        return {
+            "output": str(self.output),
+            "shapes": len(self.shapes),
+            "tuned": self.tuned_count,
+            "further_sizes": self.further_sizes,
+            "layers": [
+                {"name": self._name_of(layer), "gemm": str(layer), "shapes": count}
+                for layer, count in self.shape_counts.items()
+            ],
             "models": [
                 {"name": each.name, "reach": each.reach, "routed_share": each.routed_share}
-                for each in plan.models
+                for each in self.models
             ],
-            "memory_bytes": memory_bytes(largest),
-            "largest_shape": str(largest),
+            "memory_bytes": memory_bytes(self.largest_shape),
+            "largest_shape": str(self.largest_shape),
         }
-        return dict(msgspec.to_builtins(facts))
 
-    def lines(self, most: int | None) -> list[str]:
-        facts = self.facts()
-        work = counted(facts["shapes"], "shape")
-        if facts["further_sizes"]:
-            work += f" and {counted(facts['further_sizes'], 'further token count')}"
-        lines = [f"Would tune {work} into {typed(self.files.output)}."]
-        if facts["tuned"]:
-            lines.append(f"It has {facts['tuned']:,} of those shapes already.")
-        layers = [
-            f"{each['name'] + ': ' if each['name'] else ''}{each['gemm']}, "
-            f"{counted(each['shapes'], 'shape')}"
-            for each in facts["layers"]
-        ]
-        lines += listing("Layers", layers, "-v lists them", most)
-        for model in self.plan.models:
+    def lines(self, most_layers: int | None) -> list[str]:
+        """Returns what `--dry-run` prints."""
+        work = counted(len(self.shapes), "shape")
+        if self.further_sizes:
+            work += f" and {counted(self.further_sizes, 'further token count')}"
+        lines = [f"Would tune {work} into {typed(self.output)}."]
+        if self.tuned_count:
+            lines.append(f"It has {self.tuned_count:,} of those shapes already.")
+        layers = []
+        for layer, count in self.shape_counts.items():
+            text, name = f"{layer}, {counted(count, 'shape')}", self._name_of(layer)
+            layers.append(f"{name}: {text}" if name else text)
+        lines += listing("Layers", layers, "-v lists them", most_layers)
+        for model in self.models:
             if unreached := out_of_reach(model):
                 lines.append(f"Out of reach in {model.name}: {unreached}.")
-        return [
-            *lines,
-            f"Each GPU needs {facts['memory_bytes'] / 2**30:.1f} GiB free to time "
-            f"{facts['largest_shape']},",
-            "and more for the checks of its results.",
-        ]
+        needed_gib = memory_bytes(self.largest_shape) / 2**30
+        lines.append(f"Each GPU needs {needed_gib:.1f} GiB free to time {self.largest_shape},")
+        lines.append("and more for the checks of its results.")
+        return lines
 
-    def _layers(self) -> list[Facts]:
-        known, by_layer = layers_by_shape(self.plan.models), defaultdict(list)
-        for shape in self.plan.shapes:
-            named = layer_of(shape, known)
-            by_layer[named.name if named else None, str(Layer.of(shape))].append(shape)
-        return [
-            {"name": name, "gemm": text, "shapes": len(shapes)}
-            for (name, text), shapes in by_layer.items()
-        ]
+    def _name_of(self, layer: Layer) -> str | None:
+        return self.layer_names.name_of(layer.one_token)

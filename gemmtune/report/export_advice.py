@@ -1,29 +1,26 @@
-"""Says which export is for which server, how to switch it on, and what it lacks."""
+"""This says which export is for which server, how to switch it on, and what it lacks."""
 
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from gemmtune.consumers.aiter.rows import has_key
 from gemmtune.consumers.consumer import Export, Format
 from gemmtune.exports.publisher import WrittenExport
 from gemmtune.gemm import Shape
 from gemmtune.inputs.workload import Workload
-from gemmtune.journal.records import Tuned
 from gemmtune.journal.state import State
 from gemmtune.plural import counted
-from gemmtune.report.serving import served_shapes
-from gemmtune.report.unsafe import unsafe_rows_warning
-from gemmtune.report.wording import LISTED, listing
+from gemmtune.report.sentences.unsafe import unsafe_rows_warning
+from gemmtune.report.status.exports import Exports
+from gemmtune.report.wording import LISTED, indented, listing
 
 _COLONS = "aiter splits the variable at colons, so first copy the file to a path with none."
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """The calls that a log counted."""
+    """These are the calls that a log counted."""
 
     calls: Mapping[Shape, int]
     untunable_calls: int = 0
@@ -33,6 +30,7 @@ class Traffic:
         return cls(workload.calls, sum(each.calls or 0 for each in workload.left_out))
 
     def coverage(self, export: Export) -> list[str]:
+        """Says what share of the calls the export serves, if any were counted."""
         total = sum(self.calls.values()) + self.untunable_calls
         covered = sum(self.calls.get(shape, 0) for shape in export.held)
         if not total:
@@ -43,35 +41,41 @@ class Traffic:
 def describe_export(
     state: State, kind: Format, export: Export, path: Path, traffic: Traffic, more: str | None
 ) -> list[str]:
-    """`more` is the command that lists all that is left out, or None to do so here."""
-    listed = partial(listing, more=more or "", most=_most(more))
-    proof = export.copy_step.proof if export.copy_step else kind.proof
-    details = [
-        *_commands(kind, export, path),
-        *traffic.coverage(export),
-        f"To see that it took effect: {proof}.",
-    ]
-    if kind.name == "aiter" and state.identity and state.identity.backend != "hipblaslt":
-        details = []  # the variable would replace aiter's tables with rows that match nothing
-    details += [
-        *export.notes,
-        *([_COLONS] if kind.name == "aiter" and ":" in str(path) and not export.copy_step else []),
-        *listed("In it, but not counted", _with_reasons(export.unserved)),
-        *listed("Not in it", _with_reasons(export.left_out)),
-    ]
-    further = f" and {counted(export.covered_sizes, 'further size')}" * bool(export.covered_sizes)
-    title = f"For {kind.audience} ({kind.name}, {counted(len(export.held), 'shape')}{further}):"
-    return [*_unsafe_rows_warning(export, more), title, *(f"  {line}" for line in details)]
+    """Says who reads one export, how to switch it on, and which shapes it lacks.
+
+    `more` is the command that lists all that is left out, or None to do so here.
+    """
+    details = []
+    is_for_no_server = state.identity is not None and state.identity.backend != "hipblaslt"
+    # There, aiter's variable would replace its tables with rows that match nothing.
+    if not (kind.name == "aiter" and is_for_no_server):
+        proof = export.copy_step.proof if export.copy_step else kind.proof
+        details += _commands(kind, export, path)
+        details += traffic.coverage(export)
+        details.append(f"To see that it took effect: {proof}.")
+    details += export.notes
+    if kind.name == "aiter" and ":" in str(path) and not export.copy_step:
+        details.append(_COLONS)
+    details += _shapes_with_reasons("In it, but not counted", export.unserved, more)
+    details += _shapes_with_reasons("Not in it", export.left_out, more)
+
+    contents = counted(len(export.held), "shape")
+    if export.covered_sizes:
+        contents += f" and {counted(export.covered_sizes, 'further size')}"
+    title = f"For {kind.audience} ({kind.name}, {contents}):"
+    return [*_unsafe_rows_warning(export, more), title, *indented(details)]
 
 
 def describe_exports(
     state: State, exports: Sequence[WrittenExport], traffic: Traffic, more: str | None
 ) -> list[str]:
+    """Describes each export after an empty line, and then says why others are missing."""
     lines, missing = [], []
     for written in exports:
         kind, export = written.kind, written.export
         if obstacle := written.obstacle:
-            missing += _unsafe_rows_warning(export, more) if export else []
+            if export:
+                missing += _unsafe_rows_warning(export, more)
             missing.append(f"No {kind.name} export: {obstacle}.")
             continue
         assert export
@@ -82,21 +86,22 @@ def describe_exports(
             missing.append(f"The {kind.name} export {verb} no shape: {reason}. See {more}")
         else:
             lines += ["", *describe_export(state, kind, export, written.path, traffic, more)]
-    return lines + ([""] if missing else []) + missing
+    if missing:
+        lines += ["", *missing]
+    return lines
 
 
-def describe_other_shapes(
-    rows: list[Tuned], exports: Sequence[WrittenExport], more: str
-) -> list[str]:
-    """Of the tuned shapes that the CSV has no row for."""
-    held, items = served_shapes(exports), []
-    for shape in (row.shape for row in rows if not has_key(row.shape)):
-        names = " and ".join(name for name, shapes in held.items() if shape in shapes)
-        items.append(f"{shape}: " + (f"exported as {names}" if names else "only in the journal"))
+def describe_other_shapes(exports: Exports, more: str) -> list[str]:
+    """Says where each tuned shape is that the CSV can have no row for."""
+    items = []
+    for shape, names in exports.beyond_aiters_key.items():
+        place = f"exported as {' and '.join(names)}" if names else "only in the journal"
+        items.append(f"{shape}: {place}")
     return listing("Tuned, but beyond aiter's key and so not in the CSV", items, more)
 
 
 def _commands(kind: Format, export: Export, path: Path) -> list[str]:
+    """Returns the shell commands that make a server read the export."""
     if export.copy_step:
         return [shlex.join(["cp", "--backup=numbered", str(path), str(export.copy_step.target)])]
     return [f"export {name}={shlex.quote(value)}" for name, value in kind.variables(path).items()]
@@ -107,8 +112,10 @@ def _unsafe_rows_warning(export: Export, more: str | None) -> list[str]:
 
 
 def _most(more: str | None) -> int | None:
+    """Returns how many items to list, which is all of them if no other command does so."""
     return None if more is None else LISTED
 
 
-def _with_reasons(reasons: Mapping[Shape, str]) -> list[str]:
-    return [f"{shape}: {reason}" for shape, reason in reasons.items()]
+def _shapes_with_reasons(title: str, reasons: Mapping[Shape, str], more: str | None) -> list[str]:
+    items = [f"{shape}: {reason}" for shape, reason in reasons.items()]
+    return listing(title, items, more or "", _most(more))

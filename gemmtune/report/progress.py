@@ -1,4 +1,4 @@
-"""A bar on a terminal, plain lines anywhere else."""
+"""This shows a run's progress, as a bar on a terminal and as plain lines anywhere else."""
 
 import math
 import sys
@@ -34,6 +34,8 @@ def _is_quick(outcome: Tuned | Failed) -> bool:
 
 
 class Progress(Listener):
+    """This listener prints to stderr how far a run has come, and the speed-up so far."""
+
     def __init__(self, is_verbose: bool = False) -> None:
         self._is_verbose = is_verbose
         self.has_begun = False
@@ -63,7 +65,8 @@ class Progress(Listener):
     def finished(self, outcome: Tuned | Failed) -> None:
         self._unshown.append(outcome)
         self._ended.add(outcome.shape)
-        self._has_quick_rows |= _is_quick(outcome)
+        if _is_quick(outcome):
+            self._has_quick_rows = True
         if isinstance(outcome, Tuned) and outcome.speedup:
             self._log_speedup_sum -= self._log_speedups.get(outcome.shape, 0.0)
             self._log_speedups[outcome.shape] = math.log(outcome.speedup)
@@ -71,26 +74,18 @@ class Progress(Listener):
 
     def progressed(self, total: int, remaining: int, faults: int) -> None:
         self._total = total
-        done, so_far = self._total - remaining, f"faults {faults}"
-        with_row = min(self._total, self._done_before + len(self._ended))
+        done = total - remaining
+        with_row = min(total, self._done_before + len(self._ended))
+        so_far = f"faults {faults}"
         if self._log_speedups:
             so_far += f", speed-up {math.exp(self._log_speedup_sum / len(self._log_speedups)):.2f}x"
         if self._bar is not None:
             self._bar.total = total
-            quick = f"{with_row} with a row, " * self._has_quick_rows
-            self._bar.set_postfix_str(quick + so_far, refresh=False)
+            postfix = f"{with_row} with a row, {so_far}" if self._has_quick_rows else so_far
+            self._bar.set_postfix_str(postfix, refresh=False)
             self._bar.update(done - self._bar.n)
         for outcome in self._unshown:
-            count, stage = (with_row, "quick ") if _is_quick(outcome) else (done, "")
-            place = f"[{stage}{count}/{self._total}]"
-            if isinstance(outcome, Failed):
-                self.notice(f"{place} {outcome.shape}: no row: {outcome.reason}")
-            elif self._bar is None or self._is_verbose:
-                gain = f" ({outcome.speedup:.2f}x)" if outcome.speedup else ""
-                self.notice(
-                    f"{place} {outcome.shape}: {outcome.time_us:.2f} us{gain} "
-                    f"| {self._time_left(count)} left, {so_far}"
-                )
+            self._show(outcome, with_row if _is_quick(outcome) else done, so_far)
         self._unshown.clear()
 
     def covered(self, sizes: LayerSizes) -> None:
@@ -98,7 +93,7 @@ class Progress(Listener):
             self.notice(f"Covered {sizes}")
 
     def covering(self, total_sizes: int, remaining_sizes: int) -> None:
-        """Its bar follows that of the shapes."""
+        """Moves the bar of token counts, which appears once that of the shapes is full."""
         done = total_sizes - remaining_sizes
         has_turn = self._bar is None or self._bar.n == self._total
         if self._sizes_bar is None and has_turn and remaining_sizes and sys.stderr.isatty():
@@ -112,6 +107,19 @@ class Progress(Listener):
         for bar in (self._bar, self._sizes_bar):
             if bar is not None:
                 bar.close()
+
+    def _show(self, outcome: Tuned | Failed, count: int, so_far: str) -> None:
+        """Prints a line for a shape that has ended. Beside a bar, only a failure needs one."""
+        stage = "quick " if _is_quick(outcome) else ""
+        place = f"[{stage}{count}/{self._total}]"
+        if isinstance(outcome, Failed):
+            self.notice(f"{place} {outcome.shape}: no row: {outcome.reason}")
+        elif self._bar is None or self._is_verbose:
+            gain = f" ({outcome.speedup:.2f}x)" if outcome.speedup else ""
+            self.notice(
+                f"{place} {outcome.shape}: {outcome.time_us:.2f} us{gain} "
+                f"| {self._time_left(count)} left, {so_far}"
+            )
 
     def _time_left(self, done: int) -> str:
         seconds_a_shape = (time.monotonic() - self._began) / max(1, done - self._done_before)

@@ -1,4 +1,4 @@
-"""For text that leaves the machine: the versions that a reader needs, and nothing private."""
+"""This prepares text that leaves the machine: it adds versions, and removes what is private."""
 
 import os
 import platform
@@ -14,6 +14,7 @@ _HOMES = r"/(?:home|Users)/[^/\s:\"]+|/root"
 
 
 def versions() -> dict[str, str]:
+    """Returns the versions that the reader of a bug report needs, as far as they are found."""
     found = {"gemmtune": __version__, "Python": platform.python_version()}
     with suppress(PackageNotFoundError):
         found["torch"] = version("torch")
@@ -30,11 +31,12 @@ def versions() -> dict[str, str]:
 
 
 def anonymous(text: str) -> str:
-    """Without this host's name and anybody's home folder."""
+    """Returns the text without this host's name and anybody's home folder."""
     home = os.path.expanduser("~").rstrip("/")  # noqa: PTH111  (it cannot raise)
     homes = f"{re.escape(home)}|{_HOMES}" if home.startswith("/") else _HOMES
     text = re.sub(rf"(?<![\w./-])(?:{homes})(?![\w.-])", "~", text)
     host = socket.gethostname()
-    for name in filter(None, (host, host.partition(".")[0])):
-        text = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", "HOST", text)
+    for name in (host, host.partition(".")[0]):
+        if name:
+            text = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", "HOST", text)
     return text

@@ -1,158 +1,155 @@
-"""The lines that close a run: anything unsafe, then the gain, then the next command.
+"""This rendering closes a run: first anything unsafe, then the gain, then the next command.
 
-When all is well they are at most 12, of 80 columns. `details` has the rest.
+When all is well it has at most 12 lines of 80 columns. `details.py` has the rest.
 """
 
 import signal
-from dataclasses import dataclass
 
-from gemmtune.consumers.aiter.rows import has_key
-from gemmtune.consumers.consumer import UnsafeRows
 from gemmtune.exports.folder import exports_folder
-from gemmtune.journal.files import RunFiles
 from gemmtune.plural import counted
-from gemmtune.report.coverage import covered_text
-from gemmtune.report.diagnosis import diagnosis
-from gemmtune.report.facts import Facts, run_facts
-from gemmtune.report.gain import describe_gain
-from gemmtune.report.run_status import RunStatus
-from gemmtune.report.serving import served_shapes, servers, why_no_server
-from gemmtune.report.unsafe import unsafe_defaults_warning, unsafe_rows_in, unsafe_rows_warning
+from gemmtune.report.sentences.faults import diagnosis, rejection_counts, what_they_did
+from gemmtune.report.sentences.gain import (
+    covered_text,
+    describe_model,
+    describe_speedup,
+    next_command,
+    why_no_server,
+)
+from gemmtune.report.sentences.unsafe import (
+    describe_withdrawn,
+    unsafe_defaults_warning,
+    unsafe_rows_warning,
+    unsafe_shapes_warning,
+)
+from gemmtune.report.status.status import Status
 from gemmtune.report.wording import listing, packed, typed
-from gemmtune.supervisor.run import Ending
 
 _LISTED = 3
 
 
-@dataclass(frozen=True)
-class Summary:
-    status: RunStatus
-    ending: Ending
-    files: RunFiles
-    has_aiter_lists: bool = False
+def summary_lines(status: Status, has_aiter_lists: bool = False) -> list[str]:
+    """Returns the whole summary. `has_aiter_lists` says that lists for aiter's tuners were made."""
+    problems = problem_lines(status)
+    return [
+        *problems,
+        *packed(_work(status) + _safety(status, has_problems=bool(problems))),
+        *_gain(status),
+        *packed(_files(status, has_aiter_lists)),
+        *_next_steps(status),
+    ]
 
-    def lines(self) -> list[str]:
-        done = [*packed(self._work()), *describe_gain(self.status), *packed(self._written())]
-        return [*self.problems(), *done, *self.next_steps()]
 
-    def facts(self) -> Facts:
-        ending = self.ending
-        return run_facts(self.status, self.files, self.unsafe_rows) | {
-            "rows_written": ending.rows_written,
-            "signal": ending.interrupt,
-            "exports": [
-                {
-                    "format": each.kind.name,
-                    "path": str(each.path),
-                    "shapes": len(each.export.held) if each.export else 0,
-                    "further_sizes": each.export.covered_sizes if each.export else 0,
-                    "why_none": each.obstacle,
-                }
-                for each in ending.exports
-            ],
-            "next": self.next_command,
-        }
+def problem_lines(status: Status) -> list[str]:
+    """Returns the lines on what is unsafe or has failed, which are all that --quiet prints."""
+    out = typed(status.files.output)
+    more = f"gemmtune status {out}"
+    failures = [f"{shape}: {reason}" for shape, reason in status.rows.failures.items()]
+    uncovered = [
+        f"{each.missing} of {each.layer}: {each.failures[0]}"
+        for each in status.coverage.layers
+        if each.missing and each.failures
+    ]
+    unwritten = [
+        f"No {each.name} export: {each.obstacle}."
+        for each in status.exports.files
+        if each.is_applicable and each.obstacle
+    ]
+    return [
+        *unsafe_shapes_warning(status, more, _LISTED),
+        *unsafe_defaults_warning(status, more, _LISTED),
+        *_unreplaced_defaults(status),
+        *unsafe_rows_warning(status.exports.unsafe_rows, more, _LISTED),
+        *diagnosis(status.faults, out),
+        *rejection_counts(status.faults, more),
+        *describe_withdrawn(status.withdrawn, status.files, more, _LISTED),
+        *listing("No row for", failures, more, _LISTED),
+        *listing("Not covered", uncovered, more, _LISTED),
+        *unwritten,
+    ]
 
-    def problems(self) -> list[str]:
-        status, state, out = self.status, self.status.state, typed(self.files.output)
-        more = f"gemmtune status {out}"
-        lines = [
-            *unsafe_defaults_warning(status, more, _LISTED),
-            *self._unreplaced_defaults(),
-            *unsafe_rows_warning(self.unsafe_rows, more, _LISTED),
-            *diagnosis(state, out),
-        ]
-        if rejections := len(state.rejections()):
-            lines.append(f"Rejected as wrong ({rejections}), and in no file of ours: {more}")
-        failures = [f"{shape}: {reason}" for shape, reason in status.failures.items()]
-        lines += listing("No row for", failures, more, _LISTED)
-        uncovered = [
-            f"{each.missing} of {each.layer}: {each.failures[0]}"
-            for each in status.coverage
-            if each.missing and each.failures
-        ]
-        lines += listing("Not covered", uncovered, more, _LISTED)
-        return lines + [
-            f"No {each.kind.name} export: {each.obstacle}."
-            for each in self.ending.exports
-            if each.export and each.obstacle
-        ]
 
-    @property
-    def unsafe_rows(self) -> UnsafeRows | None:
-        return unsafe_rows_in(each.export for each in self.ending.exports)
+def _unreplaced_defaults(status: Status) -> list[str]:
+    count = status.exports.unreplaced_defaults_count
+    if not count or not status.exports.is_for_servers:
+        return []
+    command = f"gemmtune export {typed(status.files.output)}"
+    return [f"  No export holds {count} of these shapes. For the reasons: {command}"]
 
-    @property
-    def servers(self) -> list[str]:
-        return servers(self.status, list(served_shapes(self.ending.exports)))
 
-    @property
-    def next_command(self) -> str | None:
-        if self.ending.interrupt or not self.servers:
-            return None
-        return f"gemmtune env {typed(self.files.output)} --for {self.servers[0]}"
+def _work(status: Status) -> list[str]:
+    rows = status.rows
+    said = [f"Tuned {len(rows.tuned)} of {rows.asked_count} shapes."]
+    if covered := covered_text(status.coverage):
+        said.append(covered)
+    if rows.earlier:
+        said.append(f"Earlier runs tuned {len(rows.earlier):,} more.")
+    if rows.skipped_count:
+        said.append(f"Skipped {rows.skipped_count} with a row that is not ours; see --all.")
+    if rows.quick:
+        said.append(f"{len(rows.quick):,} had a quick search only.")
+    if rows.slower:
+        said.append(
+            f"In {counted(len(rows.slower), 'row')}, a default for that exact M alone is faster: "
+            f"we take up to {rows.largest_loss * 100:.0f} % longer."
+        )
+    if rows.slower_routes:
+        sizes = counted(len(rows.slower_routes), "size")
+        said.append(f"aiter's padding makes {sizes} slower than the default.")
+    return said
 
-    def next_steps(self) -> list[str]:
-        out = typed(self.files.output)
-        if number := self.ending.interrupt:
-            return [f"Interrupted by {signal.Signals(number).name}. The same command resumes."]
-        details = f"Details: gemmtune status {out}"
-        if self.next_command:
-            others = [f"# or {', '.join(self.servers[1:])}"] if self.servers[1:] else []
-            return [details, *packed([f"Next: {self.next_command}", *others])]
-        if not self.status.rows:
-            return [details]
-        unserved = f"No export serves these shapes. For the reasons: gemmtune export {out}"
-        return [details, why_no_server(self.status) or unserved]
 
-    def _unreplaced_defaults(self) -> list[str]:
-        served = served_shapes(self.ending.exports).values()
-        count = len(set(self.status.unsafe_defaults).difference(*served))
-        if not count or why_no_server(self.status):
-            return []
-        command = f"gemmtune export {typed(self.files.output)}"
-        return [f"  No export holds {count} of these shapes. For the reasons: {command}"]
+def _safety(status: Status, has_problems: bool) -> list[str]:
+    remembered, said = status.faults.remembered, []
+    if remembered.count:
+        kernels = counted(remembered.count, "kernel")
+        said.append(f"Kept out {kernels} that {what_they_did(remembered)} in other runs.")
+    elif status.rows.tuned and not has_problems:
+        said.append("No kernel was found unsafe.")
+    if status.is_on_cpu:
+        said.append("Memory-safety checks need a GPU, and were skipped.")
+    elif left_out := status.rows.audits.left_out:
+        said.append(f"Some safety checks were skipped for {counted(len(left_out), 'shape')}.")
+    return said
 
-    def _work(self) -> list[str]:
-        status, state = self.status, self.status.state
-        said = [f"Tuned {len(status.rows)} of {status.total} shapes."]
-        said += filter(None, [covered_text(status.coverage)])
-        if status.earlier_rows:
-            said.append(f"Earlier runs tuned {len(status.earlier_rows):,} more.")
-        if status.skipped:
-            said.append(f"Skipped {status.skipped} with a row that is not ours; see --all.")
-        if status.quick_rows:
-            said.append(f"{len(status.quick_rows):,} had a quick search only.")
-        if slower := status.slower_rows:
-            loss = max(1 / (row.speedup or 1) - 1 for row in slower)
-            said.append(
-                f"In {counted(len(slower), 'row')}, a default for that exact M alone is faster: "
-                f"we take up to {loss * 100:.0f} % longer."
-            )
-        if status.slower_routes:
-            sizes = counted(len(status.slower_routes), "size")
-            said.append(f"aiter's padding makes {sizes} slower than the default.")
-        if remembered := sum(entry.remembered for entry in state.quarantine.values()):
-            said.append(f"Kept out {counted(remembered, 'kernel')} that faulted in other runs.")
-        elif status.rows and not self.problems():
-            said.append("No kernel was found unsafe.")
-        if state.identity and state.identity.backend == "cpu":
-            said.append("Memory-safety checks need a GPU, and were skipped.")
-        elif unaudited := sum(bool(row.audit.left_out) for row in status.rows):
-            said.append(f"Some safety checks were skipped for {counted(unaudited, 'shape')}.")
-        return said
 
-    def _written(self) -> list[str]:
-        files, served = self.files, served_shapes(self.ending.exports)
-        said = [f"Wrote {counted(self.ending.rows_written, 'row')} to {typed(files.output)}."]
-        if keyless := {row.shape for row in self.status.rows if not has_key(row.shape)}:
-            said = said if self.ending.rows_written else []
-            said.append(f"aiter's CSV cannot hold {counted(len(keyless), 'tuned shape')}.")
-            if held := len(keyless - keyless.difference(*served.values())):
-                said.append(f"{typed(exports_folder(files.output))} has {held:,} of them.")
-        if "aiter" in self.servers:
-            (path,) = (each.path for each in self.ending.exports if each.kind.name == "aiter")
-            said.append(f"For aiter: {typed(path)}")
-        if self.has_aiter_lists:
-            said.append(f"For aiter's own tuners: {typed(files.aiter_lists)}")
-        return said
+def _gain(status: Status) -> list[str]:
+    """Gives one model's steps, or else the speed-up of all shapes, in at most four lines."""
+    only_model = status.model_gains[0] if len(status.model_gains) == 1 else None
+    has_steps = only_model is not None and bool(only_model.steps)
+    lines = []
+    if status.rows.speedup and not has_steps:
+        lines += describe_speedup(status.rows.speedup, names_best_shape=False)
+    if only_model:
+        lines += describe_model(only_model)
+    return lines
+
+
+def _files(status: Status, has_aiter_lists: bool) -> list[str]:
+    files, exports, said = status.files, status.exports, []
+    if exports.rows_written or not exports.beyond_aiters_key:
+        said.append(f"Wrote {counted(exports.rows_written, 'row')} to {typed(files.output)}.")
+    if exports.beyond_aiters_key:
+        shapes = counted(len(exports.beyond_aiters_key), "tuned shape")
+        said.append(f"aiter's CSV cannot hold {shapes}.")
+    if served_count := exports.served_beyond_aiters_key_count:
+        said.append(f"{typed(exports_folder(files.output))} has {served_count:,} of them.")
+    if "aiter" in exports.servers:
+        said.append(f"For aiter: {typed(exports.path_of('aiter'))}")
+    if has_aiter_lists:
+        said.append(f"For aiter's own tuners: {typed(files.aiter_lists)}")
+    return said
+
+
+def _next_steps(status: Status) -> list[str]:
+    if status.interrupt:
+        name = signal.Signals(status.interrupt).name
+        return [f"Interrupted by {name}. The same command resumes."]
+    lines = [f"Details: gemmtune status {typed(status.files.output)}"]
+    if command := next_command(status):
+        said = [f"Next: {command}"]
+        if other_servers := status.exports.servers[1:]:
+            said.append(f"# or {', '.join(other_servers)}")
+        lines += packed(said)
+    elif status.rows.tuned:
+        lines.append(why_no_server(status))
+    return lines

@@ -1,4 +1,4 @@
-"""How counts, lists, times and paths are written for people."""
+"""These functions write lists, times, shares and paths for people."""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -12,17 +12,26 @@ LISTED = 10
 def listing(
     title: str, items: Sequence[str], more: str = "", most: int | None = LISTED
 ) -> list[str]:
-    """`more` is the command that lists them all."""
+    """Returns a title with the first items below it, or no line if there is no item.
+
+    `more` is the command that lists them all.
+    """
     if not items:
         return []
-    lines = [f"{title} ({len(items)}):", *(f"  {item}" for item in items[:most])]
+    lines = [f"{title} ({len(items)}):"]
+    lines += (f"  {item}" for item in items[:most])
     if most is not None and len(items) > most:
-        lines.append(f"  and {len(items) - most} more" + (f": {more}" if more else ""))
+        rest = f"  and {len(items) - most} more"
+        lines.append(f"{rest}: {more}" if more else rest)
     return lines
 
 
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
 def packed(sentences: Iterable[str]) -> list[str]:
-    """As few lines as hold them with none broken."""
+    """Returns as few lines as hold the sentences with none of them broken."""
     lines: list[str] = []
     for sentence in sentences:
         if lines and len(lines[-1]) + 1 + len(sentence) <= COLUMNS:
@@ -36,13 +45,23 @@ def time_text(time_us: float) -> str:
     return f"{time_us / 1000:,.2f} ms" if time_us >= 1000 else f"{time_us:.1f} us"
 
 
+def duration_text(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
 def share_text(share: float) -> str:
-    """Only all is 100 %, and only nothing is 0 %."""
-    return f"{min(max(share, 0.001), 0.999) * 100:.1f} %" if 0 < share < 1 else f"{share * 100:g} %"
+    """Writes a share in per cent. Only all is 100 %, and only nothing is 0 %."""
+    if 0 < share < 1:
+        return f"{min(max(share, 0.001), 0.999) * 100:.1f} %"
+    return f"{share * 100:g} %"
 
 
 def typed(path: Path) -> str:
-    """As one would type it in a shell here."""
+    """Writes a path as one would type it in a shell in the current folder."""
     with suppress(ValueError, OSError):
         path = path.relative_to(Path.cwd())
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))

@@ -48,7 +48,8 @@ def seen_in_chromium(page, width=1200):
         "--disable-component-update --disable-sync --dump-dom"
     )
     flags += f" --window-size={width},900"
-    flags += " --no-sandbox" * (os.geteuid() == 0)
+    if os.geteuid() == 0:
+        flags += " --no-sandbox"
     command = [needs.program("chromium"), *flags.split(), f"--user-data-dir={page}.profile"]
     dom = subprocess.run([*command, page.as_uri()], capture_output=True, text=True, timeout=300)
     return json.loads(html.unescape(re.search("<title>(.*?)</title>", dom.stdout)[1]))

@@ -10,10 +10,9 @@ import pytest
 from gemmtune.cli.main import main
 from gemmtune.consumers.consumer import Export
 from gemmtune.exports import folder
-from gemmtune.exports.publisher import Publisher
 from gemmtune.gemm import Layout
-from gemmtune.journal.records import Failed, Layer, Model
-from gemmtune.supervisor import run
+from gemmtune.journal.records import Failed
+from gemmtune.layers import Layer, Model, ModelLayer
 from tests.exports.journals import solution, tuned, write_journal
 from tests.inputs.models.test_models import config
 from tests.inputs.models.test_quantization import MIXTRAL
@@ -21,26 +20,6 @@ from tests.journal.records import IDENTITY, quarantined
 from tests.real_aiter.tables import row, write_table
 from tests.report.tiny_model import timed, tiny_model, tiny_rows
 from tests.support import shape
-
-
-@pytest.fixture
-def closing(project, monkeypatch, capsys):
-    def only_publish(request, listener):
-        state = project.state()
-        listener.notice("Tuning with hipblaslt")
-        listener.begun(len(state.started.shapes), 0)
-        publisher = Publisher(request.exports, state, state.started.shapes, replace_all=False)
-        publisher.publish()
-        return run.Ending(state, publisher.rows_written, None, publisher.exports)
-
-    def closing(*options, status=0):
-        assert main(["-i", "untuned.csv", "-o", "tuned/tuned.csv", *options]) == status
-        return capsys.readouterr()
-
-    project.write_shapes(shape(8))
-    monkeypatch.chdir(project.folder)
-    monkeypatch.setattr(run, "run", only_publish)
-    return closing
 
 
 def test_a_models_ending_fits_a_screen_and_gives_the_time_saved_in_a_step(project, closing):
@@ -75,7 +54,8 @@ def test_a_step_that_lacks_a_layer_is_not_given_as_a_whole_one(project, closing)
 
 def test_a_training_step_has_each_gradient_once_and_at_its_own_token_count(project, closing):
     gradients = [shape(64, 128, k, layout=Layout.NT, beta=b) for k in (512, 1024) for b in (0, 1)]
-    layers = [Layer(shape(1), "up", 2), *(Layer(each, "up wgrad", 2) for each in gradients)]
+    layers = [ModelLayer(Layer.of(shape(1)), "up", 2)]
+    layers += (ModelLayer(Layer.of(each), "up wgrad", 2) for each in gradients)
     rows = [timed(shape(m), m, m) for m in (512, 1024)]
     rows += (timed(each, each.k, each.k / 2) for each in gradients)
     write_journal(project, *rows, models=(Model("tiny", tuple(layers)),))

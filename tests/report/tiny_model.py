@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from gemmtune.journal.records import Default, Layer, Model
+from gemmtune.journal.records import Default
+from gemmtune.layers import Layer, Model, ModelLayer
 from tests.exports.journals import solution, tuned
 from tests.support import shape
 
@@ -16,7 +17,7 @@ TIMES_US = {
 
 def tiny_model(name="tiny", reach=0.75, routed_share=0.0):
     layers = (("qkv_proj", 64, 10), ("o_proj", 256, 10), ("lm_head", 1024, 1))
-    found = (Layer(shape(1, n), layer, calls) for layer, n, calls in layers)
+    found = (ModelLayer(Layer.of(shape(1, n)), layer, calls) for layer, n, calls in layers)
     return Model(name, tuple(found), reach, routed_share)
 
 

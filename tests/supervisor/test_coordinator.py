@@ -12,7 +12,8 @@ from gemmtune.gemm import kernel_id
 from gemmtune.ipc.messages import Death, Postponed
 from gemmtune.journal.known_faults import is_worth_remembering
 from gemmtune.journal.records import Cause, Failed, Pick, Quarantined, Stage, Tuned
-from gemmtune.report.diagnosis import diagnosis
+from gemmtune.report.sentences.faults import diagnosis
+from gemmtune.report.status.faults import Faults
 from gemmtune.search.neighbours import fully_searched_shapes
 from gemmtune.worker.jobs.control import Control
 from gemmtune.worker.jobs.job import GoalJob
@@ -143,7 +144,7 @@ def test_suspect_with_no_other_explanation_stays_out_and_its_cost_is_told(cause)
     assert stages(script) == {0: Stage.UNEXPLAINED}
     larger = [each for each in SHAPES if cause is not Cause.DEADLINE or each.m >= LAST.m]
     assert winners(script) == {each: int(each in larger) for each in SHAPES}
-    assert diagnosis(script.state, "OUT")[0] == (
+    assert diagnosis(Faults.of(script.state), "OUT")[0] == (
         f"Kernels kept out as suspects: 1. Shapes tuned without them: {len(larger)}; "
         f"they had won {len(larger) - 1}, which are now up to 10.0% slower."
     )
@@ -204,7 +205,7 @@ def test_retrial_that_faults_no_more_often_than_other_kernels_ends_undecided():
 
     script = Scripted([FIRST]).run(mishap)
     assert stages(script) == {0: Stage.UNDECIDED}
-    assert "reached a bound" in diagnosis(script.state, "OUT")[1]
+    assert "reached a bound" in diagnosis(Faults.of(script.state), "OUT")[1]
 
 
 def test_hunt_for_a_spoiler_ends_once_it_stops_narrowing():

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.journal.known_faults import is_worth_remembering
 from gemmtune.journal.records import Quarantined, Rejected, Released, Retired
-from gemmtune.report.diagnosis import diagnosis
+from gemmtune.report.sentences.faults import diagnosis
+from gemmtune.report.status.faults import Faults
 from gemmtune.supervisor import coordinator
 from tests.supervisor.faults.world import BAD_GPUS, CAUSES, World
 
@@ -47,7 +48,7 @@ def test_gpu_with_five_in_six_random_faults_is_retired_and_no_other(seed, kills)
 def test_random_faults_on_all_gpus_alike_are_the_machines(seed, kills, gpus):
     world = World(seed, gpus, rates=[1e-3] * gpus, **LONG_RUN).run(kills)
 
-    assert diagnosis(world.state, "OUT")[0].startswith("The machine is the likely cause")
+    assert diagnosis(Faults.of(world.state), "OUT")[0].startswith("The machine is the likely cause")
     assert len(world.state.row_results()) == len(world.shapes) and world.slowdown() < 1.01
     assert not world.retired() and not remembered(world)
 
@@ -58,7 +59,9 @@ def test_each_kind_of_faulty_kernel_is_caught(seed, kills, gpus, kind, count):
     world = World(seed, gpus, faulty=[kind] * (1 if kind == "poison" else count)).run(kills)
 
     assert_only_culprits_are_blamed(world)
-    assert not world.retired() and "machine" not in " ".join(diagnosis(world.state, "OUT"))
+    assert not world.retired() and "machine" not in " ".join(
+        diagnosis(Faults.of(world.state), "OUT")
+    )
 
 
 @settings(max_examples=120)

@@ -1,0 +1,86 @@
+"""These sentences say what a run has covered and gained, and which servers can use it."""
+
+from gemmtune.layers import Model
+from gemmtune.plural import counted
+from gemmtune.report.status.coverage import Coverage
+from gemmtune.report.status.model_gains import ModelGain, Step, share_in_reach
+from gemmtune.report.status.rows import Speedup
+from gemmtune.report.status.status import Status
+from gemmtune.report.wording import share_text, time_text, typed
+
+
+def covered_text(coverage: Coverage) -> str:
+    """Says how many further token counts are covered. It is empty if none was asked for."""
+    if not coverage.wanted_count:
+        return ""
+    return f"Covered {coverage.covered_count:,} of {coverage.wanted_count:,} further token counts."
+
+
+def describe_speedup(speedup: Speedup, names_best_shape: bool) -> list[str]:
+    best = f"{speedup.best:.2f}x"
+    if names_best_shape:
+        best += f" at {speedup.best_shape}"
+    lines = [
+        f"Speed-up over the library's default: {speedup.mean:.2f}x (geometric mean), up to {best}."
+    ]
+    if speedup.weighted:
+        lines.append(f"Weighted by the input's call counts: {speedup.weighted:.2f}x.")
+    return lines
+
+
+def describe_model(gain: ModelGain) -> list[str]:
+    """Gives the GEMM time of the model's typical steps, and the work that is out of reach."""
+    if gain.steps:
+        lines = [f"GEMM time in one step of {gain.model.name}:"]
+    else:
+        lines = [f"{gain.model.name}: no whole step has been timed."]
+    for step in gain.typical_steps:
+        lines.append(
+            f"  {step_text(step) + ':':<26}{time_text(step.default_us):>10} -> "
+            f"{time_text(step.tuned_us):>10}   {saved_text(step)}"
+        )
+    if unreached := out_of_reach(gain.model):
+        lines.append(f"  Out of reach: {unreached}.")
+    return lines
+
+
+def step_text(step: Step) -> str:
+    return f"{step.kind}, {counted(step.tokens, 'token')}"
+
+
+def saved_text(step: Step) -> str:
+    verb = "saved" if round(step.saved, 3) >= 0 else "lost"
+    return f"{abs(step.saved) * 100:.1f} % {verb}"
+
+
+def out_of_reach(model: Model) -> str | None:
+    """Says how much of the model's GEMM work cannot be tuned, if that is known."""
+    reach = share_in_reach(model)
+    if reach is None:
+        return None
+    unreached = "none" if reach == 1 else share_text(1 - reach)
+    if model.routed_share is None:
+        return f"{unreached} of its dense GEMM work, and any routed experts"
+    if not model.routed_share:
+        return f"{unreached} of its GEMM work"
+    return f"{unreached} of its GEMM work; routed experts do {share_text(model.routed_share)}"
+
+
+def why_no_server(status: Status) -> str:
+    """Says why no server can use the output."""
+    if status.identity is None or status.exports.is_for_servers:
+        command = f"gemmtune export {typed(status.files.output)}"
+        return f"No export serves these shapes. For the reasons: {command}"
+    device = "the CPU" if status.is_on_cpu else status.identity.model
+    return f"This ran on {device}, so no AMD server will match these rows."
+
+
+def env_command(status: Status, server: str) -> str:
+    return f"gemmtune env {typed(status.files.output)} --for {server}"
+
+
+def next_command(status: Status) -> str | None:
+    """Returns the command that hands a finished run to the likeliest server, if there is one."""
+    if status.interrupt or not status.exports.servers:
+        return None
+    return env_command(status, status.exports.servers[0])

@@ -1,0 +1,131 @@
+"""This part of the status says what the output's files hold, and which servers can use them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemmtune.consumers.aiter import writer as aiter
+from gemmtune.consumers.aiter.rows import has_key
+from gemmtune.consumers.consumer import ExportOptions, UnsafeRows
+from gemmtune.errors import GemmtuneError
+from gemmtune.exports.folder import PlannedExport
+from gemmtune.exports.publisher import WrittenExport
+from gemmtune.gemm import Identity, Shape
+from gemmtune.journal.files import RunFiles
+from gemmtune.journal.state import State
+from gemmtune.report.status.model_gains import ModelGain
+from gemmtune.report.status.rows import Rows
+from gemmtune.report.status.unsafe import Unsafe
+from gemmtune.serving.server_variables import SERVERS, formats_read_by
+
+
+@dataclass(frozen=True)
+class ExportFile:
+    """Says what one consumer's export holds. Unlike an `Export`, it cannot make the text."""
+
+    name: str  # the consumer's
+    path: Path
+    is_applicable: bool  # False if the journal cannot give this export at all
+    obstacle: str | None  # why its files are missing, or are not ours
+    shapes: frozenset[Shape] = frozenset()
+    further_sizes: int = 0
+    unsafe_rows: UnsafeRows | None = None
+
+    @classmethod
+    def as_written(cls, written: WrittenExport) -> "ExportFile":
+        return cls._of(written, written.obstacle)
+
+    @classmethod
+    def as_planned(cls, planned: PlannedExport) -> "ExportFile":
+        return cls._of(planned, planned.why_none or None)
+
+    @classmethod
+    def _of(cls, source: WrittenExport | PlannedExport, obstacle: str | None) -> "ExportFile":
+        name, export = source.kind.name, source.export
+        if export is None:
+            return cls(name, source.path, is_applicable=False, obstacle=obstacle)
+        return cls(
+            name,
+            source.path,
+            is_applicable=True,
+            obstacle=obstacle,
+            shapes=frozenset(export.held),
+            further_sizes=export.covered_sizes,
+            unsafe_rows=export.unsafe_rows,
+        )
+
+    @property
+    def serves_a_shape(self) -> bool:
+        return bool(self.shapes) and not self.obstacle
+
+
+@dataclass(frozen=True)
+class Exports:
+    """Describes the tuned CSV, and the exports if the command has written or planned them."""
+
+    files: tuple[ExportFile, ...]
+    rows_written: int  # to the tuned CSV, by a run that has just ended
+    unsafe_rows: UnsafeRows | None  # of others, in the tuned CSV
+    is_for_servers: bool  # False for a backend whose solutions no AMD server takes
+    servers: tuple[str, ...]  # the values of `gemmtune env --for` that work, the likeliest first
+    # The tuned shapes that aiter's CSV cannot hold, each with the exports that do.
+    beyond_aiters_key: Mapping[Shape, tuple[str, ...]]
+    served_beyond_aiters_key_count: int
+    unreplaced_defaults_count: int  # of the shapes with an unsafe default that no export holds
+
+    @classmethod
+    def of(
+        cls,
+        state: State,
+        run_files: RunFiles,
+        files: Sequence[ExportFile],
+        rows_written: int,
+        rows: Rows,
+        unsafe: Unsafe,
+        model_gains: Sequence[ModelGain],
+    ) -> "Exports":
+        serving = [each for each in files if each.serves_a_shape]
+
+        def names_serving(shape: Shape) -> tuple[str, ...]:
+            return tuple(each.name for each in serving if shape in each.shapes)
+
+        keyless = {r.shape: names_serving(r.shape) for r in rows.tuned if not has_key(r.shape)}
+        is_for_servers = state.identity is None or state.identity.backend == "hipblaslt"
+        servers: tuple[str, ...] = ()
+        if state.identity and is_for_servers:
+            servers = _servers(state.identity, serving, model_gains)
+        return cls(
+            files=tuple(files),
+            rows_written=rows_written,
+            unsafe_rows=_unsafe_rows(state, run_files, files),
+            is_for_servers=is_for_servers,
+            servers=servers,
+            beyond_aiters_key=keyless,
+            served_beyond_aiters_key_count=sum(1 for names in keyless.values() if names),
+            unreplaced_defaults_count=sum(1 for s in unsafe.defaults if not names_serving(s)),
+        )
+
+    def path_of(self, name: str) -> Path:
+        return next(each.path for each in self.files if each.name == name)
+
+
+def _servers(
+    identity: Identity, serving: Sequence[ExportFile], model_gains: Sequence[ModelGain]
+) -> tuple[str, ...]:
+    names = {each.name for each in serving}
+    is_training = any(step.kind == "training" for gain in model_gains for step in gain.steps)
+    candidates = ("torch",) if is_training else SERVERS
+    return tuple(s for s in candidates if not names.isdisjoint(formats_read_by(s, identity.gfx)))
+
+
+def _unsafe_rows(
+    state: State, run_files: RunFiles, files: Sequence[ExportFile]
+) -> UnsafeRows | None:
+    """Finds others' rows that name a forbidden kernel, in the exports if those are at hand."""
+    if files:
+        return next((each.unsafe_rows for each in files if each.unsafe_rows), None)
+    if state.verdicts:
+        with suppress(GemmtuneError, OSError):  # `export` says why a table cannot be read
+            return aiter.FORMAT.render(state, ExportOptions(run_files.output)).unsafe_rows
+    return None

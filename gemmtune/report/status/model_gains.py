@@ -1,0 +1,139 @@
+"""This part of the status gives the GEMM time of a model's step, with the defaults and tuned."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gemmtune.gemm import Shape
+from gemmtune.journal.records import Tuned
+from gemmtune.journal.state import State
+from gemmtune.layers import Layer, Model, ModelLayer, token_count
+
+_LARGEST_DECODING = 512  # tokens; vLLM captures no larger graph
+_TYPICAL_TOKENS = {"decoding": 64, "prefill": 8192, "training": 8192}
+
+
+@dataclass(frozen=True)
+class LayerNames:
+    """Says what the models of a run call each layer, and how often a step runs it."""
+
+    by_layer: Mapping[Layer, ModelLayer]
+
+    @classmethod
+    def of(cls, models: Iterable[Model]) -> "LayerNames":
+        return cls({each.layer: each for model in models for each in model.layers})
+
+    def use_of(self, shape: Shape) -> ModelLayer | None:
+        """Returns how a model uses the shape's layer, or None if no model has it."""
+        if not self.by_layer:
+            return None  # spares finding the layer of each shape in a long list
+        return self.by_layer.get(Layer.of(shape))
+
+    def name_of(self, shape: Shape) -> str | None:
+        use = self.use_of(shape)
+        return use.name if use else None
+
+
+@dataclass(frozen=True)
+class Step:
+    """This is the time that a model's tuned layers take together at one token count."""
+
+    kind: str  # decoding, prefill or training
+    tokens: int
+    default_us: float
+    tuned_us: float
+
+    @property
+    def saved(self) -> float:
+        """Gives the time saved, as a share of the default's time."""
+        return 1 - self.tuned_us / self.default_us
+
+
+@dataclass(frozen=True)
+class ModelGain:
+    """Says what tuning gains for one model."""
+
+    model: Model
+    steps: tuple[Step, ...]  # ascending; only where every layer has a result
+    typical_steps: tuple[Step, ...]  # one of each kind, chosen by its token count alone
+
+
+def share_in_reach(model: Model) -> float | None:
+    """Returns the share of the model's GEMM work that can be tuned, if that is known.
+
+    It is a share of the dense work alone where the work of routed experts is not known.
+    """
+    if model.reach is None:
+        return None
+    return model.reach * (1 - (model.routed_share or 0))
+
+
+def model_gains_of(state: State) -> tuple[ModelGain, ...]:
+    """Returns the gain of each model that the latest run was given."""
+    if state.started is None or not state.started.models:
+        return ()
+    asked: dict[Layer, list[int]] = defaultdict(list)
+    for shape in state.started.shapes:
+        asked[Layer.of(shape)].append(token_count(shape))
+    return tuple(_model_gain(model, asked, state) for model in state.started.models)
+
+
+def _model_gain(model: Model, asked: Mapping[Layer, list[int]], state: State) -> ModelGain:
+    uses = _one_form_each(model.layers)
+    token_counts = sorted({tokens for use in uses for tokens in asked[use.layer]})
+    steps = [step for tokens in token_counts if (step := _step(uses, tokens, asked, state))]
+    typical_steps = []
+    for kind, typical in _TYPICAL_TOKENS.items():
+        if of_kind := [step for step in steps if step.kind == kind]:
+            typical_steps.append(min(of_kind, key=lambda s: abs(math.log(s.tokens / typical))))
+    return ModelGain(model, tuple(steps), tuple(typical_steps))
+
+
+def _step(
+    uses: Sequence[ModelLayer], tokens: int, asked: Mapping[Layer, list[int]], state: State
+) -> Step | None:
+    """Adds up the step for so many tokens. It returns None if a layer has no result there."""
+    default_us = tuned_us = 0.0
+    for use in uses:
+        row = state.result(_shape_in_step(use, tokens, asked[use.layer]))
+        if row is None or not _was_compared(row, state):
+            return None
+        # An unsafe default has no time, so it counts as no gain.
+        default_us += (row.default_time_us or row.time_us) * use.calls
+        tuned_us += row.time_us * use.calls
+    if any(use.layer.is_weight_gradient for use in uses):
+        kind = "training"
+    else:
+        kind = "decoding" if tokens <= _LARGEST_DECODING else "prefill"
+    return Step(kind, tokens, default_us, tuned_us)
+
+
+def _one_form_each(uses: Iterable[ModelLayer]) -> list[ModelLayer]:
+    """Keeps one form of each GEMM, since a step runs only one.
+
+    A GEMM may be tuned both padded and packed, or with and without a bias or beta.
+    """
+    by_gemm = {}
+    for use in uses:
+        shape = use.layer.one_token
+        by_gemm[use.name, shape.m, shape.n, shape.k, shape.dtype, shape.layout] = use
+    return list(by_gemm.values())
+
+
+def _was_compared(row: Tuned, state: State) -> bool:
+    """Says whether the row's default was timed or is unsafe. A verified row's is neither."""
+    default = row.default
+    if default is None:
+        return False
+    if default.time_us or default.flaw:
+        return True
+    return not state.table.may_serve(row.shape, default.solution)
+
+
+def _shape_in_step(use: ModelLayer, tokens: int, asked: list[int]) -> Shape:
+    """Returns the call that the layer makes in a step of so many tokens."""
+    # lm_head runs once, on one position of each request, and a chunk of prefill has few requests.
+    if use.calls == 1 and asked and (tokens > max(asked) or len(asked) == 1):
+        return use.layer.at(min(asked))
+    return use.layer.at(tokens)

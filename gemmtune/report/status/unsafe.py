@@ -1,0 +1,79 @@
+"""This part of the status says where a server would come to harm without our files, or with them.
+
+A tuned row replaces an unsafe default. Nothing helps at a shape where every kernel is wrong.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gemmtune.gemm import Shape, Solution
+from gemmtune.journal.state import State
+from gemmtune.layers import LayerSizes
+from gemmtune.report.status.coverage import Coverage
+from gemmtune.verdicts import VerdictKind
+
+
+@dataclass(frozen=True)
+class UnsafeDefaultSizes:
+    """The library picks this solution at these token counts, and it may not serve them."""
+
+    sizes: LayerSizes
+    solution: Solution
+
+
+@dataclass(frozen=True)
+class Unsafe:
+    """Lists the unsafe shapes and defaults of the whole output, each with its reason."""
+
+    shapes: Mapping[Shape, str]  # where every kernel is wrong
+    defaults: Mapping[Shape, str]
+    default_sizes: tuple[UnsafeDefaultSizes, ...]
+
+    @classmethod
+    def of(cls, state: State, coverage: Coverage) -> "Unsafe":
+        shapes = unsafe_shapes_of(state)
+        defaults = {}
+        # Withdrawn rows count too, since their shapes are the very ones that get the default.
+        for shape, result in state.results.items():
+            if result.default is None or shape in shapes:
+                continue
+            if verdict := state.verdict_against(shape, result.default.solution):
+                defaults[shape] = verdict.reason
+            elif result.default.flaw:
+                defaults[shape] = result.default.flaw
+        default_sizes = tuple(
+            UnsafeDefaultSizes(LayerSizes(each.layer, sizes.runs), solution)
+            for each in coverage.layers
+            for solution, sizes in each.unsafe_defaults.items()
+        )
+        return cls(shapes, _in_order_of_input(defaults, state), default_sizes)
+
+
+def unsafe_shapes_of(state: State) -> dict[Shape, str]:
+    """Returns each shape at which every kernel is wrong, with the first flaw that was seen."""
+    shapes: dict[Shape, str] = {}
+    for rejection in state.rejections():
+        if rejection.kind is VerdictKind.EVERY_KERNEL_WRONG:
+            shapes.setdefault(rejection.launched_shape, rejection.reason)
+    return shapes
+
+
+def where_default(state: State, kernel: str) -> list[Shape | LayerSizes]:
+    """Returns the calls, of those in the output, for which the library picks the kernel."""
+    found: list[Shape | LayerSizes] = []
+    for result in state.results.values():
+        if result.default and result.default.solution.kernel == kernel:
+            found.append(result.shape)
+    for layer in state.table.covered_layers:
+        for choice in state.table.all_ranges(layer):
+            if choice.unsafe_default and choice.unsafe_default.kernel == kernel:
+                found.append(LayerSizes(layer, choice.runs))
+    return found
+
+
+def _in_order_of_input(reasons: dict[Shape, str], state: State) -> dict[Shape, str]:
+    """Puts the shapes of the latest run first, in an order that does not depend on the workers."""
+    if not reasons or state.started is None:
+        return reasons
+    asked = {shape: reasons[shape] for shape in state.started.shapes if shape in reasons}
+    return asked | reasons
