@@ -12,11 +12,13 @@ import msgspec
 
 from gemmtune.cli.options import add_gpu_count, add_worker_options, worker_settings
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
-from gemmtune.gemm import kernel_id
+from gemmtune.gemm import Shape, kernel_id
 from gemmtune.inputs.models.source import LARGEST_STEP
-from gemmtune.layers import LayerSizes
+from gemmtune.layers import Layer, LayerSizes, token_count
 from gemmtune.report.details import audit_left_out
 from gemmtune.report.quarantine import entry_as_json
+from gemmtune.report.sentences.unsafe import UNSAFE_SHAPES_ADVICE
+from gemmtune.report.wording import indented
 from gemmtune.supervisor.listener import Listener
 from gemmtune.verification.check import InterruptedRunError
 from gemmtune.verification.defaults import DefaultsReport, check_defaults
@@ -60,7 +62,7 @@ def execute(arguments: argparse.Namespace) -> int:
         return 128 + int(stop.args[0])
     remedy = _tuning_command(arguments, report) if report.unsafe else None
     print(_as_json(report, remedy) if arguments.json else "\n".join(_as_text(report, remedy)))
-    if report.unsafe:
+    if report.unsafe or report.unsafe_shapes:
         return 1
     return 0 if report.sizes else 2
 
@@ -83,6 +85,10 @@ def _tuning_command(arguments: argparse.Namespace, report: DefaultsReport) -> st
 
 
 def _as_text(report: DefaultsReport, remedy: str | None) -> Iterator[str]:
+    for shape, flaw in report.unsafe_shapes.items():
+        yield f"UNSAFE: every kernel is wrong at {shape}: {flaw}"
+    if report.unsafe_shapes:
+        yield from indented(UNSAFE_SHAPES_ADVICE)
     for each in report.unsafe:
         yield f"UNSAFE: kernel {kernel_id(each.solution.kernel)}: {each.reason}"
         yield f"  {each.solution.kernel}"
@@ -98,13 +104,25 @@ def _as_text(report: DefaultsReport, remedy: str | None) -> Iterator[str]:
         yield f"Not checked: {shape}: {reason}."
     for checks in report.audit_left_out:
         yield audit_left_out(checks, "the defaults")
-    identity = report.identity
+    identity, unsafe_count = report.identity, len(report.unsafe) + len(report.unsafe_shapes)
     yield (
         f"Checked the defaults of {identity.backend} {identity.library_version} on {identity.gfx}. "
-        f"Shapes: {report.sizes:,}. Kernels: {report.kernels:,}. Unsafe: {len(report.unsafe)}."
+        f"Shapes: {report.sizes:,}. Kernels: {report.kernels:,}. Unsafe: {unsafe_count}."
     )
     if remedy:
         yield f"To replace them: {remedy}"
+
+
+def _shape_among_defaults(shape: Shape, flaw: str) -> dict[str, object]:
+    """Returns an entry of `unsafe` that names no kernel, for a shape at which all are wrong."""
+    tokens = token_count(shape)
+    return {
+        "id": None,
+        "solution": None,
+        "reason": f"every kernel is wrong there: {flaw}",
+        "fault": None,
+        "default_at": [{"layer": Layer.of(shape).one_token, "sizes": [(tokens, tokens)]}],
+    }
 
 
 def _as_json(report: DefaultsReport, remedy: str | None) -> str:
@@ -123,7 +141,9 @@ def _as_json(report: DefaultsReport, remedy: str | None) -> str:
                 ],
             }
             for each in report.unsafe
-        ],
+        ]
+        + [_shape_among_defaults(shape, flaw) for shape, flaw in report.unsafe_shapes.items()],
+        "unsafe_shapes": [{"shape": s, "reason": why} for s, why in report.unsafe_shapes.items()],
         "not_checked": [{"shape": s, "reason": why} for s, why in report.unchecked.items()],
         "audit_left_out": report.audit_left_out,
         "remedy": remedy,

@@ -117,13 +117,7 @@ def _release(files: RunFiles | None, wanted: list[str]) -> str:
                     journal.append(RejectionsReleased(each))
     for identity in by_build:
         known_faults.remember(identity, (), released=ids)
-    done = f"Released {', '.join(ids) or 'nothing'}. Run the tuning command again."
-    if ids and files is None:
-        done += (
-            "\nAn output keeps out what its own runs have found. To release a kernel there, "
-            "name the output: gemmtune quarantine OUT --release ID"
-        )
-    return done
+    return f"Released {', '.join(ids) or 'nothing'}. Run the tuning command again."
 
 
 def _export(files: RunFiles | None, target: Path) -> str:

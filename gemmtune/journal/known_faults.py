@@ -10,7 +10,7 @@ from pathlib import Path
 from gemmtune.errors import StorageError
 from gemmtune.gemm import Identity
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Cause, Quarantined, Released
+from gemmtune.journal.records import Cause, Quarantined, RejectionsReleased, Released
 from gemmtune.journal.state import State
 from gemmtune.journal.store import open_journal, read_state
 
@@ -27,20 +27,29 @@ def is_worth_remembering(entry: Quarantined) -> bool:
     return entry.remembered or (entry.is_convicted and entry.cause is not Cause.DEADLINE)
 
 
-def news_for(state: State) -> list[Quarantined | Released]:
+def news_for(state: State) -> list[Quarantined | Released | RejectionsReleased]:
     """Returns what this machine has learnt, or been told to forget, since the output last heard."""
     if state.identity is None or not (files := _files(state.identity)).journal.exists():
         return []
     known = read_state(files)
-    inherited = (entry.id for entry in state.quarantine.values() if entry.remembered)
-    return [
-        *(
-            Released(each, "released for the machine")
-            for each in inherited
-            if each in known.released
-        ),
-        *(entry for entry in known.quarantine.values() if _adds_to(state, entry)),
-    ]
+    news: list[Quarantined | Released | RejectionsReleased] = []
+    rejected = {rejection.id for rejection in state.rejections()}
+    for entry in state.quarantine.values():
+        if _was_released(entry, known):
+            # First, so that a run that is killed in between hears the news again.
+            if entry.id in rejected:
+                news.append(RejectionsReleased(entry.id))
+            news.append(Released(entry.id, "released for the machine"))
+    news += (entry for entry in known.quarantine.values() if _adds_to(state, entry))
+    return news
+
+
+def _was_released(entry: Quarantined, known: State) -> bool:
+    """Says whether the machine was told to forget this entry. A later conviction stands."""
+    released = known.released.get(entry.id)
+    if released is None or not is_worth_remembering(entry):
+        return False
+    return entry.remembered or entry.time <= released.time
 
 
 def read_current_state(files: RunFiles) -> State:

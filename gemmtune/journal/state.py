@@ -60,7 +60,8 @@ class State:
     quarantine: dict[str, Quarantined] = field(default_factory=dict)  # by kernel id
     rejected: dict[tuple[Shape, SolutionId], Rejected] = field(default_factory=dict)
     awaiting_retrial: dict[str, None] = field(default_factory=dict)  # kernel ids, oldest first
-    released: set[str] = field(default_factory=set)  # kernel ids that have not come back since
+    # By kernel id: the entries that were released, and have not come back since.
+    released: dict[str, Quarantined] = field(default_factory=dict)
     gpus: GpuHistory = field(default_factory=GpuHistory)
     crashes: MachineCrashes = field(default_factory=MachineCrashes)
 
@@ -223,7 +224,7 @@ class State:
         if entry.stage is Stage.UNEXPLAINED and not (earlier and earlier.stage is entry.stage):
             self.gpus.add_unexplained(entry)
         self.quarantine[entry.id] = entry
-        self.released.discard(entry.id)
+        self.released.pop(entry.id, None)
         if entry.stage is Stage.AWAITING_RETRIAL and not entry.remembered:
             self.awaiting_retrial[entry.id] = None
         else:
@@ -231,9 +232,9 @@ class State:
         self._update_verdicts(entry.id)
 
     def _release(self, kernel: str) -> None:
-        self.quarantine.pop(kernel, None)
+        if entry := self.quarantine.pop(kernel, None):
+            self.released[kernel] = entry
         self.awaiting_retrial.pop(kernel, None)
-        self.released.add(kernel)
         self._update_verdicts(kernel)
 
     def _retire(self, retired: Retired) -> None:

@@ -10,9 +10,9 @@ from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.gemm import Identity, Shape, Solution
 from gemmtune.inputs.workload import SourceContents
 from gemmtune.ipc.messages import Settings
-from gemmtune.journal.records import DefaultChecked, Quarantined
+from gemmtune.journal.records import Quarantined
 from gemmtune.journal.state import State
-from gemmtune.layers import Layer, token_count
+from gemmtune.layers import Layer
 from gemmtune.sizes import Runs, Sizes, count_sizes, joined_runs
 from gemmtune.supervisor.listener import Listener
 from gemmtune.supervisor.plan import Plan, cut_into_jobs
@@ -40,6 +40,7 @@ class DefaultsReport:
     sizes: int  # that were checked, over all layers
     kernels: int
     unsafe: list[UnsafeDefault]
+    unsafe_shapes: dict[Shape, str]  # where every kernel is wrong, so that none is to blame
     unchecked: dict[Shape, str]
     audit_left_out: list[str]
     may_be_unsafe_elsewhere: bool  # in a layer of which only single token counts were checked
@@ -97,12 +98,16 @@ def _plan_on_gpu(
 def _report(state: State) -> DefaultsReport:
     assert state.identity and state.started
     checks = list({(each.shape, each.runs): each for each in state.checked_defaults}.values())
-    checks += _checks_of_unsafe_shapes(state)
+    unsafe_shapes: dict[Shape, str] = {}
+    for rejection in state.rejections():
+        if rejection.kind is VerdictKind.EVERY_KERNEL_WRONG:
+            unsafe_shapes.setdefault(rejection.launched_shape, rejection.reason)
     unsafe: dict[str, UnsafeDefault] = {}
     by_layer: dict[tuple[str, Layer], list[tuple[int, int]]] = defaultdict(list)
     for checked in checks:
         shape, solution = checked.shape, checked.solution
-        if (verdict := state.verdict_against(shape, solution)) is None:
+        verdict = state.verdict_against(shape, solution)
+        if verdict is None or verdict.kind is VerdictKind.EVERY_KERNEL_WRONG:
             continue
         fault, reason = state.entry_against(shape, solution), verdict.reason
         if fault and verdict.kind in (VerdictKind.FAULTED, VerdictKind.HUNG):
@@ -114,25 +119,17 @@ def _report(state: State) -> DefaultsReport:
 
     swept = {each.layer for each in state.started.sizes}
     judged = {each.shape for each in checks if count_sizes(each.runs) == 1}
+    further_unsafe = unsafe_shapes.keys() - judged
+    judged |= further_unsafe
     return DefaultsReport(
         identity=state.identity,
-        sizes=sum(count_sizes(each.runs) for each in checks),
+        sizes=sum(count_sizes(each.runs) for each in checks) + len(further_unsafe),
         kernels=len({each.solution.kernel for each in checks}),
         unsafe=list(unsafe.values()),
+        unsafe_shapes=unsafe_shapes,
         unchecked={f.shape: f.reason for f in state.failures.values() if f.shape not in judged},
         audit_left_out=list(dict.fromkeys(filter(None, (each.audit_left_out for each in checks)))),
         may_be_unsafe_elsewhere=any(
             layer.can_be_covered and layer not in swept for _, layer in by_layer
         ),
     )
-
-
-def _checks_of_unsafe_shapes(state: State) -> list[DefaultChecked]:
-    """Returns a failed check for each shape where every kernel is wrong, the default too."""
-    checks: dict[Shape, DefaultChecked] = {}
-    for rejection in state.rejections():
-        if rejection.kind is VerdictKind.EVERY_KERNEL_WRONG:
-            shape = rejection.launched_shape
-            runs = ((token_count(shape), token_count(shape)),)
-            checks.setdefault(shape, DefaultChecked(shape, rejection.solution, runs, passed=False))
-    return list(checks.values())

@@ -60,3 +60,7 @@ def test_unsafe_shape_is_reported_first_and_blames_no_kernel_or_gpu(project, gpu
     assert {each["kind"] for each in status["rejected"]} == {"every_kernel_wrong"}
     assert not any(each["id"] in summary for each in status["rejected"])
     assert "GPU 0" not in summary and "Rejected" not in summary
+
+    checked = project.gemmtune("check", project.input, status=1, on=on).stdout
+    assert checked.startswith(f"UNSAFE: every kernel is wrong at {unsafe}")
+    assert "UNSAFE: kernel" not in checked and "To replace them" not in checked

@@ -248,3 +248,14 @@ def test_status_keeps_no_reference_to_the_state(project):
     gc.collect()
 
     assert [each() for each in references] == [None, None] and status.exports.servers
+
+
+def test_release_for_the_machine_reaches_the_output_that_convicted(project, printed):
+    write(project, *EARLIER_RUN, *CONVICTION)
+    known_faults.remember(IDENTITY, [convicted(CONVICTED)])
+
+    assert main(["quarantine", "--release", id_of(CONVICTED)]) == 0
+
+    assert not known_faults.read_current_state(project.files).verdicts
+    write(project, replace(convicted(CONVICTED), time="2026-02-01T00:00:00Z"))
+    assert known_faults.read_current_state(project.files).quarantine

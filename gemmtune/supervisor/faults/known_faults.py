@@ -31,7 +31,7 @@ class KnownFaults:
             self._journal.append(record)
         if count := sum(isinstance(record, Quarantined) for record in news):
             self._listener.notice(
-                f"Avoiding {counted(count, 'kernel')} that faulted in other runs with this build."
+                f"Avoiding {counted(count, 'kernel')} that failed in other runs with this build."
             )
         self._seen = dict(self._quarantine)
 
