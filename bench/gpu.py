@@ -16,7 +16,7 @@ from gemmtune.backends.gpu.timer import Timer
 from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.backends.worker_backends import Backends
 from gemmtune.choices import Choice
-from gemmtune.consumers.served_calls import is_in_aiters_key, served_sizes
+from gemmtune.consumers.served_calls import has_rival_kernels, served_sizes
 from gemmtune.gemm import Placement, Shape, SolutionId
 from gemmtune.ipc.in_flight import SIZE_BYTES, InFlight
 from gemmtune.ipc.link import Link
@@ -35,7 +35,7 @@ _JUDGE_ROUNDS, _JUDGE_INTERVAL_US, _JUDGE_MAX_LAUNCHES = 9, 1000, 96
 
 def row_job(shape: Shape, audit: bool = True, **settings: Any) -> TuneRow:
     """Returns the job that tunes a shape's row. The keywords are fields of `SearchSettings`."""
-    aiter = AiterComparison.WANTED if is_in_aiters_key(shape) else AiterComparison.NOT_APPLICABLE
+    aiter = AiterComparison.WANTED if has_rival_kernels(shape) else AiterComparison.NOT_APPLICABLE
     search = SearchSettings(served=served_sizes(shape), aiter=aiter, **settings)
     return TuneRow(shape, LaunchOptions(), audit, search)
 

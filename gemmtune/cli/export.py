@@ -7,7 +7,7 @@ from pathlib import Path
 from gemmtune.cli.aiter_flags import add_min_improvement
 from gemmtune.cli.options import library_path, positive_count
 from gemmtune.consumers.consumer import ExportOptions, NotApplicableError
-from gemmtune.consumers.registry import FORMATS
+from gemmtune.consumers.registry import CONSUMERS
 from gemmtune.errors import InputError, StorageError
 from gemmtune.exports.files import USUAL_DEVICES, deliver, paths_of, what_would_be_lost
 from gemmtune.exports.publisher import Publisher, export_options, write_all_exports
@@ -32,7 +32,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("output", type=Path, metavar="OUT", help="the run's tuned CSV")
-    add("--format", choices=FORMATS)
+    add("--format", choices=CONSUMERS)
     add("--to", type=Path, metavar="PATH", help="the file, as the server will be told it")
     add("--devices", type=positive_count, metavar="N",
         help=f"how many copies TunableOp gets (default: at least {USUAL_DEVICES})")  # fmt: skip
@@ -89,32 +89,32 @@ def _may_need_worker(state: State) -> bool:
 
 
 def _withdraw_known_faults(journal: Journal, options: ExportOptions) -> None:
-    """Adds the machine's news to the journal. The tuned CSV can be served, so it loses rows too."""
+    """Adds the machine's news to the journal. The tuned CSV can be served, so it obeys them too."""
     state = journal.state
     shapes = state.started.shapes if state.started else ()
-    rows_before = len(state.table.rows())
+    had_verdicts = bool(state.verdicts)
     with suppress(StorageError):
         for record in news_for(state):
             journal.append(record)
-    if len(state.table.rows()) != rows_before:
-        Publisher(options, state, shapes, replace_all=False).publish()
+    if had_verdicts or state.verdicts:
+        Publisher(options, state, shapes, replace_all=False).publish_csv()
 
 
 def _export_one(
     arguments: argparse.Namespace, options: ExportOptions, state: State, traffic: Traffic
 ) -> list[str]:
     """Writes one format to the path that --to names, and returns the lines to print."""
-    kind, target = FORMATS[arguments.format], expanded(arguments.to).absolute()
+    consumer, target = CONSUMERS[arguments.format], expanded(arguments.to).absolute()
     try:
-        export = kind.render(state, options)
+        export = consumer.render(state, options)
     except NotApplicableError as reason:
-        raise InputError(f"{options.output} gives no {kind.name} export: {reason}.") from None
-    paths = paths_of(kind, target, state, arguments.devices)
+        raise InputError(f"{options.output} gives no {consumer.name} export: {reason}.") from None
+    paths = paths_of(consumer, target, state, arguments.devices)
     lines = []
     for path in paths:
         if RunFiles.of(path).journal.exists():
             raise InputError(f"{path} is the output or journal of a run; name another file")
-        if loss := what_would_be_lost(kind, export, path):
+        if loss := what_would_be_lost(consumer, export, path):
             if not arguments.force:
                 raise InputError(f"{loss}. Name another file, or give --force to replace it.")
             lines.append(f"Replacing, as --force allows: {loss}.")
@@ -123,7 +123,7 @@ def _export_one(
         deliver(export, path, is_locked=False)
     copies = f" to {paths[-1].name}, one for each device" if len(paths) > 1 else ""
     lines.append(f"{verb} {paths[0]}{copies}. Export again after any further tuning.")
-    return lines + describe_export(state, kind, export, target, traffic, more=None)
+    return lines + describe_export(state, consumer, export, target, traffic, more=None)
 
 
 def _traffic_in(logs: list[Path], state: State) -> Traffic:

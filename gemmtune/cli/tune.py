@@ -112,7 +112,7 @@ def _tune(contents: SourceContents, files: RunFiles, arguments: argparse.Namespa
         ExportOptions(files.output, arguments.min_improvement_pct),
         settings,
         max_workers=arguments.mp,
-        replace_foreign_rows=arguments.all,
+        replace_rows_of_others=arguments.all,
         ray_address=arguments.ray,
         plan_on_gpu=plan_on_gpu(contents, max_listed),
     )

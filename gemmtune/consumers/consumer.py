@@ -1,6 +1,6 @@
 """A consumer is a key, a look-up rule, a reader, a writer and its variables.
 
-Each consumer declares these in one `Format`, which `registry.py` lists.
+Each consumer declares these in one `Consumer`, which `registry.py` lists.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -127,8 +127,8 @@ class Serving:
 
 
 @dataclass(frozen=True)
-class Format:
-    """A format declares one consumer: a program that reads a file of ours."""
+class Consumer:
+    """A consumer is a program that reads a file of ours. This holds all that we know of one."""
 
     name: str
     audience: str

@@ -1,8 +1,8 @@
-"""Lists the consumers. A new one is a module that declares a `FORMAT`, and one line here."""
+"""Lists the consumers. A new one is a module that declares a `CONSUMER`, and one line here."""
 
 from importlib import import_module
 
-from gemmtune.consumers.consumer import Format
+from gemmtune.consumers.consumer import Consumer
 
 # The exports are written, and described to the user, in this order.
 _MODULES = (
@@ -11,6 +11,6 @@ _MODULES = (
     "gemmtune.consumers.override.writer",
     "gemmtune.consumers.vllm_legacy",
 )
-_DECLARED: list[Format] = [import_module(name).FORMAT for name in _MODULES]
+_DECLARED: list[Consumer] = [import_module(name).CONSUMER for name in _MODULES]
 
-FORMATS: dict[str, Format] = {each.name: each for each in _DECLARED}
+CONSUMERS: dict[str, Consumer] = {each.name: each for each in _DECLARED}

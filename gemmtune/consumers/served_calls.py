@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from gemmtune.consumers.lookup import EXACT
-from gemmtune.consumers.registry import FORMATS
+from gemmtune.consumers.registry import CONSUMERS
 from gemmtune.gemm import Shape
 from gemmtune.layers import MAX_COVERED_TOKENS, Layer, token_count
 from gemmtune.sizes import ServedSizes, Sizes, Steps, joined_runs
@@ -17,7 +17,7 @@ def served_sizes(shape: Shape) -> ServedSizes:
     """Returns the other token counts for which a consumer's look-up can find the shape's entry."""
     runs: list[tuple[int, int]] = []
     samples: set[int] = set()
-    for consumer in FORMATS.values():
+    for consumer in CONSUMERS.values():
         if consumer.lookup is not EXACT and consumer.key.holds(shape):
             served = consumer.lookup.served_sizes(shape)
             runs += served.runs
@@ -37,7 +37,7 @@ def sizes_served_beyond(layer: Layer) -> dict[int, ServedSizes]:
     """Returns the token counts whose entry also serves larger ones, with all that each serves."""
     return {
         tokens: served_sizes(layer.at(tokens))
-        for consumer in FORMATS.values()
+        for consumer in CONSUMERS.values()
         if consumer.lookup is not EXACT and consumer.key.holds_layer(layer)
         for tokens in consumer.lookup.open_ended_sizes(layer)
     }
@@ -45,7 +45,7 @@ def sizes_served_beyond(layer: Layer) -> dict[int, ServedSizes]:
 
 def padding_steps(last: int) -> Steps:
     """Returns the steps within which every consumer can use one entry, up to `last` tokens."""
-    ends = {end for consumer in FORMATS.values() for end in consumer.lookup.step_ends(last)}
+    ends = {end for consumer in CONSUMERS.values() for end in consumer.lookup.step_ends(last)}
     return Steps(tuple(sorted(ends)))
 
 
@@ -69,7 +69,7 @@ def shapes_sharing_keys(shapes: Iterable[Shape]) -> list[list[Shape]]:
 def _places_sharing_keys(layers: Sequence[Layer]) -> list[list[int]]:
     """Returns the places of the layers that are linked by any consumer's key, in groups."""
     labels = list(range(len(layers)))  # the layers of a group have the same label
-    for consumer in FORMATS.values():
+    for consumer in CONSUMERS.values():
         first_with_key: dict[str, int] = {}
         for place, layer in enumerate(layers):
             if consumer.key.holds_layer(layer):
@@ -82,6 +82,6 @@ def _places_sharing_keys(layers: Sequence[Layer]) -> list[list[int]]:
     return [places for places in groups.values() if len(places) > 1]
 
 
-def is_in_aiters_key(shape: Shape) -> bool:
+def has_rival_kernels(shape: Shape) -> bool:
     """Says whether a consumer with kernels of its own runs the shape, so that they can be timed."""
-    return any(each.has_own_kernels and each.key.holds(shape) for each in FORMATS.values())
+    return any(each.has_own_kernels and each.key.holds(shape) for each in CONSUMERS.values())

@@ -5,7 +5,7 @@ In that file, M counts the rows of the weights and N the tokens.
 
 from collections.abc import Hashable
 
-from gemmtune.consumers.consumer import Export, ExportOptions, Format, KeyRule, identity_of
+from gemmtune.consumers.consumer import Consumer, Export, ExportOptions, KeyRule, identity_of
 from gemmtune.consumers.entries import choose_entries
 from gemmtune.consumers.lookup import EXACT
 from gemmtune.gemm import TORCH_NAMES, DType, Scale, Shape
@@ -51,7 +51,7 @@ def _keys_in(lines: list[str]) -> set[Hashable] | None:
 
 _KEY_RULE = KeyRule(_why_not_held, _key)
 
-FORMAT = Format(
+CONSUMER = Consumer(
     name="vllm-legacy",
     audience="ROCm's old fork of vLLM, with its V0 engine",
     file_name="vllm_legacy.csv",

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from gemmtune.atomic_file import replace_file
-from gemmtune.consumers.consumer import Export, Format
+from gemmtune.consumers.consumer import Consumer, Export
 from gemmtune.errors import InputError
 from gemmtune.journal.state import State
 from gemmtune.text.decoding import opened
@@ -14,9 +14,11 @@ from gemmtune.text.decoding import opened
 USUAL_DEVICES = 8  # the server's node may have more GPUs than the run used
 
 
-def paths_of(kind: Format, path: Path, state: State, devices: int | None = None) -> list[Path]:
+def paths_of(
+    consumer: Consumer, path: Path, state: State, devices: int | None = None
+) -> list[Path]:
     """Returns the files that a consumer opens when it is given `path`, earlier copies included."""
-    if not kind.is_per_device:
+    if not consumer.is_per_device:
         return [path]
     before, after = path.name.split("%d", 1) if "%d" in path.name else (path.stem, path.suffix)
     if not after or "%d" in str(path.parent):
@@ -34,26 +36,26 @@ def paths_of(kind: Format, path: Path, state: State, devices: int | None = None)
     return [path.with_name(f"{before}{number}{after}") for number in sorted(numbers)]
 
 
-def holds_another_format(kind: Format, path: Path) -> bool:
-    return _keys_at(kind, path, line_count=1) is None
+def holds_another_file(consumer: Consumer, path: Path) -> bool:
+    return _keys_at(consumer, path, line_count=1) is None
 
 
-def _keys_at(kind: Format, path: Path, line_count: int | None = None) -> set[Hashable] | None:
+def _keys_at(consumer: Consumer, path: Path, line_count: int | None = None) -> set[Hashable] | None:
     """Returns the keys in the file at the path, or None if something of another format is there."""
     if not path.is_file():
         return None if path.exists() else set()
     with opened(path) as file:
         texts = (line.decode(errors="replace").rstrip("\r\n") for line in file)
         lines = list(islice(filter(None, texts), line_count))
-    return kind.keys_in(lines) if lines else set()
+    return consumer.keys_in(lines) if lines else set()
 
 
-def what_would_be_lost(kind: Format, export: Export, path: Path) -> str | None:
+def what_would_be_lost(consumer: Consumer, export: Export, path: Path) -> str | None:
     """Describes what writing the export to the path would destroy, if anything."""
-    if holds_another_format(kind, path) or (keys := _keys_at(kind, path)) is None:
-        return f"{path} exists and is no {kind.name} export"
-    if keys and (foreign := keys.difference(export.own_keys())):
-        return f"{path} has entries for shapes that this run does not know ({len(foreign)})"
+    if holds_another_file(consumer, path) or (keys := _keys_at(consumer, path)) is None:
+        return f"{path} exists and is no {consumer.name} export"
+    if keys and (of_others := keys.difference(export.own_keys())):
+        return f"{path} has entries for shapes that this run does not know ({len(of_others)})"
     return None
 
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemmtune.consumers.consumer import Export, ExportOptions, Format
-from gemmtune.consumers.registry import FORMATS
+from gemmtune.consumers.consumer import Consumer, Export, ExportOptions
+from gemmtune.consumers.registry import CONSUMERS
 from gemmtune.errors import GemmtuneError
-from gemmtune.exports.files import deliver, holds_another_format, is_current, paths_of
+from gemmtune.exports.files import deliver, holds_another_file, is_current, paths_of
 from gemmtune.journal.state import State
 
 
@@ -15,7 +15,7 @@ from gemmtune.journal.state import State
 class PlannedExport:
     """This is one format's place in the folder, and what belongs there."""
 
-    kind: Format
+    consumer: Consumer
     path: Path  # as the consumer is told it
     files: list[Path]
     export: Export | None
@@ -27,7 +27,7 @@ class PlannedExport:
             return self.why_none
         for path in self.files:
             if not is_current(self.export, path):
-                if holds_another_format(self.kind, path):
+                if holds_another_file(self.consumer, path):
                     return f"{path} is no such export, and was left alone; move it away"
                 return f"{path} could not be written; `gemmtune export` will say why"
         return None
@@ -44,13 +44,13 @@ def exports_folder(output: Path) -> Path:
 def plan_exports(state: State, options: ExportOptions) -> list[PlannedExport]:
     """Renders every consumer's export, and writes none."""
     found = []
-    for kind in FORMATS.values():
-        path, files = exports_folder(options.output) / kind.file_name, []
+    for consumer in CONSUMERS.values():
+        path, files = exports_folder(options.output) / consumer.file_name, []
         try:
-            files = paths_of(kind, path, state)
-            found.append(PlannedExport(kind, path, files, kind.render(state, options)))
+            files = paths_of(consumer, path, state)
+            found.append(PlannedExport(consumer, path, files, consumer.render(state, options)))
         except (GemmtuneError, OSError) as error:
-            found.append(PlannedExport(kind, path, files, None, str(error)))
+            found.append(PlannedExport(consumer, path, files, None, str(error)))
     return found
 
 
@@ -63,7 +63,7 @@ def write_exports(exports: list[PlannedExport]) -> list[str]:
     for planned in exports:
         for path in planned.files:
             try:
-                if not holds_another_format(planned.kind, path):
+                if not holds_another_file(planned.consumer, path):
                     _replace_or_remove(planned.export, path)
             except (GemmtuneError, OSError) as error:
                 errors.append(str(error))

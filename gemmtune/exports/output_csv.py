@@ -29,46 +29,46 @@ class _Spelt(NamedTuple):
 class TunedCsv:
     """This is the output file. A bad one raises InputError, here or whenever it is read again.
 
-    The state's table says which of the file's rows are ours. Every other row is foreign.
+    The state's table says which of the file's rows are ours. All the rest are rows of others.
     """
 
     def __init__(self, path: Path, state: State) -> None:
         self._path, self._state = path, state
         self._stamp: _Stamp | None = None
         self._content = b""
-        self._foreign: dict[Key, CsvRow] = {}  # in the file's order, displaced ones included
-        self._displaced: dict[Key, CsvRow] = {}  # foreign rows that ours stand in for
+        self._of_others: dict[Key, CsvRow] = {}  # in the file's order, displaced ones included
+        self._displaced: dict[Key, CsvRow] = {}  # rows of others that ours stand in for
         self._spelt: dict[Shape, _Spelt] = {}
         self._read_if_changed()
 
-    def without_foreign_row(self, identity: Identity, shapes: Iterable[Shape]) -> list[Shape]:
+    def without_row_of_others(self, identity: Identity, shapes: Iterable[Shape]) -> list[Shape]:
         """Returns those of the shapes for which nobody else has a row on this GPU."""
-        foreign = self._foreign_rows()
+        of_others = self._rows_of_others()
         return [
             shape
             for shape in shapes
-            if not (foreign and has_key(shape) and key_of(identity, shape) in foreign)
+            if not (of_others and has_key(shape) and key_of(identity, shape) in of_others)
         ]
 
     def write(
-        self, identity: Identity, rows: Iterable[Row], replace_foreign: Collection[Shape] = ()
+        self, identity: Identity, rows: Iterable[Row], replace_others: Collection[Shape] = ()
     ) -> int:
         """Makes `rows` our only rows in the file, and returns how many of them it holds."""
         lines = self._lines(identity, rows)
         # Read as late as possible, which leaves the least time to miss another writer's change.
-        foreign = self._foreign_rows()
-        if contested := foreign.keys() & lines.keys():
-            replaceable = {key_of(identity, shape) for shape in replace_foreign if has_key(shape)}
+        of_others = self._rows_of_others()
+        if contested := of_others.keys() & lines.keys():
+            replaceable = {key_of(identity, shape) for shape in replace_others if has_key(shape)}
             for key in contested - replaceable:
                 del lines[key]
-        kept = [row.text for key, row in foreign.items() if key not in lines]
+        kept = [row.text for key, row in of_others.items() if key not in lines]
 
         text = "\n".join([HEADER, *kept, *lines.values(), ""])
         content = text.encode()
         if content != self._content:
             replace_file(self._path, text)
             self._stamp, self._content = self._current_stamp(), content
-        self._displaced = {key: row for key, row in foreign.items() if key in lines}
+        self._displaced = {key: row for key, row in of_others.items() if key in lines}
         return len(lines)
 
     def _lines(self, identity: Identity, rows: Iterable[Row]) -> dict[Key, str]:
@@ -86,15 +86,15 @@ class TunedCsv:
             lines[spelt.key] = spelt.line
         return {key: lines[key] for key in sorted(lines, key=layer_then_m)}
 
-    def _foreign_rows(self) -> dict[Key, CsvRow]:
+    def _rows_of_others(self) -> dict[Key, CsvRow]:
         self._read_if_changed()
         # A row becomes ours when a search picks the very solution that it names.
-        self._foreign = {
+        self._of_others = {
             key: row
-            for key, row in self._foreign.items()
+            for key, row in self._of_others.items()
             if not is_ours(self._state, key, row.cells)
         }
-        return self._foreign
+        return self._of_others
 
     def _read_if_changed(self) -> None:
         stamp, state = self._current_stamp(), self._state
@@ -103,12 +103,12 @@ class TunedCsv:
         content = read_bytes(self._path) if stamp else b""
         our_lines = self._lines(state.identity, state.table.rows()) if state.identity else {}
         found = read_rows_of_others(self._path, content, state, our_lines, will_rewrite=True)
-        foreign = dict(found.of_others)
+        of_others = dict(found.of_others)
         for key, row in self._displaced.items():
             if key in found.our_line_numbers:
-                foreign[key] = row._replace(line=found.our_line_numbers[key])
+                of_others[key] = row._replace(line=found.our_line_numbers[key])
         self._stamp, self._content = stamp, content
-        self._foreign = dict(sorted(foreign.items(), key=lambda item: item[1].line))
+        self._of_others = dict(sorted(of_others.items(), key=lambda item: item[1].line))
 
     def _current_stamp(self) -> _Stamp | None:
         try:
@@ -118,6 +118,6 @@ class TunedCsv:
         except OSError as error:
             raise InputError(f"{self._path}: cannot be read: {error.strerror}") from error
         if not stat.S_ISREG(status.st_mode):
-            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
-            raise InputError(f"{self._path}: is {kind}; name a regular file with -o")
+            consumer = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+            raise InputError(f"{self._path}: is {consumer}; name a regular file with -o")
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gemmtune.choices import Row
 from gemmtune.consumers.aiter.forbidden_rows import withheld_rows
-from gemmtune.consumers.consumer import Export, ExportOptions, Format
-from gemmtune.exports.files import holds_another_format
+from gemmtune.consumers.consumer import Consumer, Export, ExportOptions
+from gemmtune.exports.files import holds_another_file
 from gemmtune.exports.folder import exports_folder, plan_exports, write_exports
 from gemmtune.exports.output_csv import TunedCsv
 from gemmtune.exports.published_choices import PublishedChoices
@@ -26,7 +26,7 @@ _MAX_SHARE_OF_TIME = 0.01
 class WrittenExport:
     """This says how writing one format went, so that nobody need render it or read it back."""
 
-    kind: Format
+    consumer: Consumer
     path: Path  # as the consumer is told it
     export: Export | None
     obstacle: str | None  # why its files are missing, or are not ours
@@ -48,11 +48,11 @@ def write_all_exports(state: State, options: ExportOptions) -> list[WrittenExpor
     """Rewrites every export in the output's folder. The caller must hold the run's lock."""
     written = []
     for planned in plan_exports(state, options):
-        kind, errors = planned.kind, write_exports([planned])
+        consumer, errors = planned.consumer, write_exports([planned])
         obstacle = errors[0] if errors else planned.why_none or None
-        if not obstacle and any(holds_another_format(kind, path) for path in planned.files):
+        if not obstacle and any(holds_another_file(consumer, path) for path in planned.files):
             obstacle = planned.obstacle()
-        written.append(WrittenExport(kind, planned.path, planned.export, obstacle, errors))
+        written.append(WrittenExport(consumer, planned.path, planned.export, obstacle, errors))
     return written
 
 
@@ -91,7 +91,7 @@ class Publisher:
         """Returns the run's shapes, without those whose row is somebody else's and is to stay."""
         if self._replaceable:
             return list(self._shapes)
-        return self._csv.without_foreign_row(identity, self._shapes)
+        return self._csv.without_row_of_others(identity, self._shapes)
 
     def publish_if_due(self) -> None:
         """Writes the tuned CSV from time to time, and any file at once if it may be unsafe."""
@@ -103,12 +103,12 @@ class Publisher:
         elif time.monotonic() >= self._due or (
             has_new_verdict and self._in_csv.may_be_forbidden(state.verdicts)
         ):
-            self._publish_csv()
+            self.publish_csv()
 
     def publish(self) -> None:
         """Writes the tuned CSV, and the exports even if that fails."""
         try:
-            self._publish_csv()
+            self.publish_csv()
         finally:
             if self._state.identity:
                 self._publish_exports()
@@ -135,7 +135,8 @@ class Publisher:
         )
 
     @gc_paused()
-    def _publish_csv(self) -> None:
+    def publish_csv(self) -> None:
+        """Writes the tuned CSV, unless no record since the last write can have changed it."""
         state, began = self._state, time.monotonic()
         current = state.revision, len(state.quarantine)
         if state.identity is None or current == self._published:

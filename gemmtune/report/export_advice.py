@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemmtune.consumers.consumer import Export, Format
+from gemmtune.consumers.consumer import Consumer, Export
 from gemmtune.exports.publisher import WrittenExport
 from gemmtune.gemm import Shape
 from gemmtune.inputs.workload import Workload
@@ -39,7 +39,7 @@ class Traffic:
 
 
 def describe_export(
-    state: State, kind: Format, export: Export, path: Path, traffic: Traffic, more: str | None
+    state: State, consumer: Consumer, export: Export, path: Path, traffic: Traffic, more: str | None
 ) -> list[str]:
     """Says who reads one export, how to switch it on, and which shapes it lacks.
 
@@ -48,13 +48,13 @@ def describe_export(
     details = []
     is_for_no_server = state.identity is not None and state.identity.backend != "hipblaslt"
     # There, aiter's variable would replace its tables with rows that match nothing.
-    if not (kind.name == "aiter" and is_for_no_server):
-        proof = export.copy_step.proof if export.copy_step else kind.proof
-        details += _commands(kind, export, path)
+    if not (consumer.name == "aiter" and is_for_no_server):
+        proof = export.copy_step.proof if export.copy_step else consumer.proof
+        details += _commands(consumer, export, path)
         details += traffic.coverage(export)
         details.append(f"To see that it took effect: {proof}.")
     details += export.notes
-    if kind.name == "aiter" and ":" in str(path) and not export.copy_step:
+    if consumer.name == "aiter" and ":" in str(path) and not export.copy_step:
         details.append(_COLONS)
     details += _shapes_with_reasons("In it, but not counted", export.unserved, more)
     details += _shapes_with_reasons("Not in it", export.left_out, more)
@@ -62,7 +62,7 @@ def describe_export(
     contents = counted(len(export.held), "shape")
     if export.covered_sizes:
         contents += f" and {counted(export.covered_sizes, 'further size')}"
-    title = f"For {kind.audience} ({kind.name}, {contents}):"
+    title = f"For {consumer.audience} ({consumer.name}, {contents}):"
     return [*_unsafe_rows_warning(export, more), title, *indented(details)]
 
 
@@ -72,20 +72,20 @@ def describe_exports(
     """Describes each export after an empty line, and then says why others are missing."""
     lines, missing = [], []
     for written in exports:
-        kind, export = written.kind, written.export
+        consumer, export = written.consumer, written.export
         if obstacle := written.obstacle:
             if export:
                 missing += _unsafe_rows_warning(export, more)
-            missing.append(f"No {kind.name} export: {obstacle}.")
+            missing.append(f"No {consumer.name} export: {obstacle}.")
             continue
         assert export
         # With unsafe rows in the output, the export is what to serve in its place.
         reason = next(iter({**export.unserved, **export.left_out}.values()), None)
         if more and reason and not export.held and not export.unsafe_rows:
             verb = "serves" if export.unserved else "holds"
-            missing.append(f"The {kind.name} export {verb} no shape: {reason}. See {more}")
+            missing.append(f"The {consumer.name} export {verb} no shape: {reason}. See {more}")
         else:
-            lines += ["", *describe_export(state, kind, export, written.path, traffic, more)]
+            lines += ["", *describe_export(state, consumer, export, written.path, traffic, more)]
     if missing:
         lines += ["", *missing]
     return lines
@@ -100,11 +100,13 @@ def describe_other_shapes(exports: Exports, more: str) -> list[str]:
     return listing("Tuned, but beyond aiter's key and so not in the CSV", items, more)
 
 
-def _commands(kind: Format, export: Export, path: Path) -> list[str]:
+def _commands(consumer: Consumer, export: Export, path: Path) -> list[str]:
     """Returns the shell commands that make a server read the export."""
     if export.copy_step:
         return [shlex.join(["cp", "--backup=numbered", str(path), str(export.copy_step.target)])]
-    return [f"export {name}={shlex.quote(value)}" for name, value in kind.variables(path).items()]
+    return [
+        f"export {name}={shlex.quote(value)}" for name, value in consumer.variables(path).items()
+    ]
 
 
 def _unsafe_rows_warning(export: Export, more: str | None) -> list[str]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gemmtune.consumers.consumer import (
+    Consumer,
     Export,
     ExportOptions,
-    Format,
     NotApplicableError,
     is_switched_on,
 )
-from gemmtune.consumers.registry import FORMATS
+from gemmtune.consumers.registry import CONSUMERS
 from gemmtune.errors import InputError
 from gemmtune.exports.files import is_current, paths_of
 from gemmtune.exports.folder import exports_folder
@@ -44,18 +44,18 @@ def server_variables(
     values: dict[str, str] = {}
     served = set()
     for name, export in exports.items():
-        kind = FORMATS[name]
-        path = exports_folder(options.output) / kind.file_name
-        _require_current(kind, export, path, state, options.output)
-        if obstacle := kind.serving.obstacle(export, path):
+        consumer = CONSUMERS[name]
+        path = exports_folder(options.output) / consumer.file_name
+        _require_current(consumer, export, path, state, options.output)
+        if obstacle := consumer.serving.obstacle(export, path):
             raise InputError(obstacle)
-        values |= kind.variables(path)
-        served.update(kind.serving.served_shapes(export, server))
+        values |= consumer.variables(path)
+        served.update(consumer.serving.served_shapes(export, server))
 
     notes = list(_interference(server, identity.gfx, exports, environment))
     for name in exports:
-        values |= FORMATS[name].serving.further_variables(state, environment)
-        notes += FORMATS[name].serving.notes(server, environment)
+        values |= CONSUMERS[name].serving.further_variables(state, environment)
+        notes += CONSUMERS[name].serving.notes(server, environment)
     rows = state.table.rows()
     if missed := sum(row.shape not in served for row in rows):
         notes.append(
@@ -65,9 +65,11 @@ def server_variables(
     return ServerVariables(values, notes)
 
 
-def formats_read_by(server: str, gfx: str) -> tuple[str, ...]:
-    """Returns the names of the formats that the server reads on this architecture."""
-    return tuple(name for name, kind in FORMATS.items() if kind.serving.is_read_by(server, gfx))
+def consumers_read_by(server: str, gfx: str) -> tuple[str, ...]:
+    """Returns the names of the consumers whose files the server reads on this architecture."""
+    return tuple(
+        name for name, consumer in CONSUMERS.items() if consumer.serving.is_read_by(server, gfx)
+    )
 
 
 def _served_identity(state: State, output: Path) -> Identity:
@@ -92,13 +94,13 @@ def _exports_for(
     Such a file could still hide the tables that its consumer ships with.
     """
     exports, reasons = {}, []
-    for name in formats_read_by(server, identity.gfx):
+    for name in consumers_read_by(server, identity.gfx):
         try:
-            export = FORMATS[name].render(state, options)
+            export = CONSUMERS[name].render(state, options)
         except NotApplicableError as reason:
             reasons.append(f"{name}: {reason}")
             continue
-        served = FORMATS[name].serving.served_shapes(export, server)
+        served = CONSUMERS[name].serving.served_shapes(export, server)
         if served or export.covered_sizes or export.unsafe_rows:
             exports[name] = export
         else:
@@ -110,13 +112,15 @@ def _exports_for(
     return exports
 
 
-def _require_current(kind: Format, export: Export, path: Path, state: State, output: Path) -> None:
+def _require_current(
+    consumer: Consumer, export: Export, path: Path, state: State, output: Path
+) -> None:
     """Refuses files whose content is not the export's.
 
     Dates would not do: a copied folder has new ones, and another run may have convicted a kernel.
     """
     stale = next(
-        (each for each in paths_of(kind, path, state) if not is_current(export, each)), None
+        (each for each in paths_of(consumer, path, state) if not is_current(export, each)), None
     )
     if stale is None:
         return
@@ -125,7 +129,7 @@ def _require_current(kind: Format, export: Export, path: Path, state: State, out
     cause, place = "is out of date", ""
     if not stale.exists():
         cause = "is missing"
-    elif package := kind.serving.missing_package():
+    elif package := consumer.serving.missing_package():
         cause += f", or was merged with a copy of {package} that is not installed here"
         place = " in the server's environment"
     raise InputError(
@@ -139,10 +143,10 @@ def _interference(
     """Yields a note for each variable that is on, and would keep the used files from working."""
     effects: dict[str, str] = {}
     for name in used:
-        effects |= FORMATS[name].serving.interfering
-    for name in formats_read_by(server, gfx):
+        effects |= CONSUMERS[name].serving.interfering
+    for name in consumers_read_by(server, gfx):
         if name not in used:
-            effects |= FORMATS[name].serving.interfering_if_unused
+            effects |= CONSUMERS[name].serving.interfering_if_unused
     for variable, effect in effects.items():
         if is_switched_on(environment, variable):
             yield f"{variable} {effect}. Unset it."

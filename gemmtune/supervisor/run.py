@@ -36,7 +36,7 @@ class Request:
     exports: ExportOptions
     settings: Settings
     max_workers: int | None = None
-    replace_foreign_rows: bool = False
+    replace_rows_of_others: bool = False
     ray_address: str | None = None  # "auto": the running cluster, else a local one
     plan_on_gpu: PlanOnGpu | None = None
 
@@ -80,14 +80,16 @@ def run(request: Request, listener: Listener, open_fleet: OpenFleet = _open_flee
                 f"{files.journal}: passing over damaged line {lines}; the rest is kept."
             )
         options = replace(request.exports, output=files.output)
-        publisher = Publisher(options, state, request.plan.shapes, request.replace_foreign_rows)
+        publisher = Publisher(options, state, request.plan.shapes, request.replace_rows_of_others)
         try:
             with open_fleet(request, journal, listener) as fleet, suppress(InterruptedError):
                 plan, began = request.plan, time.monotonic()
                 started = fleet.start_workers(interrupted := lambda: bool(interrupts))
                 if request.plan_on_gpu:
                     plan = request.plan_on_gpu(plan, started.identity.gfx, listener)
-                    publisher = Publisher(options, state, plan.shapes, request.replace_foreign_rows)
+                    publisher = Publisher(
+                        options, state, plan.shapes, request.replace_rows_of_others
+                    )
                 _supervise(plan, began, started, journal, fleet, publisher, listener, interrupted)
         except GemmtuneError:
             if state.has_results:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gemmtune.consumers.consumer import Format
+from gemmtune.consumers.consumer import Consumer
 from gemmtune.consumers.listing import ListedRow, Listing, Reader
-from gemmtune.consumers.registry import FORMATS
+from gemmtune.consumers.registry import CONSUMERS
 from gemmtune.gemm import Scale, Shape
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.state import State
@@ -35,16 +35,16 @@ def read_listing(path: Path, scale: Scale) -> Listing:
     return listing
 
 
-def _reader_for(start: str) -> tuple[Format, Reader]:
+def _reader_for(start: str) -> tuple[Consumer, Reader]:
     """Returns the consumer that recognises a file's start, or else that of tuned CSVs."""
-    readers = [(consumer, consumer.reader) for consumer in FORMATS.values() if consumer.reader]
+    readers = [(consumer, consumer.reader) for consumer in CONSUMERS.values() if consumer.reader]
     for consumer, reader in readers:
         if reader.recognises and reader.recognises(start):
             return consumer, reader
     return next((consumer, reader) for consumer, reader in readers if reader.recognises is None)
 
 
-def _with_journal(listing: Listing, consumer: Format, state: State) -> Listing:
+def _with_journal(listing: Listing, consumer: Consumer, state: State) -> Listing:
     """Adds the output's shapes that the file's key cannot hold, and each row's kind of scale."""
     if (identity := state.identity) is None:
         return listing

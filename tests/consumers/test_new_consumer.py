@@ -7,10 +7,10 @@ import pytest
 
 from gemmtune.cli.main import main
 from gemmtune.consumers import served_calls
-from gemmtune.consumers.consumer import Format, KeyRule, Serving
+from gemmtune.consumers.consumer import Consumer, KeyRule, Serving
 from gemmtune.consumers.entries import choose_entries
 from gemmtune.consumers.listing import ListedRow, Listing, Reader
-from gemmtune.consumers.registry import FORMATS
+from gemmtune.consumers.registry import CONSUMERS
 from gemmtune.exports.folder import exports_folder
 from gemmtune.gemm import DType, Scale
 from gemmtune.journal.records import Pick
@@ -71,7 +71,7 @@ def read(path, lines, scale):
     return Listing(rows)
 
 
-NEAREST = Format(
+NEAREST = Consumer(
     name="nearest",
     audience="this test",
     file_name="nearest.txt",
@@ -91,7 +91,7 @@ NEAREST = Format(
 
 @pytest.fixture
 def register(monkeypatch):
-    return lambda: monkeypatch.setitem(FORMATS, NEAREST.name, NEAREST)
+    return lambda: monkeypatch.setitem(CONSUMERS, NEAREST.name, NEAREST)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemmtune.consumers.consumer import ExportOptions
-from gemmtune.consumers.registry import FORMATS
+from gemmtune.consumers.registry import CONSUMERS
 from gemmtune.layers import Layer
 from gemmtune.sizes import Sizes
 from tests.consumers.aiter.test_padding import tried_by_aiter
@@ -19,7 +19,7 @@ RUNS = st.tuples(st.integers(1, LAST), st.sampled_from([0, 1, 7, 15, 40, 300]), 
 
 
 def lines_of(name, *records):
-    export = FORMATS[name].render(state_of(*records), ExportOptions(REPOSITORY / "absent.csv"))
+    export = CONSUMERS[name].render(state_of(*records), ExportOptions(REPOSITORY / "absent.csv"))
     return b"".join(export.blocks()).decode().splitlines(), export
 
 

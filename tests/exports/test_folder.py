@@ -7,7 +7,7 @@ import pytest
 
 from gemmtune.cli.main import main
 from gemmtune.consumers.consumer import ExportOptions
-from gemmtune.consumers.registry import FORMATS
+from gemmtune.consumers.registry import CONSUMERS
 from gemmtune.errors import GemmtuneError
 from gemmtune.exports import files
 from gemmtune.exports.folder import exports_folder
@@ -137,7 +137,7 @@ def test_another_file_in_the_folder_is_left_alone_and_named(project, published, 
     assert f"{notes} is no such export" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", CONSUMERS)
 def test_only_an_export_of_this_run_is_replaced_unasked(project, capsys, kind):
     write_journal(project, tuned(shape(8), 1))
     first = export(project, kind)

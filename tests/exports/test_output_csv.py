@@ -48,7 +48,7 @@ def row(shape=SHAPE, index=77, time_us=8.27421, kernel="Cijk"):
 
 
 def has_foreign_row(output, identity, shape):
-    return not output.without_foreign_row(identity, [shape])
+    return not output.without_row_of_others(identity, [shape])
 
 
 def indices(path):
@@ -125,17 +125,17 @@ def test_row_of_another_gpu_is_no_rival(path):
 
 
 def test_foreign_row_wins_over_ours(path):
-    assert opened(path, FOREIGN).write(IDENTITY, [row()], replace_foreign=[OTHER_SHAPE]) == 0
+    assert opened(path, FOREIGN).write(IDENTITY, [row()], replace_others=[OTHER_SHAPE]) == 0
     assert path.read_text() == FOREIGN
 
 
 @pytest.mark.parametrize("appended", ["", INT8.replace("gfx942", "gfx90a")])
 def test_displaced_foreign_row_comes_back_when_ours_goes(path, appended):
     output = opened(path, HEADER + INT8 + RIVAL, our_indices={77})
-    assert output.write(IDENTITY, [row()], replace_foreign=[SHAPE]) == 1
+    assert output.write(IDENTITY, [row()], replace_others=[SHAPE]) == 1
     assert indices(path) == [-1, 77]
     path.write_text(path.read_text() + appended)
-    output.write(IDENTITY, [], replace_foreign=[SHAPE])
+    output.write(IDENTITY, [], replace_others=[SHAPE])
     assert path.read_text() == HEADER + INT8 + RIVAL + appended
 
 

@@ -37,10 +37,10 @@ from gemmtune.consumers.aiter.rows import (
 from gemmtune.consumers.aiter.serving import AiterServing
 from gemmtune.consumers.aiter.tuned_csv import CsvRow, keyed_rows
 from gemmtune.consumers.consumer import (
+    Consumer,
     CopyStep,
     Export,
     ExportOptions,
-    Format,
     UnsafeRows,
     identity_of,
 )
@@ -260,7 +260,7 @@ def _keys_in(lines: list[str]) -> set[Hashable] | None:
     return None
 
 
-FORMAT = Format(
+CONSUMER = Consumer(
     name="aiter",
     audience="aiter: SGLang, and vLLM on gfx950",
     file_name="aiter.csv",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import pairwise
 
-from gemmtune.consumers.consumer import Export, ExportOptions, Format, KeyRule, identity_of
+from gemmtune.consumers.consumer import Consumer, Export, ExportOptions, KeyRule, identity_of
 from gemmtune.consumers.entries import choose_entries, shapes_ever_tuned
 from gemmtune.consumers.lookup import EXACT
 from gemmtune.consumers.override.reader import READER, VERSION_PREFIX
@@ -171,7 +171,7 @@ class _Serving(ServingThroughTorch):
     }
 
 
-FORMAT = Format(
+CONSUMER = Consumer(
     name="hipblaslt",
     audience="any program that asks hipBLASLt's heuristic, such as vLLM without TunableOp",
     file_name="hipblaslt_override.txt",

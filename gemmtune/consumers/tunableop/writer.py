@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from functools import partial
 from pathlib import Path
 
-from gemmtune.consumers.consumer import Export, ExportOptions, Format, KeyRule, NotApplicableError
+from gemmtune.consumers.consumer import Consumer, Export, ExportOptions, KeyRule, NotApplicableError
 from gemmtune.consumers.entries import choose_entries
 from gemmtune.consumers.lookup import EXACT
 from gemmtune.consumers.through_torch import ServingThroughTorch
@@ -155,7 +155,7 @@ class _Serving(ServingThroughTorch):
     }
 
 
-FORMAT = Format(
+CONSUMER = Consumer(
     name="tunableop",
     audience="vLLM and any PyTorch program",
     file_name="tunableop.csv",

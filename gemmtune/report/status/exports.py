@@ -17,7 +17,7 @@ from gemmtune.journal.state import State
 from gemmtune.report.status.model_gains import ModelGain
 from gemmtune.report.status.rows import Rows
 from gemmtune.report.status.unsafe import Unsafe
-from gemmtune.serving.server_variables import SERVERS, formats_read_by
+from gemmtune.serving.server_variables import SERVERS, consumers_read_by
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ExportFile:
 
     @classmethod
     def _of(cls, source: WrittenExport | PlannedExport, obstacle: str | None) -> "ExportFile":
-        name, export = source.kind.name, source.export
+        name, export = source.consumer.name, source.export
         if export is None:
             return cls(name, source.path, is_applicable=False, obstacle=obstacle)
         return cls(
@@ -116,7 +116,7 @@ def _servers(
     names = {each.name for each in serving}
     is_training = any(step.kind == "training" for gain in model_gains for step in gain.steps)
     candidates = ("torch",) if is_training else SERVERS
-    return tuple(s for s in candidates if not names.isdisjoint(formats_read_by(s, identity.gfx)))
+    return tuple(s for s in candidates if not names.isdisjoint(consumers_read_by(s, identity.gfx)))
 
 
 def _unsafe_rows(
@@ -127,5 +127,5 @@ def _unsafe_rows(
         return next((each.unsafe_rows for each in files if each.unsafe_rows), None)
     if state.verdicts:
         with suppress(GemmtuneError, OSError):  # `export` says why a table cannot be read
-            return aiter.FORMAT.render(state, ExportOptions(run_files.output)).unsafe_rows
+            return aiter.CONSUMER.render(state, ExportOptions(run_files.output)).unsafe_rows
     return None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gemmtune.consumers.served_calls import is_in_aiters_key, served_sizes
+from gemmtune.consumers.served_calls import has_rival_kernels, served_sizes
 from gemmtune.gemm import Shape
 from gemmtune.journal.records import Effort, Tuned
 from gemmtune.layers import Layer
@@ -63,7 +63,7 @@ class TunedRow(Goal):
             served=self._auditable(self._served_sizes()),
             times_served_sizes=not plan.sizes,
             others_picks=self._context.shared_keys.others_picks(shape, state.table),
-            aiter=aiter if is_in_aiters_key(shape) else AiterComparison.NOT_APPLICABLE,
+            aiter=aiter if has_rival_kernels(shape) else AiterComparison.NOT_APPLICABLE,
         )
 
     def _auditable(self, served: ServedSizes) -> ServedSizes:
