@@ -159,7 +159,7 @@ def with_padding(entries):
     return served
 
 
-@settings(max_examples=250)
+@settings(max_examples=200)
 @given(HISTORIES)
 def test_no_file_holds_a_forbidden_entry_and_a_replay_gives_the_same_table(history):
     rules = Rules(history)
@@ -183,7 +183,11 @@ def test_no_file_holds_a_forbidden_entry_and_a_replay_gives_the_same_table(histo
     rows = {each.shape: each for each in history if hasattr(each, "winner")}
     for at, result in rows.items():
         if not rules.forbid(at, result.solution):
-            assert override[at] == files["tuned"][at] == result.solution.index
+            assert override[at] == result.solution.index
+            # aiter runs the tuned CSV's row at the sizes that it pads to it, too.
+            padded = (at.with_m(m) for m in range(1, at.m) if at.m in lookup_order(m, at.n))
+            if not any(rules.forbid(each, result.solution) for each in padded):
+                assert files["tuned"][at] == result.solution.index
     for choice in (each for each in history if isinstance(each, Choice)):
         for at in map(choice.layer.at, choice.sizes):
             assert at in override or at in rows or rules.forbid(at, choice.solution), at

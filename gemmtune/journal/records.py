@@ -390,6 +390,7 @@ class Rejected:
     kind: VerdictKind = VerdictKind.WRONG
     recheck: RecheckStage = RecheckStage.AWAITED
     setup: LaunchSetup | None = None
+    may_be_spoiled: bool = False  # by a kernel that the same worker had run before
 
     @property
     def id(self) -> str:

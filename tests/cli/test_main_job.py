@@ -77,7 +77,7 @@ def test_exhaustive_run_times_every_solution_and_picks_the_fastest(clean):
         assert result.time_us <= result.default_time_us
 
 
-def test_neighbours_spare_most_looks_and_lose_no_winner(project, gpus):
+def test_neighbours_spare_most_screening_and_lose_no_winner(project, gpus):
     shapes = [shape(m, 256, 512) for m in (1, 32, 48, 64, 128, 256)]
     project.write_shapes(*shapes)
     project.tune(on=gpus(1, arch="gfx1201"))

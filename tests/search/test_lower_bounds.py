@@ -12,7 +12,6 @@ from gemmtune.search.explore import Hints, explore, lower_bounds_of
 from gemmtune.search.lower_bounds import LowerBounds, greatest_bounds_us
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.screen import Screen
-from gemmtune.supervisor.plan import Plan
 from tests.support import shape
 
 TIMES_US = {index: 100.0 + index for index in range(1000)}
@@ -92,10 +91,3 @@ def test_once_the_output_fills_the_gpu_a_lower_bound_grows_with_the_tokens():
         )[7]
         assert waves(m) <= lower_bounds[m, larger_m] <= max(waves(m), 1.05 * waves(larger_m))
     assert lower_bounds[8192, 16384] > 1.5 * waves(8192)
-
-
-def test_fully_searched_shapes_go_from_the_smallest_up_and_the_others_from_the_largest_down():
-    shapes = [shape(m, n) for n in (64, 96) for m in (1, 4, 8, 16, 2048)]
-    order = [(each.m, each.n) for each in Plan(shapes).in_order()]
-    assert order[:6] == [(m, n) for m in (1, 16, 2048) for n in (96, 64)]
-    assert order[6:] == [(8, 96), (8, 64), (4, 96), (4, 64)]

@@ -296,6 +296,13 @@ def test_no_gpu_stands_idle_for_a_full_search():
     assert in_full[0] == max(job.shape.m for job in jobs)
 
 
+def test_fully_searched_shapes_go_from_the_smallest_up_and_the_others_from_the_largest_down():
+    shapes = [shape(m, n) for n in (64, 96) for m in (1, 4, 8, 16, 2048)]
+    order = [(job.shape.m, job.shape.n) for job in Scripted(shapes).run(lambda *_: None).jobs]
+    assert order[:6] == [(m, n) for m in (1, 16, 2048) for n in (96, 64)]
+    assert order[6:] == [(8, 96), (8, 64), (4, 96), (4, 64)]
+
+
 MISHAPS = st.one_of(
     st.none(),
     st.sampled_from(["no memory", "failure"]),

@@ -155,7 +155,7 @@ class DeviceActor:
                 self._tell(event)
             with suppress(BlockingIOError):
                 os.eventfd_read(self._alarm)
-            while order := self._orders.pop(number, None):
+            while (order := self._orders.pop(number, None)) is not None:
                 number += 1
                 if isinstance(order, Restart):
                     pool.keeps_spare = True

@@ -51,7 +51,13 @@ def on_wrong_output(history: FaultHistory, gpu: Gpu, job: Job, death: Death) -> 
     flaw, launched_before = death.bad_output.flaw, death.bad_output.launched_before
     if not isinstance(job, Recheck):
         rejection = Rejected(
-            job.shape, gpu.device, death.solution, flaw.text, flaw.kind, setup=death.setup
+            job.shape,
+            gpu.device,
+            death.solution,
+            flaw.text,
+            flaw.kind,
+            setup=death.setup,
+            may_be_spoiled=True,
         )
         yield rejection
         yield queue_recheck(history, rejection, launched_before)
@@ -87,7 +93,7 @@ def on_recheck_end(
         return
     if report.flaw:
         yield from _on_confirmation(history, rejection, report.finding, report.flaw, time)
-    elif report.finding is RecheckFinding.RIGHT and _may_have_been_spoiled(history, job):
+    elif report.finding is RecheckFinding.RIGHT and _may_have_been_spoiled(history, rejection):
         yield Add(Count.RETRIES, job.solution)
         yield RejectionsReleased(kernel_id(job.solution.kernel))
     elif report.finding is not RecheckFinding.GPU_IN_DOUBT:
@@ -138,7 +144,9 @@ def _convict(history: FaultHistory, rejection: Rejected, flaw: Flaw, time: str) 
     )
 
 
-def _may_have_been_spoiled(history: FaultHistory, job: Recheck) -> bool:
-    """Says whether another worker has caught a spoiler, which this recheck then could not run."""
+def _may_have_been_spoiled(history: FaultHistory, rejection: Rejected) -> bool:
+    """Says whether another worker has caught a spoiler, which the recheck then could not run."""
+    if not rejection.may_be_spoiled:
+        return False
     has_spoiler = any(each.cause is Cause.SPOILS for each in history.state.quarantine.values())
-    return has_spoiler and history.counts[Count.RETRIES, job.solution] < MAX_RETRIES
+    return has_spoiler and history.counts[Count.RETRIES, rejection.solution] < MAX_RETRIES

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gemmtune.journal.records import Started
-from gemmtune.sizes import Sizes
+from gemmtune.layers import Layer
 from tests.fleet.ray.nodes import Nodes
 from tests.support import shape, wait_until
 
@@ -67,9 +67,9 @@ def test_a_run_moves_to_a_cluster_outlives_its_nodes_and_comes_back(project, gpu
     assert late.events("fault") and run.stderr.count("Lost GPU") == 2, "a fault ended an actor"
     assert len(project.rows()) == 3 and faulty not in project.kernels_in_rows()
     assert {row.device.node.partition("/")[0] for row in state.row_results()} == {"late"}
-    ranges = list(state.ranges(SHAPES[0].layer, Sizes()))
+    ranges = state.table.ranges(Layer.of(SHAPES[0]))
     assert sorted(m for _, sizes in ranges for m in sizes) == [*range(1, 8), *range(11, 41)]
-    assert {record.device.node.partition("/")[0] for record, _ in ranges} == {"late"}
+    assert {record.proof.device.node.partition("/")[0] for record, _ in ranges} == {"late"}
     assert faulty not in {record.solution.kernel for record, _ in ranges}
     assert project.journal(Started)[-1].boot_id == ""
     late.stop()

@@ -127,7 +127,8 @@ def test_fp8_is_the_gpus_own_and_without_one_the_user_says_which(gfx, options, f
 def test_llama_70b_fp8_is_reached_whole_on_mi300x():
     workload = read(real_file("models/Llama-3.1-70B-Instruct-FP8"), tp=8, gpu="gfx942")
     (model,) = workload.models
-    assert [(e.name, e.shape.n, e.shape.k, e.shape.dtype, e.calls) for e in model.layers] == [
+    uses = [(each.name, each.layer.one_token, each.calls) for each in model.layers]
+    assert [(name, call.n, call.k, call.dtype, calls) for name, call, calls in uses] == [
         ("qkv_proj", 1280, 8192, FNUZ, 80),
         ("o_proj", 8192, 1024, FNUZ, 80),
         ("gate_up_proj", 7168, 8192, FNUZ, 80),

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gemmtune.journal.records import Rejected
+from gemmtune.verdicts import VerdictKind
 from tests.consumers.override.test_writer import indices
 from tests.exports.journals import export, solution, tuned, write_journal
 from tests.inputs.models.test_models import config
@@ -42,7 +43,10 @@ def test_packed_winner_goes_to_aiter_and_the_padded_one_to_the_override_file(pro
     [
         ([], {"identity": IDENTITY}),
         ([], {"identity": RADEON, "calls": (3, 3)}),
-        ([Rejected(PACKED, GPU, solution(2), "wrong")], {"identity": RADEON}),
+        (
+            [Rejected(PACKED, GPU, solution(2), "imprecise", VerdictKind.IMPRECISE)],
+            {"identity": RADEON},
+        ),
     ],
 )
 def test_otherwise_the_entry_must_have_passed_for_both(project, more, options):
