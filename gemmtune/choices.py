@@ -129,14 +129,18 @@ class ChoiceTable:
         return row if row and self.may_serve(shape, row.winner.solution) else None
 
     def rows(self) -> list[Row]:
-        return [
-            row for row in self._rows.values() if self.may_serve(row.shape, row.winner.solution)
-        ]
+        """Returns every row whose winner is not withdrawn, the oldest first."""
+        rows = list(self._rows.values())
+        if not self.verdicts:
+            return rows
+        return [row for row in rows if self.may_serve(row.shape, row.winner.solution)]
 
     def row_choices(self, shape: Shape) -> list[Choice]:
         """Returns the choices of the shape's row that may serve its very size, the best first."""
         if (row := self.row(shape)) is None:
             return []
+        if not self.verdicts:
+            return list(row.at_exact_size)
         return [choice for choice in row.at_exact_size if self.may_serve(shape, choice.solution)]
 
     def ranges(self, layer: Layer, with_outdated: bool = True) -> list[Range]:

@@ -118,7 +118,7 @@ def verdict_against(verdicts: Verdicts, shape: Shape, solution: Solution) -> Ver
 
 def may_serve(verdicts: Verdicts, shape: Shape, solution: Solution) -> bool:
     """Says whether the solution may be launched at this shape, and be handed to a server for it."""
-    return verdict_against(verdicts, shape, solution) is None
+    return not verdicts or verdict_against(verdicts, shape, solution) is None
 
 
 def sizes_it_may_serve(verdicts: Verdicts, layer: Layer, sizes: Sizes, solution: Solution) -> Sizes:

@@ -118,6 +118,6 @@ class TunedCsv:
         except OSError as error:
             raise InputError(f"{self._path}: cannot be read: {error.strerror}") from error
         if not stat.S_ISREG(status.st_mode):
-            consumer = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
-            raise InputError(f"{self._path}: is {consumer}; name a regular file with -o")
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+            raise InputError(f"{self._path}: is {kind}; name a regular file with -o")
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
