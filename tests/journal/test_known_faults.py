@@ -60,6 +60,15 @@ def test_convictions_reach_later_runs_of_the_same_architecture_and_build_only():
     assert not run_that_finds(identity=replace(IDENTITY, library_fingerprint="upgraded"))
 
 
+def test_conviction_that_a_killed_run_never_passed_on_is_remembered_when_it_resumes():
+    journal = MemoryJournal()
+    journal.append(REPRODUCED)
+    known = KnownFaults(journal, IDENTITY, Mock())
+    known.load()
+    known.update()
+    assert run_that_finds() == {REPRODUCED.id}
+
+
 def test_release_for_the_machine_reaches_new_outputs_and_those_that_inherited(project):
     run_that_finds(REPRODUCED, ADDRESSED)
     write_journal(project, *known_faults.recall(IDENTITY).values())

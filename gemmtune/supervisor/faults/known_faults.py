@@ -24,6 +24,7 @@ class KnownFaults:
         """Adds to the run's journal what the machine has learnt since its last run."""
         try:
             news = known_faults.news_for(self._journal.state)
+            remembered = known_faults.recall(self._identity)
         except StorageError as error:
             self._give_up(error)
             return
@@ -33,7 +34,12 @@ class KnownFaults:
             self._listener.notice(
                 f"Avoiding {counted(count, 'kernel')} that failed in other runs with this build."
             )
-        self._seen = dict(self._quarantine)
+        # A run may have been killed between a conviction and telling the machine of it.
+        self._seen = {
+            kernel: entry
+            for kernel, entry in self._quarantine.items()
+            if entry.remembered or kernel in remembered
+        }
 
     def update(self) -> None:
         """Has the machine remember the run's new convictions."""
