@@ -28,8 +28,9 @@ from bench.commands import OURS, THEIRS, checkout_path, others_output, tune_in_t
 from bench.workloads import ROUTER_LIST, WORKLOADS, in_tuning_order, sample, subset
 from gemmtune.gemm import Shape, SolutionId
 from gemmtune.inputs.lists.shape_list import untuned_lines
+from gemmtune.journal.codes import Effort
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Effort, Tuned
+from gemmtune.journal.records import Tuned
 from gemmtune.journal.store import read_state
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.screen import ranked

@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench import peers, recorded
 from bench.workloads import SUBSET_SIZE, in_tuning_order, subset
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from gemmtune.search.explore import Space, explore, leaders, lower_bounds_of
 from gemmtune.search.neighbours import Neighbours
 from gemmtune.search.race import THOROUGH, USUAL, confirm, race

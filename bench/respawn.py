@@ -20,7 +20,8 @@ from gemmtune.consumers.served_calls import served_sizes
 from gemmtune.fleet.processes.pool import Pool
 from gemmtune.gemm import Device, DType, Shape
 from gemmtune.ipc.messages import Death, Ready, Settings, Survived
-from gemmtune.journal.records import Effort, Tuned
+from gemmtune.journal.codes import Effort
+from gemmtune.journal.records import Tuned
 from gemmtune.worker.jobs.control import Control
 from gemmtune.worker.jobs.tune_row import TuneRow
 from gemmtune.worker.launcher import LaunchOptions

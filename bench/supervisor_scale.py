@@ -45,12 +45,11 @@ from gemmtune.ipc.messages import (
     Settings,
     Survived,
 )
+from gemmtune.journal.codes import Cause, Phase
 from gemmtune.journal.records import (
     AuditSummary,
-    Cause,
     Default,
     Launched,
-    Phase,
     Pick,
     Screened,
     SearchSummary,

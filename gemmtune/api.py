@@ -25,8 +25,8 @@ from gemmtune.inputs.workload import (
     read_contents,
 )
 from gemmtune.ipc.messages import Settings
+from gemmtune.journal.codes import Effort
 from gemmtune.journal.files import RunFiles, expanded
-from gemmtune.journal.records import Effort
 from gemmtune.journal.store import read_state
 from gemmtune.layers import MAX_COVERED_TOKENS
 from gemmtune.machine.aiter_package import is_timing_wanted

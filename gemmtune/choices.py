@@ -18,14 +18,14 @@ from gemmtune.verdicts import Verdicts, may_serve, sizes_it_may_serve
 
 
 class Origin(Enum):
-    """Where a choice came from."""
+    """Says where a choice came from."""
 
     SEARCH = "search"
     IMPORT = "import"  # a row of a tuned file, which `verify` has run
 
 
 class Timing(NamedTuple):
-    """A solution's time at one token count, beside the default's."""
+    """A timing is a solution's time at one token count, beside the default's."""
 
     tokens: int
     time_us: float
@@ -34,7 +34,7 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True)
 class Proof:
-    """Where a choice passed its checks, and whether they included the audit."""
+    """Says on which GPU a choice passed its checks, and whether they included the audit."""
 
     device: Device
     is_audited: bool
@@ -42,7 +42,7 @@ class Proof:
 
 @dataclass(frozen=True)
 class Choice:
-    """A solution that was chosen and checked for some token counts of a layer.
+    """A choice is a solution that was chosen and checked for some token counts of a layer.
 
     A row's choices have one token count. A range has many, and may have gaps.
     """
@@ -69,7 +69,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Row:
-    """The choices that a search made for one shape."""
+    """A row holds the choices that a search made for one shape."""
 
     shape: Shape
     winner: Choice  # it can also serve the other token counts that consumers send to this shape
@@ -77,7 +77,7 @@ class Row:
 
 
 class Range(NamedTuple):
-    """A choice for many token counts, with those of them that it serves now."""
+    """A range is a choice for many token counts, with those of them that it serves now."""
 
     choice: Choice
     sizes: Sizes
@@ -94,7 +94,7 @@ class Range(NamedTuple):
 
 @dataclass
 class ChoiceTable:
-    """All choices and verdicts of an output. It hands out no choice that a verdict forbids."""
+    """Holds all choices and verdicts of an output, and hands out no choice that is forbidden."""
 
     verdicts: Verdicts = field(default_factory=Verdicts)
     _rows: dict[Shape, Row] = field(default_factory=dict)  # the latest of each, oldest first

@@ -324,7 +324,7 @@ Family = tuple[SolutionId, ...]
 
 
 class Placement(Enum):
-    """Where the operands of a launch lie."""
+    """Says where the operands of a launch lie."""
 
     ROTATING = "rotating"  # while timing
     PLAIN = "plain"  # with slack all round

@@ -20,7 +20,7 @@ def _is_weight_gradient(shape: Shape) -> bool:
 
 @dataclass(frozen=True)
 class Layer:
-    """All the calls that differ only in their token count. `Layer.of` gives a call's layer."""
+    """A layer is all the calls that differ only in their token count."""
 
     one_token: Shape  # the layer's call for a single token
 
@@ -54,7 +54,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class LayerSizes:
-    """Some token counts of one layer, such as those that one job covers."""
+    """These are some token counts of one layer, such as those that one job covers."""
 
     layer: Layer
     runs: Runs
@@ -86,7 +86,7 @@ def coverable_size(shape: Shape) -> tuple[Layer, Sizes] | None:
 
 @dataclass(frozen=True)
 class ModelLayer:
-    """A layer as one model uses it."""
+    """This is a layer as one model uses it."""
 
     layer: Layer
     name: str
@@ -96,7 +96,7 @@ class ModelLayer:
 
 @dataclass(frozen=True)
 class Model:
-    """The layers of a model that can be tuned, and how much of its work they do."""
+    """A model has the layers that can be tuned, and says how much of its work they do."""
 
     name: str
     layers: tuple[ModelLayer, ...]

@@ -14,7 +14,7 @@ from gemmtune.sizes import Sizes
 
 
 class VerdictKind(Enum):
-    """What was found. The kind decides where the verdict holds."""
+    """Says what was found, which also decides where the verdict holds."""
 
     FAULTED = "faulted"  # holds for the kernel at every shape
     WRONG = "wrong"  # holds for the kernel at every shape
@@ -26,7 +26,7 @@ class VerdictKind(Enum):
 
 @dataclass(frozen=True)
 class Flaw:
-    """What a check found wrong with one launch."""
+    """A flaw is what a check found wrong with one launch."""
 
     kind: VerdictKind
     text: str
@@ -37,7 +37,7 @@ class Flaw:
 
 @dataclass(frozen=True)
 class Verdict:
-    """One finding against a kernel, with the shape at which it was made."""
+    """A verdict is one finding against a kernel, with the shape at which it was made."""
 
     kind: VerdictKind
     kernel: str  # the kernel's id
@@ -71,7 +71,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """All the verdicts of an output. Workers get a copy whenever it changes, even during a job."""
+    """Holds all verdicts of an output. Workers get a copy on every change, even during a job."""
 
     by_kernel: Mapping[str, tuple[Verdict, ...]] = field(default_factory=dict)
     against_shapes: tuple[Verdict, ...] = ()  # those that hold for every kernel

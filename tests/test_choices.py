@@ -14,17 +14,9 @@ from gemmtune.consumers.aiter.padding import lookup_order
 from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.exports.publisher import Publisher
 from gemmtune.gemm import kernel_id
+from gemmtune.journal.codes import Cause, RecheckStage, Stage
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import (
-    Cause,
-    Quarantined,
-    RecheckStage,
-    Rejected,
-    RejectionsReleased,
-    Released,
-    Stage,
-    Started,
-)
+from gemmtune.journal.records import Quarantined, Rejected, RejectionsReleased, Released, Started
 from gemmtune.journal.state import State
 from gemmtune.journal.store import open_journal, read_state
 from gemmtune.layers import Layer

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from gemmtune.fault_address import explain, fault_address, topology_node
 from gemmtune.fleet.processes.evidence import find_fault
 from gemmtune.gemm import Buffer, LaunchSetup, Placement
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 
 A, B = Buffer("A", 0x7F00_1000_0000, 4096), Buffer("B", 0x7F00_2000_0000, 8192)
 SCENE = LaunchSetup(16, Placement.PAGE_END, (A, B))

@@ -33,7 +33,7 @@ from gemmtune.gemm import (
     Shape,
     Solution,
 )
-from gemmtune.journal.records import TimingMethod
+from gemmtune.journal.codes import TimingMethod
 from gemmtune.machine.proc import free_memory_bytes
 
 _ROTATION_BYTES = 64 << 20  # more than one core's share of the last cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from gemmtune.gemm import Buffer, Placement, Shape, Solution, SolutionId
-from gemmtune.journal.records import TimingMethod
+from gemmtune.journal.codes import TimingMethod
 
 if TYPE_CHECKING:
     import torch

@@ -12,8 +12,9 @@ from gemmtune.fault_address import explain
 from gemmtune.gemm import Identity, LaunchSetup, Placement
 from gemmtune.inputs.logs.bench_command import bench_command
 from gemmtune.ipc.messages import Death
+from gemmtune.journal.codes import Cause
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Cause, Quarantined, launched_shape
+from gemmtune.journal.records import Quarantined, launched_shape
 from gemmtune.journal.store import read_state
 from gemmtune.report.shareable import anonymous, versions
 from gemmtune.report.status.unsafe import where_default

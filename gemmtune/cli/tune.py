@@ -16,8 +16,8 @@ from gemmtune.errors import InputError
 from gemmtune.inputs.examples import default_output_for
 from gemmtune.inputs.models.aiter_lists import write_aiter_lists
 from gemmtune.inputs.workload import SourceContents
+from gemmtune.journal.codes import Effort
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Effort
 from gemmtune.machine.aiter_package import is_timing_wanted
 from gemmtune.text.errors import MAX_LISTED
 

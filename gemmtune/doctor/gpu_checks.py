@@ -12,7 +12,7 @@ from gemmtune.fleet.processes.child import Child
 from gemmtune.fleet.processes.environment import changed_environment
 from gemmtune.gemm import Device
 from gemmtune.ipc.messages import Death, Devices, Open, Probed, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from gemmtune.machine.checks import Finding, machine_findings, ok, problem, warning
 from gemmtune.worker.main import Role
 

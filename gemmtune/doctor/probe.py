@@ -15,7 +15,7 @@ from gemmtune.gemm import DType, LaunchSetup, Placement, Shape, SolutionId
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, InFlight
 from gemmtune.ipc.link import Link
 from gemmtune.ipc.messages import Open, Probed, Settings
-from gemmtune.journal.records import Phase
+from gemmtune.journal.codes import Phase
 from gemmtune.worker.isolation import mask_to
 
 if TYPE_CHECKING:

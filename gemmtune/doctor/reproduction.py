@@ -9,8 +9,9 @@ from gemmtune.fleet.processes.pool import Pool
 from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.gemm import Identity
 from gemmtune.ipc.messages import Death, Postponed, Ready, Report, Settings
+from gemmtune.journal.codes import Cause
 from gemmtune.journal.known_faults import build_of
-from gemmtune.journal.records import Cause, Failed, Quarantined
+from gemmtune.journal.records import Failed, Quarantined
 from gemmtune.journal.store import describe_difference
 from gemmtune.supervisor.faults.assignment import RETRIAL_LAUNCHES
 from gemmtune.supervisor.faults.deaths import NOBODYS_FAULT

@@ -12,7 +12,7 @@ from gemmtune.errors import UnusableDeviceError
 from gemmtune.fault_address import explain
 from gemmtune.gemm import DType, Layout, Scale, Shape
 from gemmtune.ipc.messages import Death, Devices, Probed, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from gemmtune.journal.state import State
 from gemmtune.machine.checks import Finding, ok, problem, warning
 from gemmtune.supervisor.listener import Listener

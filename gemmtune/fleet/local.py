@@ -9,7 +9,7 @@ from gemmtune.fleet.processes.pool import Pool
 from gemmtune.fleet.protocol import Event, FleetStart, Notice
 from gemmtune.gemm import Device
 from gemmtune.ipc.messages import Death, Devices, Ready, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from gemmtune.machine.checks import card_of, machine_findings
 from gemmtune.machine.proc import boot_id
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gemmtune.gemm import LaunchSetup, Shape, Solution, SolutionId, kernel_id
-from gemmtune.journal.records import Phase
+from gemmtune.journal.codes import Phase
 
 LOAD_DEADLINE_S = 300.0  # importing torch or reading kernel tables, perhaps from a cold NFS
 _NAME_BYTES, _ID_BYTES = 4096, 512

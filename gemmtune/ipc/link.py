@@ -5,7 +5,8 @@ import time
 from multiprocessing.connection import Connection
 
 from gemmtune.ipc.messages import ExitReport, Order, Quit, Report, WorkerExitError
-from gemmtune.journal.records import Cause, LaunchFinished, Launching
+from gemmtune.journal.codes import Cause
+from gemmtune.journal.records import LaunchFinished, Launching
 from gemmtune.verdicts import Verdicts
 
 _POLL_INTERVAL_S = 0.002

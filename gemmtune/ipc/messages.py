@@ -6,17 +6,15 @@ from pathlib import Path
 
 from gemmtune.choices import Choice
 from gemmtune.gemm import Device, Identity, LaunchSetup, Shape, Solution, SolutionId
+from gemmtune.journal.codes import Cause, Phase, TimingMethod
 from gemmtune.journal.records import (
-    Cause,
     DefaultChecked,
     Failed,
     Launched,
     LaunchFinished,
     Launching,
-    Phase,
     Rejected,
     Screened,
-    TimingMethod,
     Tuned,
 )
 from gemmtune.search.lower_bounds import LowerBounds

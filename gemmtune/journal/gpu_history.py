@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gemmtune.gemm import Device
-from gemmtune.journal.records import Quarantined, Retired, Retirement
+from gemmtune.journal.codes import Retirement
+from gemmtune.journal.records import Quarantined, Retired
 
 _SCATTERED_KERNELS = 5
 

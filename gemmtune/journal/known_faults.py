@@ -9,8 +9,9 @@ from pathlib import Path
 
 from gemmtune.errors import StorageError
 from gemmtune.gemm import Identity
+from gemmtune.journal.codes import Cause
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Cause, Quarantined, RejectionsReleased, Released
+from gemmtune.journal.records import Quarantined, RejectionsReleased, Released
 from gemmtune.journal.state import State
 from gemmtune.journal.store import open_journal, read_state
 

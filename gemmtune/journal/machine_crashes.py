@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from gemmtune.journal.codes import Stage
 from gemmtune.journal.records import (
     Failed,
     Finished,
     LaunchFinished,
     Launching,
     Quarantined,
-    Stage,
     Started,
     Stopped,
     Subject,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from gemmtune.choices import Choice, ChoiceTable
 from gemmtune.gemm import Device, Identity, Shape, Solution, SolutionId, kernel_id
 from gemmtune.journal import records
+from gemmtune.journal.codes import RecheckStage, Stage
 from gemmtune.journal.gpu_history import GpuHistory
 from gemmtune.journal.lines import FORMAT_VERSION
 from gemmtune.journal.machine_crashes import MachineCrashes
@@ -13,11 +14,9 @@ from gemmtune.journal.records import (
     Failed,
     Pick,
     Quarantined,
-    RecheckStage,
     Record,
     Rejected,
     Retired,
-    Stage,
     Started,
     Subject,
     Tuned,

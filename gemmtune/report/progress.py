@@ -9,7 +9,8 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import Effort, Failed, Tuned
+from gemmtune.journal.codes import Effort
+from gemmtune.journal.records import Failed, Tuned
 from gemmtune.layers import LayerSizes
 from gemmtune.supervisor.listener import Listener
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from gemmtune.fault_address import explain, fault_address, topology_node
-from gemmtune.journal.records import Cause, Quarantined, Rejected, Stage, Tally
+from gemmtune.journal.codes import Cause, Stage
+from gemmtune.journal.records import Quarantined, Rejected, Tally
 from gemmtune.report.status.faults import Faults
 from gemmtune.report.wording import indented
 from gemmtune.verdicts import VerdictKind

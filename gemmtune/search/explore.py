@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from gemmtune.gemm import Family, SolutionId
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from gemmtune.search.lower_bounds import LowerBounds, greatest_bounds_us, least_lags
 from gemmtune.search.screen import Screen
 

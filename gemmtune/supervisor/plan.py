@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gemmtune.consumers.served_calls import captured_sizes, sizes_served_beyond
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from gemmtune.layers import Layer, LayerSizes, Model, coverable_size
 from gemmtune.sizes import Sizes
 from gemmtune.worker.jobs.verify_row import Claim

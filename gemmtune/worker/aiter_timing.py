@@ -16,7 +16,8 @@ from gemmtune.backends.operands import make_operands, preshuffle, torch_dtype
 from gemmtune.backends.protocol import DeviceError
 from gemmtune.gemm import Scale, Shape, SolutionId
 from gemmtune.ipc.in_flight import reference_deadline_s
-from gemmtune.journal.records import AiterTiming, Phase, Pick
+from gemmtune.journal.codes import Phase
+from gemmtune.journal.records import AiterTiming, Pick
 from gemmtune.machine.aiter_generation import TAKES_PRESHUFFLED_FOR_PLAIN, Generation, generation_of
 from gemmtune.machine.aiter_package import TIME_AITER_VARIABLE, aiter_folder, tables_fingerprint
 from gemmtune.search.race import confirm

@@ -18,14 +18,8 @@ from gemmtune.ipc.in_flight import (
 )
 from gemmtune.ipc.link import Link
 from gemmtune.ipc.messages import BadOutput, ExitReport, Settings, WorkerExitError
-from gemmtune.journal.records import (
-    Cause,
-    LaunchFinished,
-    Launching,
-    Phase,
-    RecheckStage,
-    Rejected,
-)
+from gemmtune.journal.codes import Cause, Phase, RecheckStage
+from gemmtune.journal.records import LaunchFinished, Launching, Rejected
 from gemmtune.verdicts import Flaw, Verdict, VerdictKind, Verdicts, verdict_against
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from gemmtune.gemm import Identity
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, InFlight
 from gemmtune.ipc.link import Link
 from gemmtune.ipc.messages import Devices, ExitReport, Open, Ready, Settings, WorkerExitError
-from gemmtune.journal.records import Cause, Phase
+from gemmtune.journal.codes import Cause, Phase
 from gemmtune.worker.isolation import isolate, mask_to
 from gemmtune.worker.jobs.job import Job
 from gemmtune.worker.launcher import WorkerContext

@@ -11,7 +11,7 @@ from random import Random
 from gemmtune.backends.kernel_names import is_same_kernel
 from gemmtune.choices import Timing
 from gemmtune.gemm import Solution, SolutionId
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from gemmtune.search.explore import Hints, explore, leaders
 from gemmtune.search.race import Meter, confirm, launches_to_fill
 from gemmtune.search.screen import Screen

@@ -9,12 +9,12 @@ from itertools import chain, islice, zip_longest
 
 from gemmtune.gemm import Device, SolutionId
 from gemmtune.ipc.messages import LowerBoundsFound
+from gemmtune.journal.codes import Effort
 from gemmtune.journal.records import (
     TORCH_WORKSPACE_LIMITS_BYTES,
     AiterTiming,
     AuditSummary,
     Default,
-    Effort,
     Failed,
     Pick,
     Screened,
@@ -45,7 +45,7 @@ Admits = Callable[[SolutionId], bool]
 
 
 class AiterComparison(Enum):
-    """Whether a row's winner is timed against what an installed aiter runs for the shape."""
+    """Says whether a row's winner is timed against what an installed aiter runs for it."""
 
     NOT_APPLICABLE = auto()
     WANTED = auto()

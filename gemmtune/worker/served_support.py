@@ -6,7 +6,7 @@ serve the shape's own size.
 
 from gemmtune.gemm import SolutionId
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
-from gemmtune.journal.records import Phase
+from gemmtune.journal.codes import Phase
 from gemmtune.sizes import ServedSizes, sizes_in
 from gemmtune.worker.launcher import Launcher
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from functools import cache
 
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S
-from gemmtune.journal.records import Phase, TorchBuild
+from gemmtune.journal.codes import Phase
+from gemmtune.journal.records import TorchBuild
 from gemmtune.worker.launcher import Launcher
 
 _SHARES_WORKSPACE = (2, 9)  # from then on, TunableOp uses that of torch's other GEMMs

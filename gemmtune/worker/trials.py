@@ -9,7 +9,7 @@ from itertools import islice
 from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.gemm import LaunchSetup, Placement, SolutionId
 from gemmtune.ipc.messages import ExitReport, WorkerExitError
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from gemmtune.verdicts import Flaw
 from gemmtune.worker.audit import MAPPED_PLACEMENTS
 from gemmtune.worker.launcher import Launcher

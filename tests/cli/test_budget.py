@@ -1,4 +1,4 @@
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from tests.support import shape
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from gemmtune.doctor.gpu_checks import device_findings, gpu_findings, library_findings
 from gemmtune.ipc.messages import Death, Devices, Probed, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from gemmtune.machine.checks import Severity
 from tests.journal.records import BAD_GPU, GPU
 

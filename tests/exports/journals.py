@@ -5,14 +5,13 @@ from dataclasses import replace
 from gemmtune.choices import Choice, Proof, Timing
 from gemmtune.cli.main import main
 from gemmtune.gemm import Solution
+from gemmtune.journal.codes import Cause, RecheckStage
 from gemmtune.journal.lines import FORMAT_VERSION
 from gemmtune.journal.records import (
     AuditSummary,
-    Cause,
     Default,
     Header,
     Pick,
-    RecheckStage,
     Rejected,
     Started,
     TorchBuild,

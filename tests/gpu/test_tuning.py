@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from gemmtune.gemm import DType, Placement, Scale
-from gemmtune.journal.records import Cause, Phase, Rejected, TimingMethod, Tuned
+from gemmtune.journal.codes import Cause, Phase, TimingMethod
+from gemmtune.journal.records import Rejected, Tuned
 from tests.gpu import needs
 from tests.support import shape, wait_until
 

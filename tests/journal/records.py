@@ -1,11 +1,10 @@
 """One record of every kind. version_1.journal.jsonl holds these, as that format wrote them."""
 
 from gemmtune.gemm import Device, DType, Identity, Layout, Scale, Solution, kernel_id
+from gemmtune.journal.codes import Cause, Phase
 from gemmtune.journal.records import (
-    Cause,
     Default,
     Failed,
-    Phase,
     Pick,
     Quarantined,
     Rejected,

@@ -11,8 +11,9 @@ from gemmtune.cli.main import main
 from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.exports.publisher import Publisher
 from gemmtune.journal import known_faults
+from gemmtune.journal.codes import Cause, Stage
 from gemmtune.journal.files import RunFiles
-from gemmtune.journal.records import Cause, Pick, Stage, Tuned
+from gemmtune.journal.records import Pick, Tuned
 from gemmtune.journal.store import open_journal
 from gemmtune.supervisor.faults.known_faults import KnownFaults
 from tests.exports.journals import export as export_to

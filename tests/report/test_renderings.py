@@ -16,7 +16,8 @@ from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.exports.folder import plan_exports
 from gemmtune.gemm import kernel_id
 from gemmtune.journal import known_faults
-from gemmtune.journal.records import Cause, Failed, RecheckStage, Rejected, Stage, Started
+from gemmtune.journal.codes import Cause, RecheckStage, Stage
+from gemmtune.journal.records import Failed, Rejected, Started
 from gemmtune.journal.store import open_journal
 from gemmtune.layers import Layer, LayerSizes
 from gemmtune.report.status.exports import ExportFile

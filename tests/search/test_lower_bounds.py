@@ -7,7 +7,7 @@ import random
 import pytest
 
 from bench.replay import ReplayMeter
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from gemmtune.search.explore import Hints, explore, lower_bounds_of
 from gemmtune.search.lower_bounds import LowerBounds, greatest_bounds_us
 from gemmtune.search.neighbours import Neighbours

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from gemmtune.search.explore import Hints, explore, leaders
 from gemmtune.search.lower_bounds import LowerBounds
 from gemmtune.search.screen import Screen, contenders

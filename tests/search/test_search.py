@@ -10,7 +10,7 @@ import pytest
 from bench import recorded
 from bench.replay import RECORDED, ReplayMeter, in_order, methods
 from bench.workloads import subset
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from gemmtune.search.explore import Hints, explore
 from gemmtune.search.neighbours import Neighbours, fully_searched_shapes
 from gemmtune.search.race import confirm

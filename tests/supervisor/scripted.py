@@ -6,7 +6,8 @@ from unittest.mock import Mock
 
 from gemmtune.gemm import Device, Identity, Solution, kernel_id
 from gemmtune.ipc.messages import BadOutput, Death, Quit, Ready, Rechecked, RecheckFinding, Survived
-from gemmtune.journal.records import Cause, Failed, Phase, Pick, SearchSummary, Tuned
+from gemmtune.journal.codes import Cause, Phase
+from gemmtune.journal.records import Failed, Pick, SearchSummary, Tuned
 from gemmtune.journal.state import State
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.plan import Plan

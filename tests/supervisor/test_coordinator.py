@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.gemm import kernel_id
 from gemmtune.ipc.messages import Death, Postponed
+from gemmtune.journal.codes import Cause, Stage
 from gemmtune.journal.known_faults import is_worth_remembering
-from gemmtune.journal.records import Cause, Failed, Pick, Quarantined, Stage, Tuned
+from gemmtune.journal.records import Failed, Pick, Quarantined, Tuned
 from gemmtune.report.sentences.faults import diagnosis
 from gemmtune.report.status.faults import Faults
 from gemmtune.search.neighbours import fully_searched_shapes

@@ -6,7 +6,7 @@ import sys
 
 from gemmtune.fault_address import explain
 from gemmtune.gemm import Placement
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from gemmtune.verdicts import VerdictKind
 from gemmtune.worker.audit import sizes_to_check
 from tests.support import shape

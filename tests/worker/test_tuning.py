@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from gemmtune.gemm import DType, Scale
-from gemmtune.journal.records import Failed, RecheckStage, Tuned
+from gemmtune.journal.codes import RecheckStage
+from gemmtune.journal.records import Failed, Tuned
 from gemmtune.verdicts import VerdictKind
 from tests.support import Project, shape
 from tests.worker.tuning_cases import run_cases

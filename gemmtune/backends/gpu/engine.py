@@ -24,7 +24,7 @@ from gemmtune.backends.protocol import (
     refuse_unsupported_mixes,
 )
 from gemmtune.gemm import Buffer, Layout, Placement, Shape, Solution
-from gemmtune.journal.records import TimingMethod
+from gemmtune.journal.codes import TimingMethod
 
 _PRESHUFFLED_LINE_BYTES = 64
 # Descriptors are kept for so many other token counts, because the same few come up repeatedly.

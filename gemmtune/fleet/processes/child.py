@@ -21,7 +21,7 @@ from gemmtune.fleet.processes.child_log import ChildLog
 from gemmtune.fleet.processes.evidence import cause_of_exit, find_fault, signal_name
 from gemmtune.ipc.in_flight import LOAD_DEADLINE_S, SIZE_BYTES, InFlight
 from gemmtune.ipc.messages import Death, ExitReport, Order, Report, Settings
-from gemmtune.journal.records import Cause, Phase
+from gemmtune.journal.codes import Cause, Phase
 from gemmtune.machine.proc import is_stopped
 from gemmtune.worker.main import Role, run_child
 

@@ -5,7 +5,7 @@ import signal
 
 from gemmtune.fault_address import ADDRESS
 from gemmtune.ipc.messages import Death
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 
 # The first that matches anywhere decides, so the signs that blame the card come first.
 _SIGNS = tuple(

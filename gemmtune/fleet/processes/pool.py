@@ -17,7 +17,7 @@ from gemmtune.fleet.processes.simultaneous_deaths import SimultaneousDeaths
 from gemmtune.fleet.processes.spares import Allowance, Spares, allowance
 from gemmtune.gemm import Device
 from gemmtune.ipc.messages import Death, Devices, Open, Order, Ready, Report, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from gemmtune.machine.limits import explain_os_error
 from gemmtune.machine.proc import free_memory_bytes
 from gemmtune.worker.main import Role, list_devices, work

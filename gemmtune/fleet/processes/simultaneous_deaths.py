@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gemmtune.gemm import Device
 from gemmtune.ipc.messages import Death
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 
 _TOGETHER_S = 0.5
 _AFTER_RESET_S = 2.0

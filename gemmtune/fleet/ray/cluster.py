@@ -22,7 +22,7 @@ from gemmtune.fleet.ray.actor_handle import ActorHandle
 from gemmtune.fleet.ray.free_devices import FreeDevices, Node, living_nodes
 from gemmtune.gemm import Device, Identity
 from gemmtune.ipc.messages import Death, Order, Ready, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from gemmtune.journal.store import describe_difference
 
 NODE_WAIT_S = 600.0

@@ -1,6 +1,7 @@
 """These sentences say what is to blame for faults and wrong outputs, and what to do about it."""
 
-from gemmtune.journal.records import RecheckStage, Rejected, Retirement
+from gemmtune.journal.codes import RecheckStage, Retirement
+from gemmtune.journal.records import Rejected
 from gemmtune.report.status.faults import Conviction, Faults, Remembered, ScatteredFaults, Suspects
 from gemmtune.verdicts import VerdictKind
 

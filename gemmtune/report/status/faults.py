@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gemmtune.gemm import Device, kernel_id
+from gemmtune.journal.codes import Cause, Stage
 from gemmtune.journal.gpu_history import are_scattered
-from gemmtune.journal.records import Cause, Quarantined, Rejected, Retired, Stage
+from gemmtune.journal.records import Quarantined, Rejected, Retired
 from gemmtune.journal.state import State
 from gemmtune.verdicts import VerdictKind
 

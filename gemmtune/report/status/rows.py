@@ -7,7 +7,8 @@ from statistics import geometric_mean
 
 from gemmtune.consumers.aiter.padding import serving_row
 from gemmtune.gemm import Device, Shape
-from gemmtune.journal.records import Effort, TimingMethod, Tuned
+from gemmtune.journal.codes import Effort, TimingMethod
+from gemmtune.journal.records import Tuned
 from gemmtune.journal.state import State
 from gemmtune.layers import Layer
 from gemmtune.report.status.coverage import Coverage

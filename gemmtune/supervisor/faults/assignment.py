@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gemmtune.gemm import Device, Shape
-from gemmtune.journal.records import Cause, Quarantined
+from gemmtune.journal.codes import Cause
+from gemmtune.journal.records import Quarantined
 from gemmtune.supervisor.faults.fault_history import (
     Action,
     Assign,

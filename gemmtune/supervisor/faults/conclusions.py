@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from gemmtune.journal.codes import Cause, Retirement, Stage
 from gemmtune.journal.gpu_history import are_scattered
-from gemmtune.journal.records import Cause, Quarantined, Released, Retired, Retirement, Stage
+from gemmtune.journal.records import Quarantined, Released, Retired
 from gemmtune.supervisor.faults.fault_history import Action, FaultHistory, Say, Stop
 from gemmtune.supervisor.faults.odds import stands_out
 from gemmtune.worker.jobs.replay import Replay

@@ -7,15 +7,12 @@ from dataclasses import replace
 from gemmtune.fault_address import named_kernel
 from gemmtune.gemm import Solution, kernel_id
 from gemmtune.ipc.messages import Death
+from gemmtune.journal.codes import Cause, Phase, Retirement, Stage
 from gemmtune.journal.records import (
-    Cause,
     Launched,
-    Phase,
     Quarantined,
     RejectionsReleased,
     Retired,
-    Retirement,
-    Stage,
     Tally,
     launched_shape,
 )

@@ -8,15 +8,8 @@ from enum import Enum, auto
 
 from gemmtune.gemm import Device, Shape
 from gemmtune.ipc.messages import Death, JobEnd, Passed
-from gemmtune.journal.records import (
-    Quarantined,
-    RecheckStage,
-    Record,
-    Rejected,
-    Retired,
-    Stage,
-    launched_shape,
-)
+from gemmtune.journal.codes import RecheckStage, Stage
+from gemmtune.journal.records import Quarantined, Record, Rejected, Retired, launched_shape
 from gemmtune.journal.state import State
 from gemmtune.worker.jobs.job import GoalJob, Job
 from gemmtune.worker.jobs.recheck import Recheck

@@ -6,15 +6,8 @@ from dataclasses import replace
 
 from gemmtune.gemm import Shape, Solution, kernel_id
 from gemmtune.ipc.messages import Passed, Postponed, Rechecked, Survived
-from gemmtune.journal.records import (
-    Launched,
-    Quarantined,
-    Retired,
-    Retirement,
-    Stage,
-    Tally,
-    Tuned,
-)
+from gemmtune.journal.codes import Retirement, Stage
+from gemmtune.journal.records import Launched, Quarantined, Retired, Tally, Tuned
 from gemmtune.supervisor.faults.fault_history import (
     MAX_RETRIES,
     Action,

@@ -9,7 +9,7 @@ death ─▶ suspect ─▶ retrial ─┬─ faults clearly more often than the
 `wrong_outputs.py` has the same for a kernel that gives wrong numbers.
 """
 
-from gemmtune.journal.records import RecheckStage
+from gemmtune.journal.codes import RecheckStage
 from gemmtune.supervisor.faults import assignment, conclusions, deaths, job_ends, wrong_outputs
 from gemmtune.supervisor.faults.fault_history import (
     Action,

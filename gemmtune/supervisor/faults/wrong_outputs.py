@@ -13,16 +13,8 @@ from dataclasses import replace
 
 from gemmtune.gemm import DType, Placement, Shape, SolutionId, kernel_id
 from gemmtune.ipc.messages import Death, Rechecked, RecheckFinding
-from gemmtune.journal.records import (
-    Cause,
-    Launched,
-    Phase,
-    Quarantined,
-    RecheckStage,
-    Rejected,
-    RejectionsReleased,
-    Stage,
-)
+from gemmtune.journal.codes import Cause, Phase, RecheckStage, Stage
+from gemmtune.journal.records import Launched, Quarantined, Rejected, RejectionsReleased
 from gemmtune.supervisor.faults.fault_history import (
     MAX_RETRIES,
     Action,

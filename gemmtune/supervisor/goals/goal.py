@@ -6,7 +6,8 @@ from functools import cached_property
 
 from gemmtune.choices import Origin
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import Effort, Failed, Subject, Tuned
+from gemmtune.journal.codes import Effort
+from gemmtune.journal.records import Failed, Subject, Tuned
 from gemmtune.journal.state import State
 from gemmtune.layers import LayerSizes
 from gemmtune.search.lower_bounds import LowerBounds

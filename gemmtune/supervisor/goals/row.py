@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from gemmtune.consumers.served_calls import has_rival_kernels, served_sizes
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import Effort, Tuned
+from gemmtune.journal.codes import Effort
+from gemmtune.journal.records import Tuned
 from gemmtune.layers import Layer
 from gemmtune.sizes import ServedSizes, Sizes
 from gemmtune.supervisor.goals.goal import Goal, RunContext

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from gemmtune.gemm import Shape
-from gemmtune.journal.records import Effort
+from gemmtune.journal.codes import Effort
 from gemmtune.search.neighbours import fully_searched_shapes, neighbour_key
 from gemmtune.supervisor.goals.goal import RunContext
 from gemmtune.supervisor.scheduling.waiting_shapes import WaitingShapes

@@ -94,7 +94,10 @@ class VerifyRow(GoalJob):
             self._require_exact_sizes(solution_id, launcher)
 
     def _require_exact_sizes(self, solution_id: SolutionId, launcher: Launcher) -> None:
-        """Where the workspace does not suffice, TunableOp launches nothing and says nothing."""
+        """Requires support, within torch's workspace, at every size that the file names.
+
+        Where the workspace does not suffice, TunableOp launches nothing and says nothing.
+        """
         limit_bytes = torch_workspace_bytes(torch_build(launcher))
         sizes = [self.shape.m, *sizes_in(self.claim.further_sizes)]
         needs_bytes = launcher.workspaces_bytes(solution_id, sizes)

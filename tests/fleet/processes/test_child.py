@@ -6,7 +6,7 @@ import pytest
 
 from gemmtune.fleet.processes.child import Child
 from gemmtune.ipc.messages import Death, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from tests.fleet.processes.waiting_role import fault_when_told, start_a_child_and_wait
 from tests.supervisor.test_checkpoints import is_gone
 from tests.support import wait_until

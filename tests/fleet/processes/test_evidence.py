@@ -6,7 +6,7 @@ import pytest
 
 from gemmtune.fleet.processes.evidence import cause_of_exit, find_fault
 from gemmtune.ipc.messages import Death
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 
 AGENT = "GPU node-2 (Agent handle: 0x55d0c4a01000)"
 ACCESS = f"Memory access fault by {AGENT} on address"

@@ -7,7 +7,7 @@ import pytest
 from gemmtune.fleet.processes.child import Child
 from gemmtune.fleet.processes.spares import Allowance, Spares, allowance
 from gemmtune.ipc.messages import Death, Proceed, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from tests.fleet.processes.waiting_role import load_until_told
 from tests.support.processes import wait_until
 

@@ -8,7 +8,7 @@ import pytest
 from gemmtune.errors import UnusableDeviceError
 from gemmtune.fleet.ray import cluster
 from gemmtune.ipc.messages import Death, Settings
-from gemmtune.journal.records import Cause
+from gemmtune.journal.codes import Cause
 from tests.journal.records import GPU, IDENTITY
 
 

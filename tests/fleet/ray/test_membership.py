@@ -9,7 +9,8 @@ from gemmtune.fleet.ray.actor import without_superseded_screenings
 from gemmtune.fleet.ray.free_devices import FreeDevices, Node
 from gemmtune.gemm import Device, Solution, kernel_id
 from gemmtune.ipc.messages import Death, Proceed, Ready, Survived
-from gemmtune.journal.records import Cause, Launching, Pick, Released, Screened, Tuned
+from gemmtune.journal.codes import Cause
+from gemmtune.journal.records import Launching, Pick, Released, Screened, Tuned
 from gemmtune.supervisor.coordinator import Coordinator
 from gemmtune.supervisor.faults.deaths import MAX_NODES_LOST
 from gemmtune.supervisor.plan import Plan

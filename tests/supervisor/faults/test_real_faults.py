@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from gemmtune.gemm import kernel_id
-from gemmtune.journal.records import Cause, Screened, Tuned
+from gemmtune.journal.codes import Cause
+from gemmtune.journal.records import Screened, Tuned
 from tests.support import shape
 
 CRASHES = {  # kind: reason, signal, the runtime's words

@@ -4,10 +4,11 @@ from functools import partial
 
 import pytest
 
+from gemmtune.journal.codes import Cause
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.known_faults import is_worth_remembering
 from gemmtune.journal.lines import FORMAT_VERSION, encode
-from gemmtune.journal.records import Cause, Header, Quarantined
+from gemmtune.journal.records import Header, Quarantined
 from gemmtune.journal.store import open_journal, read_state
 from gemmtune.worker.jobs.job import GoalJob
 from gemmtune.worker.jobs.retrial import Retrial

@@ -24,11 +24,10 @@ from gemmtune.ipc.messages import (
     RecheckFinding,
     Survived,
 )
+from gemmtune.journal.codes import Cause, Phase
 from gemmtune.journal.records import (
-    Cause,
     Failed,
     Launched,
-    Phase,
     Pick,
     Rejected,
     Retired,
