@@ -37,6 +37,8 @@ def heuristic_result_type(algo_type: type[ctypes.Structure]) -> Any:
     """Returns the structure of a heuristic's result, around one library's algo structure."""
 
     class HeuristicResult(ctypes.Structure):
+        """This is one solution as the library returns it, with the workspace that it needs."""
+
         _fields_ = (
             ("algo", algo_type),
             ("workspaceSize", c_size_t),

@@ -60,7 +60,7 @@ def unsafe_rows_warning(rows: UnsafeRows | None, more: str, most: int | None) ->
         return []
     title = (
         f"WARNING: do not serve {rows.file} as it is. Serve the aiter export, "
-        "which leaves out its rows that name a quarantined kernel"
+        "which leaves out its rows that name an unsafe kernel"
     )
     return listing(title, rows.descriptions, more, most)
 
