@@ -17,6 +17,7 @@ _Value = TypeVar("_Value")
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,30})(?:[.,]0+)?")
 # 1.000 is one in English and a thousand in German, and 1,000 is the reverse.
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_SCIENTIFIC = re.compile(r"([+-]?[1-9])(?:[.,]([0-9]{1,30}))?[eE]\+?([0-9]{1,2})")
 
 # Spreadsheets translate booleans when they save.
 _TRUE = ("true", "1", "1.0", "yes", "wahr", "vrai", "verdadero")
@@ -62,9 +63,15 @@ def parse_cell(column: str, cell: str, parse: Callable[[str], _Value]) -> _Value
 
 
 def parse_integer(cell: str, expected: str = "a whole number") -> int:
-    """Parses a whole number, also as a spreadsheet writes it: 4096.0 or 4096,0."""
+    """Parses a whole number, also as a spreadsheet writes it: 4096.0, 4096,0 or 4.096E+03."""
     if _THOUSANDS_OR_DECIMALS.fullmatch(cell):
         raise ValueError(f"expected {expected}, with no separator: it is ambiguous")
+    if scientific := _SCIENTIFIC.fullmatch(cell):
+        first_digit, decimals, exponent = scientific[1], scientific[2] or "", int(scientific[3])
+        # A spreadsheet saves what it shows, so 1.28E+05 may have been 128256.
+        if len(decimals) < exponent:
+            raise ValueError(f"expected {expected}, with all its digits: it may be rounded")
+        cell = f"{first_digit}{decimals[:exponent]}.{decimals[exponent:]}0"
     match = _WHOLE_NUMBER.fullmatch(cell)
     if not match:
         raise ValueError(f"expected {expected}")

@@ -49,3 +49,17 @@ def test_dtype_is_read_in_aiters_and_torchs_spellings(cell):
 def test_bare_fp8_is_ambiguous_and_both_meanings_are_named(cell):
     with pytest.raises(ValueError, match=r"ambiguous.*e4m3fnuz .*e4m3fn "):
         parse_dtype(cell)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("5E+00", 5), ("1.6E+01", 16), ("1,60E+01", 16), ("4.096000e+03", 4096), ("1.0e1", 10)],
+)
+def test_scientific_notation_is_read_where_it_shows_every_digit(cell, value):
+    assert parse_dimension(cell) == value
+
+
+@pytest.mark.parametrize("cell", ["1.28E+05", "4E+03", "1.65E+01", "5E-01", "-1.6E+01", "1E+99"])
+def test_scientific_notation_is_refused_where_it_is_rounded_or_no_dimension(cell):
+    with pytest.raises(ValueError, match="expected a positive whole number"):
+        parse_dimension(cell)
