@@ -79,6 +79,13 @@ class Verdicts:
     def __bool__(self) -> bool:
         return bool(self.by_kernel or self.against_shapes)
 
+    def is_every_kernel_wrong_at(self, shape: Shape) -> bool:
+        return any(verdict.holds_at(shape) for verdict in self.against_shapes)
+
+    def where_every_kernel_is_wrong(self, layer: Layer, sizes: Sizes) -> Sizes:
+        """Returns those of the layer's given token counts that no kernel may serve."""
+        return Sizes.union(verdict.holds_among(layer, sizes) for verdict in self.against_shapes)
+
     def from_kernel(self, kernel: str) -> set[Verdict]:
         """Returns the verdicts that were reached by running the kernel with this id."""
         of_shapes = (verdict for verdict in self.against_shapes if verdict.kernel == kernel)

@@ -81,11 +81,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _may_need_worker(state: State) -> bool:
     """Says whether any choice is withdrawn, or any rejection awaits a fresh worker."""
-    table = state.table
-    if not table.verdicts:
+    if not state.verdicts:
         return False
-    has_withdrawn_sizes = any(table.withdrawn_sizes(layer) for layer in table.covered_layers)
-    return has_withdrawn_sizes or bool(table.withdrawn_rows() or state.awaiting_recheck())
+    return bool(Withdrawn.of(state).choices or state.awaiting_recheck())
 
 
 def _withdraw_known_faults(journal: Journal, options: ExportOptions) -> None:

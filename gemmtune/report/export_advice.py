@@ -12,7 +12,7 @@ from gemmtune.inputs.workload import Workload
 from gemmtune.journal.state import State
 from gemmtune.plural import counted
 from gemmtune.report.sentences.unsafe import unsafe_rows_warning
-from gemmtune.report.status.exports import Exports
+from gemmtune.report.status.exports import Exports, is_for_servers
 from gemmtune.report.wording import LISTED, indented, listing
 
 _COLONS = "aiter splits the variable at colons, so first copy the file to a path with none."
@@ -46,9 +46,8 @@ def describe_export(
     `more` is the command that lists all that is left out, or None to do so here.
     """
     details = []
-    is_for_no_server = state.identity is not None and state.identity.backend != "hipblaslt"
-    # There, aiter's variable would replace its tables with rows that match nothing.
-    if not (consumer.name == "aiter" and is_for_no_server):
+    # For another backend, aiter's variable would replace its tables with rows that match nothing.
+    if consumer.name != "aiter" or is_for_servers(state):
         proof = export.copy_step.proof if export.copy_step else consumer.proof
         details += _commands(consumer, export, path)
         details += traffic.coverage(export)

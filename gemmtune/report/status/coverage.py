@@ -65,7 +65,7 @@ def _layer_coverage(
 ) -> LayerCoverage:
     ranges = state.table.ranges(layer)
     missing = wanted - Sizes.union(each.sizes for each in ranges)
-    unservable = unservable_sizes(state, layer, missing)
+    unservable = state.verdicts.where_every_kernel_is_wrong(layer, missing)
     failures = list(job_failures)
     if unservable:
         failures.append(f"every kernel is wrong at {unservable}")
@@ -81,11 +81,6 @@ def _layer_coverage(
         has_untried=bool(missing - unservable) and not job_failures,
         unsafe_defaults=dict(unsafe_defaults),
     )
-
-
-def unservable_sizes(state: State, layer: Layer, sizes: Sizes) -> Sizes:
-    """Returns those of the layer's given token counts at which every kernel is wrong."""
-    return Sizes.union(each.holds_among(layer, sizes) for each in state.verdicts.against_shapes)
 
 
 def unsafe_default_sizes(state: State, served: Range) -> Sizes:

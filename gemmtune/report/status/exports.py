@@ -91,15 +91,14 @@ class Exports:
             return tuple(each.name for each in serving if shape in each.shapes)
 
         keyless = {r.shape: names_serving(r.shape) for r in rows.tuned if not has_key(r.shape)}
-        is_for_servers = state.identity is None or state.identity.backend == "hipblaslt"
         servers: tuple[str, ...] = ()
-        if state.identity and is_for_servers:
+        if state.identity and is_for_servers(state):
             servers = _servers(state.identity, serving, model_gains)
         return cls(
             files=tuple(files),
             rows_written=rows_written,
             unsafe_rows=_unsafe_rows(state, run_files, files),
-            is_for_servers=is_for_servers,
+            is_for_servers=is_for_servers(state),
             servers=servers,
             beyond_aiters_key=keyless,
             served_beyond_aiters_key_count=sum(1 for names in keyless.values() if names),
@@ -108,6 +107,11 @@ class Exports:
 
     def path_of(self, name: str) -> Path:
         return next(each.path for each in self.files if each.name == name)
+
+
+def is_for_servers(state: State) -> bool:
+    """Says whether a server could use the output, which it cannot if another backend tuned it."""
+    return state.identity is None or state.identity.backend == "hipblaslt"
 
 
 def _servers(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from gemmtune.gemm import Shape
 from gemmtune.journal.state import State
 from gemmtune.layers import Layer, LayerSizes
-from gemmtune.report.status.coverage import unservable_sizes
 
 _NO_KERNEL_IS_RIGHT = "every kernel is wrong there"
 
@@ -58,7 +57,7 @@ class Withdrawn:
 
 
 def _withdrawn_row(state: State, shape: Shape) -> WithdrawnRow:
-    if any(verdict.holds_at(shape) for verdict in state.verdicts.against_shapes):
+    if state.verdicts.is_every_kernel_wrong_at(shape):
         return WithdrawnRow(shape, _NO_KERNEL_IS_RIGHT, is_replaceable=False)
     failure = state.failures.get(shape)
     return WithdrawnRow(shape, failure.reason if failure else None)
@@ -69,7 +68,7 @@ def _withdrawn_sizes(state: State, layer: Layer) -> Iterator[WithdrawnSizes]:
     left = state.table.withdrawn_sizes(layer)
     if not left:
         return
-    if unservable := unservable_sizes(state, layer, left):
+    if unservable := state.verdicts.where_every_kernel_is_wrong(layer, left):
         sizes = LayerSizes(layer, unservable.runs)
         yield WithdrawnSizes(sizes, _NO_KERNEL_IS_RIGHT, is_replaceable=False)
         left -= unservable

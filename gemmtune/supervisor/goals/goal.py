@@ -101,7 +101,4 @@ class Goal(ABC):
 
 def servable_sizes(wanted: LayerSizes, state: State) -> Sizes:
     """Returns the wanted token counts without those at which every kernel is wrong."""
-    sizes = wanted.sizes
-    for verdict in state.verdicts.against_shapes:
-        sizes -= verdict.holds_among(wanted.layer, sizes)
-    return sizes
+    return wanted.sizes - state.verdicts.where_every_kernel_is_wrong(wanted.layer, wanted.sizes)
