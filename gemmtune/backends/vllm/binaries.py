@@ -5,10 +5,12 @@ and on AMD whether a tensor is under 2 GiB. Only Triton knows which, so we start
 it tell us what it would compile.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
 from dataclasses import asdict
 from importlib import import_module
+from math import gcd
 from typing import Any
 
 import msgspec
@@ -48,10 +50,15 @@ class Binaries:
         self._futures: dict[tuple[str, Hashable], list[Future[Compiled]]] = {}
 
     def start(self, solution_ids: Iterable[str], sizes: Iterable[int], launch: Launch) -> None:
-        """Has the solutions compiled for these token counts, and does not wait."""
-        samples = {self._kind_of(tokens): tokens for tokens in sizes}
+        """Has the solutions compiled for these token counts, and does not wait.
+
+        It asks at a sample of them, since each asking takes milliseconds. A binary that the sample
+        misses is compiled when it is first wanted.
+        """
+        samples = {self._likely_kind_of(tokens): tokens for tokens in sizes}
+        kinds = {self._kind_of(tokens): tokens for tokens in samples.values()}
         for solution_id in solution_ids:
-            for kind, tokens in samples.items():
+            for kind, tokens in kinds.items():
                 if (solution_id, kind) not in self._futures:
                     self._futures[solution_id, kind] = self._submit(launch, solution_id, tokens)
 
@@ -78,7 +85,12 @@ class Binaries:
         """Returns a value that token counts share only if they get the same binaries."""
         if tokens <= self._few_tokens:
             return tokens
-        return tokens % _DIVISOR, sum(tokens > each for each in self._most_32_bit_tokens)
+        return tokens % _DIVISOR, bisect_left(self._most_32_bit_tokens, tokens)
+
+    def _likely_kind_of(self, tokens: int) -> Hashable:
+        """Returns a value that token counts seldom share unless they get the same binaries."""
+        magnitude = (min(tokens, self._few_tokens + 1) - 1).bit_length()
+        return gcd(tokens, _DIVISOR), magnitude, bisect_left(self._most_32_bit_tokens, tokens)
 
     def _requests_of(self, launch: Launch, solution_id: str, tokens: int) -> list[Request]:
         requests = []
