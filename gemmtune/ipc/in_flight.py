@@ -2,7 +2,8 @@
 
 import ctypes
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -44,6 +45,7 @@ class _Shared(ctypes.Structure):
         ("finished", _Finished * _MAX_PREDECESSORS),
         ("phase", ctypes.c_uint8),
         ("has_solution", ctypes.c_bool),
+        ("is_aside", ctypes.c_bool),
         ("solution_id", ctypes.c_char * _ID_BYTES),
         ("name", ctypes.c_char * _NAME_BYTES),
         ("kernel", ctypes.c_char * _NAME_BYTES),
@@ -83,6 +85,13 @@ class InFlight:
         shared.step, shared.entered_at = shared.step + 1, time.monotonic()
         shared.phase, shared.deadline_s = _PHASES.index(phase), deadline_s
         shared.has_solution = solution is not None
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Marks the host's work as unrelated to the solution in flight. An error leaves it so."""
+        self._shared.is_aside = True
+        yield
+        self._shared.is_aside = False
 
     def set_setup(self, setup: LaunchSetup) -> None:
         """Records where the operands lie. Call it only while no launch is under way."""
@@ -132,6 +141,10 @@ class InFlight:
     def launches(self) -> int:
         """Gives the number of launches that were begun in the current job."""
         return int(self._shared.launches)
+
+    @property
+    def is_aside(self) -> bool:
+        return bool(self._shared.is_aside)
 
     @property
     def phase(self) -> Phase:

@@ -5,7 +5,7 @@ right output equals the answer bit for bit, and one comparison on the device dec
 that differs is held against the tolerance.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from typing import cast
 
@@ -22,6 +22,8 @@ from gemmtune.worker.launcher import Launcher
 _FIRST_REPORT_SIZES, _MOST_REPORT_SIZES = 128, 1024
 _FLOPS_A_SECOND, _HOST_S_A_LAUNCH = 5e14, 1e-4  # only to tell a short proof from a long one
 _HARMLESS_LOAD_S, _LONGEST_REST_S = 0.025, 0.25
+
+Meanwhile = Callable[[], None]  # the host's work while the device runs one launch
 
 
 def estimated_s(wanted: Iterable[SolutionAtSizes]) -> float:
@@ -54,7 +56,7 @@ class Prover:
             by_layer.setdefault(each.layer, []).append(each)
         return {each: self.prove(each) for alike in by_layer.values() for each in alike}
 
-    def prove(self, wanted: SolutionAtSizes) -> Runs:
+    def prove(self, wanted: SolutionAtSizes, meanwhile: Meanwhile = lambda: None) -> Runs:
         """Reports the solution's proofs as it goes, and returns the token counts that passed."""
         if self._launcher.backend.why_no_audit:
             return wanted.runs  # no server can use this backend's solutions
@@ -64,7 +66,7 @@ class Prover:
             self._launcher.worker.link.send(unsupported)
             return ()
         self._load_s += _load_s(wanted)
-        return _SolutionProof(at, wanted, self._audit).run()
+        return _SolutionProof(at, wanted, self._audit, meanwhile).run()
 
     def _launcher_for(self, wanted: SolutionAtSizes) -> Launcher | None:
         """Returns a launcher with signs for the layer, or None if the library lacks such calls."""
@@ -98,8 +100,10 @@ def _has_solution(at: Launcher, wanted: SolutionAtSizes) -> bool:
 class _SolutionProof:
     """This is the proof of one solution in one layer, from its first launch to its last report."""
 
-    def __init__(self, at: Launcher, wanted: SolutionAtSizes, audit: bool) -> None:
-        self._at, self._wanted, self._audit = at, wanted, audit
+    def __init__(
+        self, at: Launcher, wanted: SolutionAtSizes, audit: bool, meanwhile: Meanwhile
+    ) -> None:
+        self._at, self._wanted, self._audit, self._meanwhile = at, wanted, audit, meanwhile
         self._solution: Solution = wanted.solution
         can_map = audit and not at.gemm.why_no_mapping()
         self._placement = Placement.PAGE_END if can_map else Placement.PLAIN
@@ -136,6 +140,7 @@ class _SolutionProof:
         def prepare_next_and_wait() -> bool:
             nonlocal upcoming
             upcoming = next(prepared, None)
+            self._meanwhile()
             return series.repeats_expected()
 
         while launch := upcoming:

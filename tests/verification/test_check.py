@@ -1,11 +1,12 @@
 """`gemmtune check`, held against the defaults that the library itself gives."""
 
 import json
+import os
 import shlex
 
 from gemmtune.gemm import DType, Layout, kernel_id
 from gemmtune.sizes import Sizes
-from tests.support import shape
+from tests.support import REPOSITORY, shape
 
 LOG = """\
 hipblaslt-bench -m 64 -n 900 -k 128 --transA T -r bf16_r --c_type f32_r --d_type f32_r
@@ -52,3 +53,31 @@ def test_with_no_gpu_it_does_not_pass(project):
     project.write_shapes(shape(8))
     run = project.gemmtune("check", project.input, status=2)
     assert "no GPU was found" in run.stderr and not run.stdout
+
+
+_HEURISTIC_THAT_CRASHES = """
+import ctypes, sys
+
+def crash_at_200_tokens(frame, event, argument):
+    if frame.f_code.co_name == "default_at" and frame.f_locals["tokens"] == 200:
+        ctypes.string_at(0)
+
+def trace_workers(event, arguments):
+    if event == "ctypes.dlopen" and "hipblaslt" in str(arguments[0]):
+        sys.settrace(crash_at_200_tokens)
+
+sys.addaudithook(trace_workers)
+"""
+
+
+def test_a_crash_of_the_heuristic_is_not_laid_to_the_kernel_that_runs_meanwhile(project, gpus):
+    (project.folder / "sitecustomize.py").write_text(_HEURISTIC_THAT_CRASHES)
+    project.write_shapes(shape(8))
+    env = {"PYTHONPATH": os.pathsep.join(map(str, [project.folder, REPOSITORY]))}
+
+    run = project.gemmtune(
+        "check", "--up-to", 256, project.input, "--json", on=gpus(1), env=env, status=2
+    )
+
+    assert "SIGSEGV" in run.stdout + run.stderr
+    assert json.loads(run.stdout)["unsafe"] == [] and "Quarantined" not in run.stderr

@@ -115,9 +115,12 @@ class Child:
         """Returns how the child ended, and what it had in flight."""
         self._read_log()
         exit_code, report = self._process.exitcode, self._exit_report
+        position = self._in_flight.position()
+        if self._in_flight.is_aside and not self._fault:  # the host failed, and not the GPU
+            position = position._replace(phase=Phase.LOAD, solution=None)
         return replace(
             self._weigh_evidence(exit_code),
-            **self._in_flight.position()._asdict(),
+            **position._asdict(),
             signal=signal_name(exit_code),
             bad_output=report.bad_output if report else None,
             unreaped=exit_code is None,

@@ -1,5 +1,7 @@
 """The job that checks and audits the library's defaults, and chooses nothing."""
 
+import math
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -12,6 +14,8 @@ from gemmtune.worker.checker import Checker
 from gemmtune.worker.jobs.job import GoalJob
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.prover import Prover
+
+_PARTS, _LEAST_PART_SIZES = 8, 128  # each default's proof is set up anew in each part
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,11 @@ class CheckDefaults(GoalJob):
         if self.sizes is None:
             return self._check_shape(launcher)
         with closing(Prover(launcher, self.audit)) as prover:
-            return self._check_sizes(self.sizes, launcher, prover)
+            unchecked = _SizesCheck(self, launcher, prover).run(self.sizes)
+        if unchecked:
+            where = describe_runs(unchecked.runs, launcher.layer.dimension)
+            return Failed(self.shape, f"the library has no default that runs at {where}")
+        return Survived(launcher.launches)
 
     def _check_shape(self, launcher: Launcher) -> Survived | Failed:
         checker = Checker(launcher, self.audit, is_for_entry=False)
@@ -47,35 +55,53 @@ class CheckDefaults(GoalJob):
             return Failed(self.shape, "its default cannot be used")
         return Survived(launcher.launches, launcher.solution(default) if passed else None)
 
-    def _check_sizes(self, wanted: Sizes, launcher: Launcher, prover: Prover) -> Survived | Failed:
-        """Gives each default the whole audit at one size, and runs it at all of its sizes."""
-        unchecked = wanted
-        for default, sizes in launcher.sizes_by_default(wanted).items():
-            if default is not None:
-                unchecked -= self._check_default_at(sizes, default, launcher, prover)
-        if unchecked:
-            where = describe_runs(unchecked.runs, launcher.layer.dimension)
-            return Failed(self.shape, f"the library has no default that runs at {where}")
-        return Survived(launcher.launches)
 
-    def _check_default_at(
-        self, sizes: list[int], default: SolutionId, launcher: Launcher, prover: Prover
-    ) -> Sizes:
+class _SizesCheck:
+    """Gives each default the whole audit at one size, and runs it at all of its sizes.
+
+    Asking the library for a default can take as long as running it. So the sizes go in parts, and
+    the next part's defaults are asked for while the device runs those of this one.
+    """
+
+    def __init__(self, job: CheckDefaults, launcher: Launcher, prover: Prover) -> None:
+        self._launcher, self._prover, self._audit = launcher, prover, job.audit
+        self._audited = set(job.audited)
+        self._unasked: Iterator[int] = iter(())
+
+    def run(self, wanted: Sizes) -> Sizes:
+        """Returns the sizes at which no default has passed or has a verdict."""
+        unchecked, all_sizes = wanted, list(wanted)
+        length = max(_LEAST_PART_SIZES, math.ceil(len(all_sizes) / _PARTS))
+        for start in range(0, len(all_sizes), length):
+            part = all_sizes[start : start + length]
+            self._unasked = iter(all_sizes[start + length : start + 2 * length])
+            for default, sizes in self._launcher.sizes_by_default(part).items():
+                if default is not None:
+                    unchecked -= self._check_default_at(sizes, default)
+        return unchecked
+
+    def _ask_for_next_default(self) -> None:
+        if (tokens := next(self._unasked, None)) is not None:
+            self._launcher.ask_for_default_aside(tokens)
+
+    def _check_default_at(self, sizes: list[int], default: SolutionId) -> Sizes:
         """Returns those of the sizes at which the default has passed, or has a verdict."""
-        is_safe, left_out = True, None
-        if default not in self.audited:
+        launcher, is_safe, left_out = self._launcher, True, None
+        if default not in self._audited:
             with closing(launcher.open_at(smallest_odd(sizes))) as at:
-                checker = Checker(at, self.audit, is_for_entry=False)
+                checker = Checker(at, self._audit, is_for_entry=False)
                 is_safe = checker.is_safe(default, at.gemm.suggested)
                 left_out = checker.audit_left_out
         solution, runs = launcher.solution(default), Sizes.of(sizes).runs
         passed: Runs = ()
         # A kernel that only hangs from some size on is still run below that.
         if is_safe or launcher.verdict_against(default):
-            passed = prover.prove(SolutionAtSizes(launcher.layer, solution, runs))
+            wanted = SolutionAtSizes(launcher.layer, solution, runs)
+            passed = self._prover.prove(wanted, meanwhile=self._ask_for_next_default)
         checked = Sizes()
         if passed and _report(launcher, default, passed, True, left_out):
             checked = Sizes.of_runs(passed)
+            self._audited.add(default)
         others = Sizes.of(sizes) - checked
         if others and _report(launcher, default, others.runs, False, left_out):
             checked |= others
