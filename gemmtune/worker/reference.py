@@ -29,6 +29,7 @@ _CROSS_CHECKED_LINES = 16
 _FP32_EPSILON = 2.0**-23
 # Hopper's fp8 matrix units keep about 14 bits of a partial sum.
 _FP8_SUM_EPSILON = 2.0**-13
+_FP8_INSTRUCTION_TERMS = 32
 # gfx950 makes a tf32 product from three of bfloat16, and leaves out the smallest part.
 _TF32_PRODUCT_EPSILON = 2.0**-15
 # A GPU's tanh and exp are approximate, and GELU by tanh is 0.0005 from GELU by erf.
@@ -54,6 +55,9 @@ def tolerance(shape: Shape, roundings: int = 1, magnitude: float = 1.0) -> tuple
     summing = _FP32_EPSILON * (8 * math.sqrt(terms) + terms / 8)
     if shape.dtype.is_fp8:
         summing += 16 * _FP8_SUM_EPSILON
+        if shape.experts and not shape.scale_block:
+            # With no block's scale to apply, vLLM's kernel leaves the whole sum in those units.
+            summing += terms / _FP8_INSTRUCTION_TERMS * _FP8_SUM_EPSILON / 2
     elif shape.dtype is DType.TF32:
         summing += _TF32_PRODUCT_EPSILON
     has_curve = shape.activation in _CURVES

@@ -28,6 +28,7 @@ def with_vllm():
 def test_every_kind_of_call_gives_our_answer_and_too_wide_a_k_tile_does_not(project, with_vllm):
     found = findings(project, "cublaslt", env=with_vllm)
     too_wide = found.pop("too wide")
+    assert found.pop("long sums") is None, "Hopper's coarse sums of fp8 are no flaw"
     assert found == {kind: {"flaw": None, "exact at": [TOKENS, 1, 2]} for kind in calls(1)}
     assert "elements are wrong" in too_wide["check"] and too_wide["equal scales"] is None
 

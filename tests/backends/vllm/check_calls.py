@@ -12,12 +12,15 @@ import torch
 
 from gemmtune.backends.discovery import find_devices
 from gemmtune.backends.worker_backends import open_backends
-from gemmtune.gemm import DType, OperandValues, Placement
+from gemmtune.gemm import DType, OperandValues, Placement, RoutedExperts, Scale, Shape
 from gemmtune.worker.reference import Reference, new_reference
 from tests.backends.vllm.calls import block_fp8, calls
 
 TOKENS = 19
 TOO_WIDE = "16x64x256,group=1,warps=4,stages=2"
+LONG_SUMS = Shape(
+    4096, 14336, 4096, DType.FP8, DType.BF16, scale=Scale.TENSOR, experts=RoutedExperts(2, 2, 2)
+)
 
 
 def findings(project, backend, **how):
@@ -84,4 +87,6 @@ if __name__ == "__main__":
             "exact at": sizes_that_repeat_the_answer(triton, call),
         }
     found["too wide"] = too_wide_a_tile(triton, types[0])
+    if name == "cublaslt":  # the interpreter would take hours
+        found["long sums"] = flaw_of(triton, new_reference(LONG_SUMS, triton.torch_device))
     print(json.dumps(found))
