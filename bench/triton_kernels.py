@@ -54,6 +54,14 @@ GEMMS = {
 }
 # The width, the hidden size, the experts and how many are chosen.
 EXPERTS = {"qwen3-30b-a3b": (768, 2048, 128, 8), "mixtral": (7168, 4096, 8, 2)}  # at TP 1 and 2
+# This one is tuned as a whole model, from its config, and the others from lists of those layers.
+WHOLE_MODEL = "qwen3-32b-fp8"
+_ITS_CONFIG = {
+    **{"model_type": "qwen3", "dtype": "bfloat16", "num_hidden_layers": 64, "vocab_size": 151936},
+    **{"hidden_size": 5120, "intermediate_size": 25600, "head_dim": 128},
+    **{"num_attention_heads": 64, "num_key_value_heads": 8},
+    "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+}
 SIZES, ROUNDS, INTERVAL_US = 30, 5, 1000
 FULLY_SEARCHED_SIZES, FINALISTS = (64, 2048), 8
 
@@ -66,11 +74,19 @@ def calls_of(model: str, gfx: str) -> list[Shape]:
     return [experts_call(plain, RoutedExperts(count, chosen, count), Scale.NONE, gfx)]
 
 
-def tune(results: Path, calls: list[Shape], up_to: int) -> Path:
-    """Runs the command, and notes its time and the peak memory of its compiling processes."""
-    folder, peaks_mb, has_ended = results.parent, [0.0], threading.Event()
+def write_source(folder: Path, model: str, calls: list[Shape], up_to: int) -> list[object]:
+    """Writes what is to be tuned, and returns the arguments that name it."""
+    if model == WHOLE_MODEL:
+        (source := folder / "config.json").write_bytes(msgspec.json.encode(_ITS_CONFIG))
+        return ["-i", source, "--tp", 8, "--up-to", up_to]
     shapes = [call.with_m(m) for call in calls for m in ROW_SIZES if m <= up_to]
     (source := folder / "shapes.json").write_bytes(msgspec.json.encode({"shapes": shapes}))
+    return ["-i", source, "--up-to", up_to]
+
+
+def tune(results: Path, source: list[object]) -> Path:
+    """Runs the command, and notes its time and the peak memory of its compiling processes."""
+    folder, peaks_mb, has_ended = results.parent, [0.0], threading.Event()
 
     def watch() -> None:
         while not has_ended.wait(0.5):
@@ -81,8 +97,7 @@ def tune(results: Path, calls: list[Shape], up_to: int) -> Path:
 
     threading.Thread(target=watch, daemon=True).start()
     output = folder / "tuned.csv"
-    arguments = ["-i", source, "-o", output, "--up-to", up_to, "--mp", 1]
-    ended = run_command(arguments, folder / "tune.log", HERE)
+    ended = run_command([*source, "-o", output, "--mp", 1], folder / "tune.log", HERE)
     has_ended.set()
     binaries = len(list(Path(os.environ["TRITON_CACHE_DIR"]).glob("*/__grp__*")))
     add_record(
@@ -207,7 +222,7 @@ def measure(results: Path, model: str, up_to: int) -> None:
     name, (device, *_) = find_devices("auto", None)
     add_record(results, kind="machine", description=f"{model} on {device.model}")
     calls = calls_of(model, device.gfx)
-    output = tune(results, calls, up_to)
+    output = tune(results, write_source(results.parent, model, calls, up_to))
     backends = open_backends(name, device, None)
     seconds = estimate_seconds(calls, up_to, partial(opened, backends))
     add_record(results, kind="vllm script", seconds=seconds, sample=SAMPLED_SETTINGS)
@@ -220,7 +235,7 @@ def measure(results: Path, model: str, up_to: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--model", choices=[*GEMMS, *EXPERTS], default="qwen3-32b-fp8")
+    parser.add_argument("--model", choices=[*GEMMS, *EXPERTS], default=WHOLE_MODEL)
     parser.add_argument("--up-to", type=int, default=ROW_SIZES[-1])
     parser.add_argument("--results", type=Path)
     parser.add_argument("--print-picks", help=argparse.SUPPRESS)
