@@ -110,6 +110,9 @@ class CompiledGemm(Protocol):
     def neighbours(self, solution_id: Any) -> list[str]:
         """Returns the solutions whose settings are one step away."""
 
+    def regroupings(self, solution_id: Any) -> list[str]:
+        """Returns the solutions that differ only in the order of their tiles."""
+
     def all_worth_trying(self) -> list[str]:
         """Returns the space without the solutions that cannot win at this shape."""
 

@@ -1,20 +1,23 @@
 """This module searches solutions that must each be compiled, and so cannot all be timed.
 
 It times a few, and then the neighbours of the fastest, for as long as that gains something.
+Last it tries the other groups of the fastest.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from gemmtune.gemm import SolutionId
 from gemmtune.search.screen import Screen
 
 _LEADERS_A_ROUND = 2  # more than one, since the fastest may sit on a lesser peak
+_REGROUPED_LEADERS = 3
+_FARTHEST_LEADER = 1.3  # times the best; from further behind, one step seldom leads to the top
 _LEAST_GAIN = 0.01  # a round that gains less counts as idle
 _IDLE_ROUNDS = 2
 _MOST_TIMED = 400  # also bounds the climbs that follow when leaders are found to be wrong
 
-Neighbours = Callable[[SolutionId], Iterable[SolutionId]]
+Nearby = Callable[[SolutionId], Iterable[SolutionId]]
 StartCompiling = Callable[[Sequence[SolutionId]], None]
 
 
@@ -28,14 +31,28 @@ def screen_compiled(
         screen.screen_solution(solution_id)
 
 
-def climb(screen: Screen, neighbours: Neighbours, start_compiling: StartCompiling) -> None:
+def climb(
+    screen: Screen, neighbours: Nearby, regroupings: Nearby, start_compiling: StartCompiling
+) -> None:
     """Goes on from the solutions that have been screened."""
-    left: set[SolutionId] = set()
+    tried = set(screen.times_us)
+
+    def untried_around_leaders(nearby: Nearby) -> Iterator[list[SolutionId]]:
+        """Passes over a leader whose surroundings are those of a faster one."""
+        for leader in screen.admitted():
+            if screen.times_us[leader] > screen.best_us * _FARTHEST_LEADER:
+                return
+            if untried := [each for each in nearby(leader) if each not in tried]:
+                tried.update(untried)
+                yield untried
+
+    def screen_around_leaders(nearby: Nearby, count: int) -> None:
+        found = islice(untried_around_leaders(nearby), count)
+        screen_compiled(screen, chain.from_iterable(found), start_compiling)
+
     idle_rounds = 0
     while idle_rounds < _IDLE_ROUNDS and len(screen.times_us) < _MOST_TIMED:
         before_us = screen.best_us
-        leaders = list(islice((i for i in screen.admitted() if i not in left), _LEADERS_A_ROUND))
-        left.update(leaders)
-        near = (neighbour for leader in leaders for neighbour in neighbours(leader))
-        screen_compiled(screen, near, start_compiling)
+        screen_around_leaders(neighbours, _LEADERS_A_ROUND)
         idle_rounds = 0 if screen.best_us < before_us * (1 - _LEAST_GAIN) else idle_rounds + 1
+    screen_around_leaders(regroupings, _REGROUPED_LEADERS)

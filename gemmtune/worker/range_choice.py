@@ -142,7 +142,8 @@ class RangeChooser:
                 if is_tie and default is not None
                 else self._sweep.winner(meter, rough_times_us)
             )
-            self._sweep.add_first(self._launcher.gemm.space.get(winner, ())[:_FAMILY_MEMBERS])
+            if not at.compiled:  # or each would wait for the compiler
+                self._sweep.add_first(self._launcher.gemm.space.get(winner, ())[:_FAMILY_MEMBERS])
             timing = self._contest(at, winner, default, sizes)
         if timing:
             self._winner = winner

@@ -36,7 +36,7 @@ from gemmtune.worker.clock_meters import (
     rested_tie,
     with_long_intervals,
 )
-from gemmtune.worker.exploring import explore_shape
+from gemmtune.worker.exploring import explore_shape, start_compiling_first
 from gemmtune.worker.launcher import Launcher
 from gemmtune.worker.prover import Prover, estimated_s
 from gemmtune.worker.served_support import ServedSupport
@@ -44,6 +44,7 @@ from gemmtune.worker.torch_build import own_workspace_bytes, torch_build
 
 _REPORT_INTERVAL_S = 0.1
 _MIN_SURVIVING_LEADERS = 8
+_COMPILED_FINALISTS = 2  # that are recommended to neighbours
 _LONG_PROOF_S = 0.5
 
 Admits = Callable[[SolutionId], bool]
@@ -96,6 +97,7 @@ class RowSearch:
 
     def run(self) -> Tuned | Failed:
         settings = self._settings
+        start_compiling_first(self._launcher, settings.hints)
         self.checker.check_default()
         self._screen_solutions()
         chosen = self._choose(self._may_run, as_row=True)
@@ -386,6 +388,8 @@ class RowSearch:
         def leading(admits: Admits, *first: SolutionId) -> tuple[SolutionId, ...]:
             self._screen.admit_only(admits)
             finalists = [solution_id for solution_id in first if admits(solution_id)]
+            if self._launcher.compiled:  # the others mostly differ from these in their group alone
+                finalists = list(dict.fromkeys(finalists))[:_COMPILED_FINALISTS]
             return leaders(self._screen, self._launcher.gemm.space, finalists)
 
         def may_serve(solution_id: SolutionId) -> bool:

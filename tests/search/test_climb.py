@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import partial
 
 import pytest
 
@@ -40,7 +41,8 @@ def test_it_finds_the_best_and_compiles_a_small_part_of_the_space(target):
         times_us, compiled = made_up_times_us(space, rng), []
         screen = Screen(ReplayMeter(times_us, 0, {}), {})
         screen_compiled(screen, space.starting_points(SHAPE), compiled.extend)
-        climb(screen, lambda each: space.neighbours(each, SHAPE), compiled.extend)
+        nearby = (partial(each, shape=SHAPE) for each in (space.neighbours, space.regroupings))
+        climb(screen, *nearby, compiled.extend)
 
         assert times_us[next(screen.admitted())] == min(times_us.values())
         assert sorted(compiled) == sorted(screen.times_us), "each once, and ahead of its timing"

@@ -41,7 +41,7 @@ class TritonGemm:
         return self._layer.description
 
     @property
-    def space(self) -> Mapping[str, tuple[str]]:
+    def space(self) -> Mapping[str, tuple[str, ...]]:
         return self._layer.space.families
 
     @property
@@ -56,6 +56,9 @@ class TritonGemm:
 
     def neighbours(self, solution_id: str) -> list[str]:
         return self._layer.space.neighbours(solution_id, self._shape)
+
+    def regroupings(self, solution_id: str) -> list[str]:
+        return self._layer.space.regroupings(solution_id, self._shape)
 
     def all_worth_trying(self) -> list[str]:
         return self._layer.space.all_for(self._shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +13,7 @@ from gemmtune.backends.gpu.tensors import bytes_at, enqueuing_on
 from gemmtune.backends.operands import torch_dtype
 from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.backends.triton_operands import viewed
-from gemmtune.backends.triton_products import operands_of
+from gemmtune.backends.triton_products import Operand, operands_of
 from gemmtune.backends.vllm.binaries import Binaries, current_target
 from gemmtune.backends.vllm.compile_pool import CompilePool
 from gemmtune.backends.vllm.defaults import steps_of
@@ -63,11 +63,10 @@ class TritonLayer:
 
     def tensors(self, tokens: int, addresses: Mapping[str, int]) -> Tensors:
         """Returns the operands at these addresses, each with its own storage as in a server."""
-        tensors = {}
-        for name, operand in operands_of(self._layer.at(tokens)).items():
-            memory = bytes_at(addresses[name], operand.size_bytes, self._device)
-            tensors[name] = viewed(memory.view(torch_dtype(operand.dtype)), operand)
-        return tensors
+        operands = operands_of(self._layer.at(tokens)).values()
+        return {
+            each.name: _tensor_at(addresses[each.name], each, self._device) for each in operands
+        }
 
     def grouped_slots(self, solution_id: str, routes: torch.Tensor | None, is_checked: bool) -> Any:
         """Has vLLM group the tokens by expert, in tiles of the solution's size."""
@@ -104,3 +103,9 @@ class TritonLayer:
             with self._on_our_stream():
                 tensors["routes"] = torch.zeros_like(tensors["routes"])
         self.launch_checked(solution_id, tensors)
+
+
+@lru_cache(maxsize=32)  # the weights and scales are the same from one launch to the next
+def _tensor_at(address: int, operand: Operand, device: str) -> torch.Tensor:
+    memory = bytes_at(address, operand.size_bytes, device)
+    return viewed(memory.view(torch_dtype(operand.dtype)), operand)

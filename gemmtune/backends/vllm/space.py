@@ -1,5 +1,6 @@
 """This module lists the launch settings that are worth compiling, and says which are close."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -12,6 +13,7 @@ _M, _N, _K = TILE_KEYS
 _GROUP, _WARPS, _STAGES = "GROUP_SIZE_M", "num_warps", "num_stages"
 _INSTRUCTION = "matrix_instr_nonkdim"
 _TILE_SIZES = (16, 32, 64, 128, 256)
+_USUAL_GROUP = 16
 _LEAST_K_TILE_BYTES = 32  # what one matrix instruction takes
 # A thread has some 256 registers, and block scales need a second set of sums.
 _MOST_SUMS_A_THREAD, _MOST_BLOCK_SCALED_SUMS_A_THREAD = 256, 128
@@ -60,29 +62,42 @@ class Space:
         return values
 
     @cached_property
-    def families(self) -> Mapping[str, tuple[str]]:
-        """Gives every solution. Each is a family by itself, since each is a kernel of its own."""
-        combinations = product(*self.values.values())
-        all_settings = (dict(zip(self.values, each, strict=True)) for each in combinations)
-        return {each: (each,) for each in map(solution_id_of, filter(self._may_fit, all_settings))}
+    def families(self) -> Mapping[str, tuple[str, ...]]:
+        """Gives every solution with its family, whose members have the same rows and columns."""
+        by_tile = defaultdict(list)
+        for each in product(*self.values.values()):
+            if self._may_fit(settings := dict(zip(self.values, each, strict=True))):
+                by_tile[settings[_M], settings[_N]].append(solution_id_of(settings))
+        return {each: family for family in map(tuple, by_tile.values()) for each in family}
 
     def all_for(self, shape: Shape) -> list[str]:
         """Returns the solutions whose tiles are not mostly empty at this shape."""
         return [each for each in self.families if _suits(launch_settings_of(each), shape)]
 
     def starting_points(self, shape: Shape) -> list[str]:
-        """Returns a few solutions that lie far apart, and of which one is seldom bad."""
+        """Returns a likely solution for each of a dozen tiles."""
         rows = shape.m * shape.experts.chosen // shape.experts.total if shape.experts else shape.m
-        points = []
-        for tile_m, tile_n, warps in ((16, 32, 4), (64, 64, 4), (64, 128, 4), (128, 128, 8)):
-            tile = {_M: min(tile_m, _power_of_two_from(rows)), _N: tile_n, _K: 128}
-            points.append(self._nearest(tile | {_GROUP: 16, _WARPS: warps, _STAGES: 3}))
-        return self._worth_trying(points, shape)
+        most_rows = max(_power_of_two_from(rows), _FASTEST_INSTRUCTION_ROWS)
+        tiles = product([m for m in _TILE_SIZES if m <= most_rows][-3:], _TILE_SIZES[1:])
+        return self._worth_trying([self._likely(*tile) for tile in tiles], shape)
+
+    def _likely(self, tile_m: int, tile_n: int) -> LaunchSettings:
+        warps = 8 if tile_m * tile_n >= 128 * 128 else 4
+        settings = self._nearest(
+            {_M: tile_m, _N: tile_n, _K: 128, _GROUP: _USUAL_GROUP, _WARPS: warps, _STAGES: 3}
+        )
+        stage_bytes = (tile_m + tile_n) * settings[_K] * self.element_bytes
+        if stage_bytes * settings[_STAGES] > self.target.shared_bytes:
+            return self._nearest({**settings, _K: 64})
+        return settings
 
     def neighbours(self, solution_id: str, shape: Shape) -> list[str]:
-        """Returns the solutions that are one step away. The given one may lie outside the space."""
-        centre = self._nearest(launch_settings_of(solution_id))
-        moves = [{key: step} for key in self.values for step in (-1, 1)]
+        """Returns the solutions that are one step away. The given one may lie outside the space.
+
+        All have the usual group. A group changes little, and each has a binary of its own.
+        """
+        centre = self._nearest(launch_settings_of(solution_id) | {_GROUP: _USUAL_GROUP})
+        moves = [{key: step} for key in self.values if key != _GROUP for step in (-1, 1)]
         moves += (
             {first: step, second: step * sign}
             for first, second, sign in _JOINT_STEPS
@@ -90,6 +105,13 @@ class Space:
         )
         moved = (settings for move in moves for settings in self._moved(centre, move))
         return self._worth_trying([centre, *moved], shape)
+
+    def regroupings(self, solution_id: str, shape: Shape) -> list[str]:
+        """Returns the solutions that differ from this one only in their group."""
+        centre = self._nearest(launch_settings_of(solution_id))
+        is_one_row = shape.m <= centre[_M] and not shape.experts  # of tiles, so nothing to group
+        groups = (1,) if is_one_row else self.values[_GROUP]
+        return self._worth_trying([{**centre, _GROUP: each} for each in groups], shape)
 
     def _moved(self, centre: LaunchSettings, move: Mapping[str, int]) -> Iterator[LaunchSettings]:
         places = {key: self.values[key].index(centre[key]) + step for key, step in move.items()}
@@ -104,13 +126,8 @@ class Space:
         }
 
     def _worth_trying(self, candidates: list[LaunchSettings], shape: Shape) -> list[str]:
-        found = []
-        for settings in candidates:
-            if shape.m <= settings[_M] and not shape.experts:
-                settings = {**settings, _GROUP: 1}  # one row of tiles has nothing to group
-            if self._may_fit(settings) and _suits(settings, shape):
-                found.append(solution_id_of(settings))
-        return list(dict.fromkeys(found))
+        fitting = (each for each in candidates if self._may_fit(each) and _suits(each, shape))
+        return list(dict.fromkeys(map(solution_id_of, fitting)))
 
     def _may_fit(self, settings: LaunchSettings) -> bool:
         """Rules out what surely exceeds the registers or shared memory. Compiling tells more."""
