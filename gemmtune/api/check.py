@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 
@@ -82,7 +83,8 @@ def check(
     )
     contents = read_sources(shapes, options.with_triton(why_triton_cannot_run(settings.library)))
     warn(contents.remarks_on_any_gpu())
-    work = partial(check_defaults, contents, up_to, settings, gpus)
+    read = partial(copy, contents)  # a lambda could not be sent to the run's process
+    work = partial(check_defaults, read, up_to, settings, gpus)
     report = run_detached(work, Notices() if progress else Listener(), "there is no verdict")
     remedy = None
     if report.unsafe and (paths := paths_of(shapes)):

@@ -9,6 +9,7 @@ from typing import Any
 from gemmtune.cli.options import add_gpu_count, add_worker_options, worker_settings
 from gemmtune.cli.shapes import SOURCE_HELP, add_source_options, add_up_to, read_sources
 from gemmtune.errors import InterruptedRunError
+from gemmtune.inputs.workload import SourceContents
 from gemmtune.verification.defaults import check_defaults
 from gemmtune.verification.defaults_report import as_json, as_text, exit_status
 from gemmtune.verification.progress import Notices
@@ -39,12 +40,17 @@ def parser() -> argparse.ArgumentParser:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    contents, notices = read_sources(arguments.sources, arguments), Notices()
-    for remark in contents.remarks_on_any_gpu():
-        notices.notice(remark)
+    notices = Notices()
+
+    def read() -> SourceContents:
+        contents = read_sources(arguments.sources, arguments)
+        for remark in contents.remarks_on_any_gpu():
+            notices.notice(remark)
+        return contents
+
     try:
         settings = worker_settings(arguments)
-        report = check_defaults(contents, arguments.up_to, settings, arguments.mp, notices)
+        report = check_defaults(read, arguments.up_to, settings, arguments.mp, notices)
     except InterruptedRunError as stop:
         notices.notice("Interrupted, so there is no verdict.")
         return 128 + int(stop.args[0])

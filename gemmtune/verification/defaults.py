@@ -1,11 +1,14 @@
 """Finds where the library's default is unsafe, in a run of its own that tunes nothing."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gemmtune.consumers.consumer import ExportOptions
 from gemmtune.errors import InterruptedRunError, UnusableDeviceError
+from gemmtune.fleet.local import LocalFleet
 from gemmtune.fleet.processes.scratch import scratch_folder
 from gemmtune.gemm import Identity, Shape, Solution
 from gemmtune.inputs.shape_collector import LeftOut
@@ -48,18 +51,26 @@ class DefaultsReport:
 
 
 def check_defaults(
-    contents: SourceContents,
+    read_sources: Callable[[], SourceContents],
     up_to: int | None,
     settings: Settings,
     max_workers: int | None,
     listener: Listener,
 ) -> DefaultsReport:
     """Checks the defaults of the sources' shapes, in a run whose journal is thrown away."""
-    complete = partial(_plan_on_gpu, contents, up_to, settings.backend == "cpu")
-    with scratch_folder() as folder:
-        output = ExportOptions(folder / "defaults.csv")
-        plan = Plan((), checks_defaults=True)
-        ending = run(Request(plan, output, settings, max_workers, plan_on_gpu=complete), listener)
+    with (
+        scratch_folder() as folder,
+        closing(LocalFleet(settings, max_workers, folder / "logs", listener.notice)) as fleet,
+    ):
+        fleet.start_importing()  # this takes seconds, and so does the first reading of a model
+        contents = read_sources()
+        request = Request(
+            Plan((), checks_defaults=True),
+            ExportOptions(folder / "defaults.csv"),
+            settings,
+            plan_on_gpu=partial(_plan_on_gpu, contents, up_to, settings.backend == "cpu"),
+        )
+        ending = run(request, listener, open_fleet=lambda *_: nullcontext(fleet))
     if ending.interrupt:
         raise InterruptedRunError(ending.interrupt)
     return _report(ending.state, contents)

@@ -57,10 +57,16 @@ class Pool:
             return Allowance()  # an import beside a CPU worker would disturb its timings
         return allowance(len(self._devices), self.worker_count, self._cores, self._free_bytes)
 
+    def start_importing(self) -> Child:
+        """Starts the child that lists the devices, and the first worker. Both import torch."""
+        if self._lister is None:
+            self._lister = self._spawn(list_devices)
+            self._spares.add()
+        return self._lister
+
     def list_devices(self, interrupted: Callable[[], bool] = lambda: False) -> Devices:
-        """Asks a short-lived child for the devices, while the first worker imports torch."""
-        self._lister = lister = self._spawn(list_devices)
-        self._spares.add()
+        """Asks a short-lived child for the devices."""
+        lister = self.start_importing()
         while not interrupted():
             wait(lister.waitables, _TICK_S)
             has_ended = lister.has_ended()
