@@ -42,7 +42,7 @@ from gemmtune.inputs.triton_calls import block_fp8_call, experts_call
 from gemmtune.journal.files import RunFiles
 from gemmtune.journal.store import read_state
 from gemmtune.search.race import launches_to_fill
-from gemmtune.vllm_kernels import solution_id_of
+from gemmtune.vllm_kernels import TILE_KEYS, launch_settings_of, solution_id_of
 
 # N and K of one GPU's block-scaled layers.
 GEMMS = {
@@ -118,10 +118,8 @@ def vllms_picks(calls: list[Shape], sizes: list[int]) -> list[list[str]]:
 def picks_with_our_files(output: Path, calls: list[Shape], sizes: list[int]) -> list[list[str]]:
     """Asks in a process of its own, since vLLM remembers the files that it has read."""
     folder = exports_folder(output)
-    variables = {
-        vllm_plugin.FOLDER_VARIABLE: str(folder / "vllm_block_fp8"),
-        "VLLM_TUNED_CONFIG_FOLDER": str(folder / "vllm_moe"),
-    }
+    files = {vllm_plugin.FOLDER_VARIABLE: "vllm_block_fp8", "VLLM_TUNED_CONFIG_FOLDER": "vllm_moe"}
+    variables = {name: str(folder / its) for name, its in files.items() if (folder / its).exists()}
     asked = msgspec.json.encode([calls, sizes]).decode()
     command = [sys.executable, "-m", __spec__.name, "--print-picks", asked]
     printed = subprocess.check_output(command, env=os.environ | variables, cwd=HERE)
@@ -168,9 +166,20 @@ def time_picks(
             add_record(results, kind="size", n=call.n, k=call.k, m=m, pick=ours, times_us=by_name)
 
 
+def _may_fit(solution_id: str, shape: Shape, shared_bytes: int) -> bool:
+    """Says no if the stages of both operands' tiles alone exceed the GPU's shared memory."""
+    settings = launch_settings_of(solution_id)
+    tile_m, tile_n, tile_k = (settings[key] for key in TILE_KEYS)
+    stage_bytes = (tile_m + tile_n) * tile_k * shape.dtype.size_bytes
+    return stage_bytes * (settings["num_stages"] - 1) <= shared_bytes
+
+
 def search_in_full(results: Path, backends: Backends, output: Path, shape: Shape) -> None:
     """Times every setting of vLLM's script at one row, and its finalists beside our pick."""
-    space = settings_of_script(shape)
+    from gemmtune.backends.vllm.binaries import current_target
+
+    shared_bytes = current_target().shared_bytes
+    space = [each for each in settings_of_script(shape) if _may_fit(each, shape, shared_bytes)]
     ours = read_state(RunFiles.of(output)).results[shape].solution.index
     began, rough_us = time.perf_counter(), {}
     with closing(opened(backends, shape)) as gemm:

@@ -17,9 +17,9 @@ from unittest.mock import patch
 
 from gemmtune.backends.protocol import RefusedLaunchError
 from gemmtune.gemm import Placement, Shape
-from gemmtune.vllm_kernels import USUAL_KEYS, solution_id_of
+from gemmtune.vllm_kernels import USUAL_KEYS, launch_settings_of, solution_id_of
 
-SAMPLED_SETTINGS = 12
+SAMPLED_SETTINGS = 10
 _SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
 _M_TILES, _N_TILES = (16, 32, 64, 128, 256), (32, 64, 128, 256)
 _GROUPS, _WARPS, _STAGES = (1, 16, 32, 64), (4, 8), (2, 3, 4, 5)
@@ -34,7 +34,7 @@ def settings_of_script(call: Shape) -> list[str]:
 def estimate_seconds(calls: list[Shape], up_to: int, opened: Callable[[Shape], Any]) -> float:
     """Returns the script's time for these layers. This process must have compiled nothing yet."""
     settings = settings_of_script(calls[0])
-    sample, seconds = random.Random(0).sample(settings, SAMPLED_SETTINGS), 0.0
+    sample, seconds = _sample_of(settings), 0.0
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, TRITON_CACHE_DIR=cache):
         for call, tokens in product(calls, (each for each in _SIZES if each <= up_to)):
             with closing(opened(call.with_m(tokens))) as gemm:
@@ -46,6 +46,18 @@ def estimate_seconds(calls: list[Shape], up_to: int, opened: Callable[[Shape], A
                     _time_as_script(gemm, call, solution_id)
                 seconds += time.perf_counter() - began
     return seconds * len(settings) / len(sample)
+
+
+def _sample_of(settings: list[str]) -> list[str]:
+    """Spreads the sample evenly over the sums for each warp, since many take long to compile."""
+
+    def sums_a_warp(solution_id: str) -> int:
+        its = launch_settings_of(solution_id)
+        return its["BLOCK_SIZE_M"] * its["BLOCK_SIZE_N"] // its["num_warps"]
+
+    ordered = sorted(random.Random(0).sample(settings, len(settings)), key=sums_a_warp)
+    step = len(ordered) // SAMPLED_SETTINGS
+    return ordered[step // 2 :: step]
 
 
 def _time_as_script(gemm: Any, call: Shape, solution_id: str) -> None:
