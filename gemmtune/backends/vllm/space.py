@@ -15,8 +15,8 @@ _INSTRUCTION = "matrix_instr_nonkdim"
 _TILE_SIZES = (16, 32, 64, 128, 256)
 _USUAL_GROUP = 16
 _LEAST_K_TILE_BYTES = 32  # what one matrix instruction takes
-# A thread has some 256 registers, and block scales need a second set of sums.
-_MOST_SUMS_A_THREAD, _MOST_BLOCK_SCALED_SUMS_A_THREAD = 256, 128
+# Of a thread. No setting that vLLM ships fills more than half of them with sums.
+_REGISTERS = {"cuda": 256, "hip": 512}
 _FASTEST_INSTRUCTION_ROWS = 64  # Hopper's, which can win although most of its rows are empty
 # A step in the first setting seldom pays without this step in the second.
 _JOINT_STEPS = ((_M, _N, -1), (_M, _WARPS, 1), (_N, _WARPS, 1), (_K, _STAGES, -1), (_N, _K, -1))
@@ -53,7 +53,7 @@ class Space:
         k_tiles = [k for k in k_tiles if (self.scale_columns or k) % k == 0]
         values = {_M: _TILE_SIZES, _N: _TILE_SIZES, _K: tuple(k_tiles), _GROUP: (1, 4, 16, 32, 64)}
         if self.target.backend != "hip":
-            return values | {_WARPS: (2, 4, 8), _STAGES: (2, 3, 4, 5)}
+            return values | {_WARPS: (2, 4, 8), _STAGES: (2, 3, 4, 5, 6, 8)}
         values |= {_WARPS: (1, 2, 4, 8), _STAGES: (2,), "waves_per_eu": (0, 1, 2, 4)}
         if str(self.target.arch).startswith("gfx9"):
             values[_INSTRUCTION] = (16, 32)
@@ -132,7 +132,8 @@ class Space:
     def _may_fit(self, settings: LaunchSettings) -> bool:
         """Rules out what surely exceeds the registers or shared memory. Compiling tells more."""
         tile_m, tile_n, tile_k = (settings[key] for key in TILE_KEYS)
-        most_sums = _MOST_BLOCK_SCALED_SUMS_A_THREAD if self.scale_columns else _MOST_SUMS_A_THREAD
+        sets_of_sums = 2 if self.scale_columns else 1  # a block's, and the whole's
+        most_sums = _REGISTERS[self.target.backend] // 2 // sets_of_sums
         least_shared_bytes = max(tile_m, tile_n) * tile_k * self.element_bytes
         return (
             tile_m * tile_n <= most_sums * settings[_WARPS] * self.target.warp_size
