@@ -78,7 +78,8 @@ def write_source(folder: Path, model: str, calls: list[Shape], up_to: int) -> li
     """Writes what is to be tuned, and returns the arguments that name it."""
     if model == WHOLE_MODEL:
         (source := folder / "config.json").write_bytes(msgspec.json.encode(_ITS_CONFIG))
-        return ["-i", source, "--tp", 8, "--up-to", up_to]
+        # The flag would also raise lm_head's bound, which is lower by default.
+        return ["-i", source, "--tp", 8, *(["--up-to", up_to] if up_to < ROW_SIZES[-1] else [])]
     shapes = [call.with_m(m) for call in calls for m in ROW_SIZES if m <= up_to]
     (source := folder / "shapes.json").write_bytes(msgspec.json.encode({"shapes": shapes}))
     return ["-i", source, "--up-to", up_to]
