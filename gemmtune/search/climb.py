@@ -4,8 +4,7 @@ It times a few, and then the neighbours of the fastest, for as long as that gain
 Last it tries the other groups of the fastest.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Sequence
 
 from gemmtune.gemm import SolutionId
 from gemmtune.search.screen import Screen
@@ -37,22 +36,27 @@ def climb(
     """Goes on from the solutions that have been screened."""
     tried = set(screen.times_us)
 
-    def untried_around_leaders(nearby: Nearby) -> Iterator[list[SolutionId]]:
+    def untried_around_leaders(nearby: Nearby, count: int) -> list[SolutionId]:
         """Passes over a leader whose surroundings are those of a faster one."""
+        found: dict[SolutionId, None] = {}
         for leader in screen.admitted():
-            if screen.times_us[leader] > screen.best_us * _FARTHEST_LEADER:
-                return
-            if untried := [each for each in nearby(leader) if each not in tried]:
-                tried.update(untried)
-                yield untried
-
-    def screen_around_leaders(nearby: Nearby, count: int) -> None:
-        found = islice(untried_around_leaders(nearby), count)
-        screen_compiled(screen, chain.from_iterable(found), start_compiling)
+            if count == 0 or screen.times_us[leader] > screen.best_us * _FARTHEST_LEADER:
+                break
+            if new := [each for each in nearby(leader) if each not in tried and each not in found]:
+                found |= dict.fromkeys(new)
+                count -= 1
+        return list(found)
 
     idle_rounds = 0
     while idle_rounds < _IDLE_ROUNDS and len(screen.times_us) < _MOST_TIMED:
         before_us = screen.best_us
-        screen_around_leaders(neighbours, _LEADERS_A_ROUND)
+        near = untried_around_leaders(neighbours, _LEADERS_A_ROUND)
+        # Most rounds gain nothing, so what would then follow is compiled in the same wait.
+        leaders_left = _LEADERS_A_ROUND * (_IDLE_ROUNDS - idle_rounds)
+        start_compiling(untried_around_leaders(neighbours, leaders_left))
+        start_compiling(untried_around_leaders(regroupings, _REGROUPED_LEADERS))
+        tried.update(near)
+        screen_compiled(screen, near, start_compiling)
         idle_rounds = 0 if screen.best_us < before_us * (1 - _LEAST_GAIN) else idle_rounds + 1
-    screen_around_leaders(regroupings, _REGROUPED_LEADERS)
+    regrouped = untried_around_leaders(regroupings, _REGROUPED_LEADERS)
+    screen_compiled(screen, regrouped, start_compiling)

@@ -75,16 +75,18 @@ class Space:
         return [each for each in self.families if _suits(launch_settings_of(each), shape)]
 
     def starting_points(self, shape: Shape) -> list[str]:
-        """Returns a likely solution for each of a dozen tiles."""
+        """Returns a likely solution for each of the tiles that suit the shape best."""
         rows = shape.m * shape.experts.chosen // shape.experts.total if shape.experts else shape.m
         most_rows = max(_power_of_two_from(rows), _FASTEST_INSTRUCTION_ROWS)
-        tiles = product([m for m in _TILE_SIZES if m <= most_rows][-3:], _TILE_SIZES[1:])
+        tiles = product([m for m in _TILE_SIZES if m <= most_rows][-3:], _TILE_SIZES)
         return self._worth_trying([self._likely(*tile) for tile in tiles], shape)
 
     def _likely(self, tile_m: int, tile_n: int) -> LaunchSettings:
-        warps = 8 if tile_m * tile_n >= 128 * 128 else 4
+        area = tile_m * tile_n
+        warps = 2 if area <= 16 * 32 else 4 if area < 128 * 128 else 8
+        stages = 5 if area <= 32 * 32 else 3  # a small tile has little work to hide its loads
         settings = self._nearest(
-            {_M: tile_m, _N: tile_n, _K: 128, _GROUP: _USUAL_GROUP, _WARPS: warps, _STAGES: 3}
+            {_M: tile_m, _N: tile_n, _K: 128, _GROUP: _USUAL_GROUP, _WARPS: warps, _STAGES: stages}
         )
         stage_bytes = (tile_m + tile_n) * settings[_K] * self.element_bytes
         if stage_bytes * settings[_STAGES] > self.target.shared_bytes:
