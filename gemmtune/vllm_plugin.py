@@ -7,6 +7,7 @@ installed, so nothing here may cost time or change anything until the variable i
 import json
 import logging
 import os
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +15,12 @@ from typing import Any
 
 PLUGIN_NAME = "gemmtune"  # of the entry point, as VLLM_PLUGINS lists it
 FOLDER_VARIABLE = "GEMMTUNE_BLOCK_FP8_FOLDER"
+
+
+def block_fp8_file_name(n: int, k: int, device: str, block: Sequence[int]) -> str:
+    """Spells the name as vLLM does, which has no function for it."""
+    kind = f"dtype=fp8_w8a8,block_shape=[{block[0]},{block[1]}]"
+    return f"N={n},K={k},device_name={device},{kind}.json"
 
 
 def register() -> None:
@@ -29,8 +36,7 @@ def register() -> None:
     @cache  # vLLM asks at every launch
     def look_up(N: int, K: int, block_n: int, block_k: int) -> Any:
         device = kernels.get_device_name_as_file_name()
-        kind = f"dtype=fp8_w8a8,block_shape=[{block_n},{block_k}]"
-        path = Path(folder, f"N={N},K={K},device_name={device},{kind}.json")
+        path = Path(folder, block_fp8_file_name(N, K, device, (block_n, block_k)))
         try:
             by_key = json.loads(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):

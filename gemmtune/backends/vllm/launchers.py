@@ -15,6 +15,7 @@ from gemmtune.backends.triton_products import Operand, products_of
 from gemmtune.gemm import DType, Scale, Shape
 from gemmtune.machine.vllm_package import BLOCK_FP8_MODULE, EXPERTS_MODULE
 from gemmtune.vllm_kernels import TILE_KEYS, USUAL_KEYS, LaunchSettings
+from gemmtune.vllm_plugin import block_fp8_file_name
 
 Tensors = Mapping[str, torch.Tensor]  # by the names of the operands
 # It gets the kernel, the grid, and the launch's arguments by position and by name.
@@ -72,11 +73,7 @@ class BlockFp8Launcher(VllmLauncher):
 
     def file_name(self) -> str:
         shape, device = self._shape, self._module.get_device_name_as_file_name()
-        block = ",".join(map(str, self._block))
-        return (
-            f"N={shape.n},K={shape.k},device_name={device},dtype=fp8_w8a8,"
-            f"block_shape=[{block}].json"
-        )
+        return block_fp8_file_name(shape.n, shape.k, device, self._block)
 
     def default_settings(self, tokens: int) -> LaunchSettings:
         # The default is written inside the launcher, so only a launch tells it.
