@@ -188,7 +188,7 @@ def search_in_full(results: Path, backends: Backends, output: Path, shape: Shape
         for solution_id in space:
             with suppress(RefusedLaunchError):
                 if gemm.workspace_bytes(solution_id) is not None:
-                    rough_us[solution_id] = time_us(gemm, solution_id, 2)
+                    rough_us[solution_id] = round(time_us(gemm, solution_id, 2), 2)
         finalists = sorted(rough_us, key=rough_us.__getitem__)[:FINALISTS]
         ours_us, *others_us = times_in_turns_us(gemm, [ours, *finalists])
     add_record(
