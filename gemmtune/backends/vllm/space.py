@@ -15,7 +15,7 @@ _INSTRUCTION = "matrix_instr_nonkdim"
 _TILE_SIZES = (16, 32, 64, 128, 256)
 _USUAL_GROUP = 16
 _LEAST_K_TILE_BYTES = 32  # what one matrix instruction takes
-# Of a thread. No setting that vLLM ships fills more than half of them with sums.
+# A thread has so many. No setting that vLLM ships for Hopper or MI300 has sums in over half.
 _REGISTERS = {"cuda": 256, "hip": 512}
 _FASTEST_INSTRUCTION_ROWS = 64  # Hopper's, which can win although most of its rows are empty
 # A step in the first setting seldom pays without this step in the second.
