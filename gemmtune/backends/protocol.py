@@ -111,7 +111,7 @@ class CompiledGemm(Protocol):
         """Returns the solutions whose settings are one step away."""
 
     def regroupings(self, solution_id: Any) -> list[str]:
-        """Returns the solutions that differ only in the order of their tiles."""
+        """Returns the solutions that differ only in GROUP_SIZE_M, which orders the tiles."""
 
     def all_worth_trying(self) -> list[str]:
         """Returns the space without the solutions that cannot win at this shape."""

@@ -45,7 +45,7 @@ class _Shared(ctypes.Structure):
         ("finished", _Finished * _MAX_PREDECESSORS),
         ("phase", ctypes.c_uint8),
         ("has_solution", ctypes.c_bool),
-        ("is_aside", ctypes.c_bool),
+        ("is_asking_for_default", ctypes.c_bool),
         ("solution_id", ctypes.c_char * _ID_BYTES),
         ("name", ctypes.c_char * _NAME_BYTES),
         ("kernel", ctypes.c_char * _NAME_BYTES),
@@ -87,11 +87,14 @@ class InFlight:
         shared.has_solution = solution is not None
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """Marks the host's work as unrelated to the solution in flight. An error leaves it so."""
-        self._shared.is_aside = True
+    def asking_for_default(self) -> Iterator[None]:
+        """Says that the host is in the library's heuristic, while a solution may be in flight.
+
+        An error leaves the mark in place, for the supervisor to read after the worker's death.
+        """
+        self._shared.is_asking_for_default = True
         yield
-        self._shared.is_aside = False
+        self._shared.is_asking_for_default = False
 
     def set_setup(self, setup: LaunchSetup) -> None:
         """Records where the operands lie. Call it only while no launch is under way."""
@@ -143,8 +146,8 @@ class InFlight:
         return int(self._shared.launches)
 
     @property
-    def is_aside(self) -> bool:
-        return bool(self._shared.is_aside)
+    def is_asking_for_default(self) -> bool:
+        return bool(self._shared.is_asking_for_default)
 
     @property
     def phase(self) -> Phase:

@@ -224,9 +224,9 @@ class Launcher:
             groups.setdefault(self._defaults[tokens], []).append(tokens)
         return groups
 
-    def ask_for_default_aside(self, tokens: int) -> None:
+    def ask_for_default_ahead(self, tokens: int) -> None:
         """Asks the library while a solution is in flight, so that `sizes_by_default` need not."""
-        with self._in_flight.aside():
+        with self._in_flight.asking_for_default():
             self._defaults[tokens] = self.gemm.default_at(tokens)
 
     def has_default_among(self, sizes: Iterable[int]) -> bool:

@@ -29,7 +29,7 @@ _CROSS_CHECKED_LINES = 16
 _FP32_EPSILON = 2.0**-23
 # Hopper's fp8 matrix units keep about 14 bits of a partial sum.
 _FP8_SUM_EPSILON = 2.0**-13
-_FP8_INSTRUCTION_TERMS = 32
+_FP8_INSTRUCTION_TERMS = 32  # that one instruction adds to the sum before it is cut to those bits
 # gfx950 makes a tf32 product from three of bfloat16, and leaves out the smallest part.
 _TF32_PRODUCT_EPSILON = 2.0**-15
 # A GPU's tanh and exp are approximate, and GELU by tanh is 0.0005 from GELU by erf.

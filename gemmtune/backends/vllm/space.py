@@ -15,7 +15,8 @@ _INSTRUCTION = "matrix_instr_nonkdim"
 _TILE_SIZES = (16, 32, 64, 128, 256)
 _USUAL_GROUP = 16
 _LEAST_K_TILE_BYTES = 32  # what one matrix instruction takes
-# A thread has so many. No setting that vLLM ships for Hopper or MI300 has sums in over half.
+# These are a thread's registers. No setting that vLLM ships for Hopper or MI300 takes more than
+# half of them for its sums, which are the kernel's accumulators.
 _REGISTERS = {"cuda": 256, "hip": 512}
 _FASTEST_INSTRUCTION_ROWS = 64  # Hopper's, which can win although most of its rows are empty
 # A step in the first setting seldom pays without this step in the second.

@@ -116,7 +116,8 @@ class Child:
         self._read_log()
         exit_code, report = self._process.exitcode, self._exit_report
         position = self._in_flight.position()
-        if self._in_flight.is_aside and not self._fault:  # the host failed, and not the GPU
+        if self._in_flight.is_asking_for_default and not self._fault:
+            # The GPU reported no fault, so the heuristic failed, and not the solution in flight.
             position = position._replace(phase=Phase.LOAD, solution=None)
         return replace(
             self._weigh_evidence(exit_code),

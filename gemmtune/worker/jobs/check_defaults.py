@@ -82,7 +82,7 @@ class _SizesCheck:
 
     def _ask_for_next_default(self) -> None:
         if (tokens := next(self._unasked, None)) is not None:
-            self._launcher.ask_for_default_aside(tokens)
+            self._launcher.ask_for_default_ahead(tokens)
 
     def _check_default_at(self, sizes: list[int], default: SolutionId) -> Sizes:
         """Returns those of the sizes at which the default has passed, or has a verdict."""
