@@ -6,7 +6,6 @@ workers' start, which is all CPU work, and the GPUs' speed tests, which slowed k
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -17,6 +16,8 @@ from pathlib import Path
 from gemmtune.gemm import DType, Shape
 from gemmtune.inputs.lists.shape_list import untuned_lines
 from gemmtune.journal.files import RunFiles
+from gemmtune.journal.lines import LineReader
+from gemmtune.journal.records import Taken
 
 SHAPES = [Shape(m, 64, 256, DType.BF16, DType.BF16) for m in range(3, 643, 4)]
 WALL_SCALE = 500
@@ -32,9 +33,9 @@ def tune(gpus: int, folder: Path, wall_scale: float = WALL_SCALE) -> float:
     environment = os.environ | {"XDG_STATE_HOME": str(folder)}
     subprocess.run(command, capture_output=True, env=environment, check=True)
     ended = time.time()
-    lines = filter(None, RunFiles.of(output).journal.read_text().splitlines())
-    taken = [each["data"] for each in map(json.loads, lines) if each["kind"] == "taken"]
-    return ended - taken[1]["time_s"]
+    records = map(LineReader().decode, RunFiles.of(output).journal.read_bytes().splitlines())
+    taken = [each for each in records if isinstance(each, Taken)]
+    return ended - taken[1].time_s
 
 
 def main() -> None:

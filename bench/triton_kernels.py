@@ -5,7 +5,7 @@
 vLLM must be importable; the folder that `python -m tests.real_vllm` prints first will do. Tuning
 starts from an empty compile cache. A separate pass then takes 30 token counts, drawn log-uniformly,
 and times vLLM's own pick, that pick again (the noise), and its pick with our files switched on.
-vLLM's own tuning script is timed on a sample, and at two rows all its settings are tried.
+vLLM's own tuning script is timed on a sample, and at two rows all its settings that fit are tried.
 Every figure goes to FOLDER/results.jsonl; `--results FILE` prints the tables from one.
 """
 
@@ -56,7 +56,7 @@ GEMMS = {
 EXPERTS = {"qwen3-30b-a3b": (768, 2048, 128, 8), "mixtral": (7168, 4096, 8, 2)}  # at TP 1 and 2
 # This one is tuned as a whole model, from its config, and the others from lists of those layers.
 WHOLE_MODEL = "qwen3-32b-fp8"
-_ITS_CONFIG = {
+_WHOLE_MODEL_CONFIG = {
     **{"model_type": "qwen3", "dtype": "bfloat16", "num_hidden_layers": 64, "vocab_size": 151936},
     **{"hidden_size": 5120, "intermediate_size": 25600, "head_dim": 128},
     **{"num_attention_heads": 64, "num_key_value_heads": 8},
@@ -77,7 +77,7 @@ def calls_of(model: str, gfx: str) -> list[Shape]:
 def write_source(folder: Path, model: str, calls: list[Shape], up_to: int) -> list[object]:
     """Writes what is to be tuned, and returns the arguments that name it."""
     if model == WHOLE_MODEL:
-        (source := folder / "config.json").write_bytes(msgspec.json.encode(_ITS_CONFIG))
+        (source := folder / "config.json").write_bytes(msgspec.json.encode(_WHOLE_MODEL_CONFIG))
         # The flag would also raise lm_head's bound, which is lower by default.
         return ["-i", source, "--tp", 8, *(["--up-to", up_to] if up_to < ROW_SIZES[-1] else [])]
     shapes = [call.with_m(m) for call in calls for m in ROW_SIZES if m <= up_to]
@@ -168,7 +168,10 @@ def time_picks(
 
 
 def _may_fit(solution_id: str, shape: Shape, shared_bytes: int) -> bool:
-    """Says no if the stages of both operands' tiles alone exceed the GPU's shared memory."""
+    """Says no if the stages of both operands' tiles alone exceed the GPU's shared memory.
+
+    The search has a rule of its own, which must not choose what the search is compared with.
+    """
     settings = launch_settings_of(solution_id)
     tile_m, tile_n, tile_k = (settings[key] for key in TILE_KEYS)
     stage_bytes = (tile_m + tile_n) * tile_k * shape.dtype.size_bytes

@@ -49,7 +49,7 @@ def estimate_seconds(calls: list[Shape], up_to: int, opened: Callable[[Shape], A
 
 
 def _sample_of(settings: list[str]) -> list[str]:
-    """Spreads the sample evenly over the sums for each warp, since many take long to compile."""
+    """Spreads the sample evenly from small tiles to large ones, which compile far more slowly."""
 
     def sums_a_warp(solution_id: str) -> int:
         its = launch_settings_of(solution_id)
