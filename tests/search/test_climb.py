@@ -39,7 +39,12 @@ def made_up_times_us(space, rng):
 
 def search(space, shape, times_us, seed=0):
     """Returns the screen after a search with no hints, and all that was sent to the compiler."""
-    screen, compiled = Screen(ReplayMeter(times_us, seed, {}), {}), []
+    compiled = []
+
+    def require_compiled(solution_id, time_us):
+        assert solution_id in compiled, "each is sent to the compiler ahead of its timing"
+
+    screen = Screen(ReplayMeter(times_us, seed, {}), {}, require_compiled)
     screen_compiled(screen, space.starting_points(shape), compiled.extend)
     nearby = (partial(each, shape=shape) for each in (space.neighbours, space.regroupings))
     climb(screen, *nearby, compiled.extend)
