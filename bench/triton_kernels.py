@@ -1,11 +1,12 @@
 """This script tunes vLLM's Triton kernels for a model, and then times what vLLM would pick.
 
-    python -m bench.triton_kernels FOLDER [--model qwen3-32b-fp8] [--up-to M]
+    python -m bench.triton_kernels FOLDER [--model qwen3-32b-fp8] [--up-to M] [--skip PART ...]
 
 vLLM must be importable; the folder that `python -m tests.real_vllm` prints first will do. Tuning
 starts from an empty compile cache. A separate pass then takes 30 token counts, drawn log-uniformly,
 and times vLLM's own pick, that pick again (the noise), and its pick with our files switched on.
-vLLM's own tuning script is timed on a sample, and at two rows all its settings that fit are tried.
+Experts get routes there that tuning never saw. Two more parts can be skipped: `script` times vLLM's
+own tuning script on a sample, and `full` tries all its settings that fit, at two rows.
 Every figure goes to FOLDER/results.jsonl; `--results FILE` prints the tables from one.
 """
 
@@ -18,11 +19,12 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean, mean, median
 from typing import Any
+from unittest.mock import patch
 
 import msgspec
 import psutil
@@ -63,6 +65,7 @@ _WHOLE_MODEL_CONFIG = {
     "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
 }
 SIZES, ROUNDS, INTERVAL_US = 30, 5, 1000
+SETS_OF_ROUTES, _BEYOND_TUNINGS_SEEDS = 2, 1 << 24
 FULLY_SEARCHED_SIZES, FINALISTS = (64, 2048), 8
 
 
@@ -132,7 +135,8 @@ def time_us(gemm: Any, solution_id: str, launches: int) -> float:
     for _ in range(3):  # a sample is void if the host was late
         gemm.start_timing(solution_id, launches)
         if (found_us := gemm.finish_timing()) > 0:
-            time.sleep(found_us * launches / 1e6)  # a GPU that is busy throughout slows down
+            # A GPU that is busy throughout slows down.
+            time.sleep(found_us * gemm.timed_launches(launches) / 1e6)
             return found_us
     return math.inf
 
@@ -153,6 +157,24 @@ def opened(backends: Backends, shape: Shape) -> Any:
     return gemm
 
 
+def other_routes(number: int) -> AbstractContextManager[object]:
+    """Has experts timed on draws of routes that tuning never saw, which may not suit its picks."""
+    from gemmtune.backends.triton_operands import TokenSpread, draw_routes
+
+    def draw(experts: RoutedExperts, tokens: int, spread: TokenSpread, seed: int) -> Any:
+        return draw_routes(experts, tokens, spread, seed + (number + 1) * _BEYOND_TUNINGS_SEEDS)
+
+    return patch("gemmtune.backends.vllm.timed_routes.draw_routes", draw)
+
+
+def mean_times_us(backends: Backends, shape: Shape, solution_ids: list[str]) -> list[float]:
+    by_routes = []
+    for number in range(SETS_OF_ROUTES if shape.experts else 1):
+        with closing(opened(backends, shape)) as gemm, other_routes(number):
+            by_routes.append(times_in_turns_us(gemm, solution_ids))
+    return [mean(times_us) for times_us in zip(*by_routes, strict=True)]
+
+
 def time_picks(
     results: Path, backends: Backends, output: Path, calls: list[Shape], up_to: int
 ) -> None:
@@ -161,8 +183,7 @@ def time_picks(
     picks = vllms_picks(calls, sizes), picks_with_our_files(output, calls, sizes)
     for call, of_vllm, of_ours in zip(calls, *picks, strict=True):
         for m, theirs, ours in zip(sizes, of_vllm, of_ours, strict=True):
-            with closing(opened(backends, call.with_m(m))) as gemm:
-                times_us = times_in_turns_us(gemm, [theirs, ours, theirs])
+            times_us = mean_times_us(backends, call.with_m(m), [theirs, ours, theirs])
             by_name = dict(zip(("vllm", "gemmtune", "vllm again"), times_us, strict=True))
             add_record(results, kind="size", n=call.n, k=call.k, m=m, pick=ours, times_us=by_name)
 
@@ -230,18 +251,19 @@ def print_tables(results: Path) -> None:
     table("Against a full search of vLLM's space", ["Shape", "Our pick takes longer by"], rows)
 
 
-def measure(results: Path, model: str, up_to: int) -> None:
+def measure(results: Path, model: str, up_to: int, skipped: list[str]) -> None:
     os.environ["TRITON_CACHE_DIR"] = str(results.with_name("triton_cache"))
     name, (device, *_) = find_devices("auto", None)
     add_record(results, kind="machine", description=f"{model} on {device.model}")
     calls = calls_of(model, device.gfx)
     output = tune(results, write_source(results.parent, model, calls, up_to))
     backends = open_backends(name, device, None)
-    seconds = estimate_seconds(calls, up_to, partial(opened, backends))
-    add_record(results, kind="vllm script", seconds=seconds, sample=SAMPLED_SETTINGS)
+    if "script" not in skipped:
+        seconds = estimate_seconds(calls, up_to, partial(opened, backends))
+        add_record(results, kind="vllm script", seconds=seconds, sample=SAMPLED_SETTINGS)
     time_picks(results, backends, output, calls, up_to)
     for tokens in FULLY_SEARCHED_SIZES:
-        if tokens <= up_to:
+        if tokens <= up_to and "full" not in skipped:
             search_in_full(results, backends, output, calls[0].with_m(tokens))
 
 
@@ -250,6 +272,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--model", choices=[*GEMMS, *EXPERTS], default=WHOLE_MODEL)
     parser.add_argument("--up-to", type=int, default=ROW_SIZES[-1])
+    parser.add_argument("--skip", nargs="+", choices=["script", "full"], default=[])
     parser.add_argument("--results", type=Path)
     parser.add_argument("--print-picks", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -260,7 +283,7 @@ def main() -> None:
     results = arguments.results or arguments.folder.absolute() / "results.jsonl"
     if arguments.folder:
         arguments.folder.mkdir(parents=True)  # a fresh one, so that nothing is compiled or known
-        measure(results, arguments.model, arguments.up_to)
+        measure(results, arguments.model, arguments.up_to, arguments.skip)
     print_tables(results)
 
 

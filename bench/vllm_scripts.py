@@ -63,8 +63,7 @@ def _sample_of(settings: list[str]) -> list[str]:
 def _time_as_script(gemm: Any, call: Shape, solution_id: str) -> None:
     with suppress(RefusedLaunchError):
         if call.experts:
-            # Each of our launches has two routings, so this is 13 + 7 replays of 10 calls.
-            gemm.start_busy_timing(solution_id, 5, 13)
+            gemm.start_busy_timing(solution_id, 10, 13)  # about 13 + 7 replays of 10 calls
         else:
             gemm.start_timing(solution_id, 10)
         gemm.finish_timing()

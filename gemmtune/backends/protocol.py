@@ -104,6 +104,9 @@ class CompiledGemm(Protocol):
     def why_unsupported(self, solution_id: Any) -> str | None:
         """Says why the solution fails the support check, such as by the compiler's error."""
 
+    def timed_launches(self, launches: int) -> int:
+        """Returns how many launches a batch really has, since all timed routes must count alike."""
+
     def starting_points(self) -> list[str]:
         """Returns a few solutions from which a search can set out."""
 

@@ -85,15 +85,17 @@ def make_triton_operands(shape: Shape, device: str, values: OperandValues) -> Tr
     return TritonOperands(shape, memory)
 
 
-def draw_routes(experts: RoutedExperts, tokens: int, spread: TokenSpread) -> torch.Tensor:
+def draw_routes(
+    experts: RoutedExperts, tokens: int, spread: TokenSpread, seed: int = 0
+) -> torch.Tensor:
     """Returns each token's distinct experts. This GPU has those numbered below `experts.count`."""
-    drawn = _drawn_routes(experts.total, experts.chosen, spread)
+    drawn = _drawn_routes(experts.total, experts.chosen, spread, seed)
     return drawn[:tokens].repeat(-(-tokens // _DRAWN_TOKENS), 1)[:tokens]
 
 
 @lru_cache(maxsize=12)
-def _drawn_routes(total: int, chosen: int, spread: TokenSpread) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(0)
+def _drawn_routes(total: int, chosen: int, spread: TokenSpread, seed: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed)
     chances = torch.ones(_DRAWN_TOKENS, total)
     if spread is not TokenSpread.EVEN:
         step = 2 if spread is TokenSpread.MIXED else 1

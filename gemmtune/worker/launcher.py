@@ -402,6 +402,8 @@ class Launcher:
         self, solution_id: SolutionId, start: Callable[[], None], launches: int
     ) -> float | None:
         """Takes one timing sample. The result is not positive if every try was void."""
+        if self.compiled:
+            launches = self.compiled.timed_launches(launches)
         self.worker.rest.wait()
         began = monotonic()
         for _ in range(_TRIES):

@@ -108,6 +108,7 @@ class RangeChooser:
                 if (
                     place == 0
                     or len(group) >= _SEARCHED_GROUP
+                    or self._launcher.compiled  # vLLM's defaults seldom change within a step
                     or not self._is_usable(default, group)
                 ):
                     self._search_group(default, group, uses_pool=place == 0)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import cycle
+from typing import Any
 
 import torch
 
@@ -17,9 +18,9 @@ from gemmtune.backends.triton_products import products_of
 from gemmtune.backends.vllm.layer import TritonLayer
 from gemmtune.backends.vllm.outputs import read_outputs
 from gemmtune.backends.vllm.series import TritonSeries
-from gemmtune.backends.vllm.timed_routes import timed_routes
+from gemmtune.backends.vllm.timed_routes import count_timed_routes, timed_routes
 from gemmtune.gemm import Buffer, Placement, Shape, Solution
-from gemmtune.vllm_kernels import VllmLayer
+from gemmtune.vllm_kernels import TILE_KEYS, VllmLayer, launch_settings_of
 
 
 class TritonGemm:
@@ -33,7 +34,8 @@ class TritonGemm:
         self._products = products_of(shape)
         self._tensors: Mapping[str, torch.Tensor] = {}
         self._buffers: tuple[Buffer, ...] = ()
-        self._timed_routes: list[list[torch.Tensor | None]] = []
+        self._routes: list[torch.Tensor] = []  # on which experts are timed, once they are drawn
+        self._grouped_by_tile: dict[int, list[Any]] = {}  # those routes, by the rows of a tile
         self._rotating_launchers: dict[str, Callable[[], None]] = {}
 
     @property
@@ -87,7 +89,8 @@ class TritonGemm:
         self._stream.forget_error()
 
     def close(self) -> None:
-        self._tensors, self._timed_routes, self._rotating_launchers = {}, [], {}
+        self._tensors, self._rotating_launchers = {}, {}
+        self._routes, self._grouped_by_tile = [], {}
 
     def why_no_mapping(self) -> str | None:
         try:
@@ -122,14 +125,21 @@ class TritonGemm:
         # Outside a graph, the launcher's Python would take far longer than the kernel.
         self.start_timing(solution_id, 1)
 
+    def timed_launches(self, launches: int) -> int:
+        experts = self._shape.experts
+        count = count_timed_routes(experts, self._shape.m) if experts else 1
+        return -(-launches // count) * count
+
     def start_timing(self, solution_id: str, launches: int) -> None:
-        self._timer.start_batch(self._rotating_launcher(solution_id), launches)
+        self._timer.start_batch(self._rotating_launcher(solution_id), self.timed_launches(launches))
 
     def start_busy_timing(self, solution_id: str, launches: int, repeats: int) -> None:
-        self._timer.start_busy(self._rotating_launcher(solution_id), launches, repeats)
+        batch = self.timed_launches(launches)
+        batch_repeats = -(-launches * repeats // batch)
+        self._timer.start_busy(self._rotating_launcher(solution_id), batch, batch_repeats)
 
     def finish_timing(self) -> float:
-        return self._timer.finish() / len(self._timed_routes[0])
+        return self._timer.finish()
 
     def start_check(self, solution_id: str, launches: int) -> None:
         tensors = self._layer.tensors(self._shape.m, self._addresses())
@@ -152,27 +162,32 @@ class TritonGemm:
         return {name: site.buffer.address for name, site in self._sites.items()}
 
     def _rotating_launcher(self, solution_id: str) -> Callable[[], None]:
-        """Returns a function that launches on the rings' next operands, once for each routing."""
+        """Returns a function that launches on the rings' next operands, with the next routes."""
         if known := self._rotating_launchers.get(solution_id):
             return known
-        layer = self._layer
-        if not self._timed_routes:
-            self._timed_routes = timed_routes(self._shape, self._main.torch_device)
-        # All are grouped now, since a graph cannot hold the allocations that this takes.
-        grouped = [
-            [layer.grouped_slots(solution_id, routes, is_checked=False) for routes in turn]
-            for turn in self._timed_routes
-        ]
-        turns = cycle(grouped)
+        layer, grouped_slots = self._layer, cycle(self._grouped_routes(solution_id))
 
         def launch_on_next_operands() -> None:
-            for grouped_slots in next(turns):
-                tensors = layer.tensors(self._shape.m, self._next_addresses())
-                layer.launch(solution_id, tensors, grouped_slots)
+            tensors = layer.tensors(self._shape.m, self._next_addresses())
+            layer.launch(solution_id, tensors, next(grouped_slots))
 
         launch_on_next_operands()  # a first launch loads the code, which a graph cannot hold either
         self._rotating_launchers[solution_id] = launch_on_next_operands
         return launch_on_next_operands
+
+    def _grouped_routes(self, solution_id: str) -> list[Any]:
+        """Groups all timed routes at once, since a graph cannot hold the allocations this takes."""
+        if (experts := self._shape.experts) is None:
+            return [None]
+        if not self._routes:
+            self._routes = timed_routes(experts, self._shape.m, self._main.torch_device)
+        tile_m = launch_settings_of(solution_id)[TILE_KEYS[0]]
+        if tile_m not in self._grouped_by_tile:
+            self._grouped_by_tile[tile_m] = [
+                self._layer.grouped_slots(tile_m, routes, is_checked=False)
+                for routes in self._routes
+            ]
+        return self._grouped_by_tile[tile_m]
 
     def _next_addresses(self) -> dict[str, int]:
         arena, addresses = self._main.arena, self._addresses()

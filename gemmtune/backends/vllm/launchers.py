@@ -95,7 +95,8 @@ class BlockFp8Launcher(VllmLauncher):
 
         # The launcher allocates its output by this method, which is our one way to place it.
         attributes["new_empty"] = give_output_once
-        with replaced(self._module, "get_w8a8_block_fp8_configs", lambda *layer: {1: settings}):
+        by_tokens = {1: dict(settings)}
+        with replaced(self._module, "get_w8a8_block_fp8_configs", lambda *layer: by_tokens):
             if self._multiply(tensors).data_ptr() != output.data_ptr():
                 raise UnsupportedShapeError("this vLLM's launcher does not let us place its output")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from importlib import import_module
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -21,7 +22,13 @@ from gemmtune.backends.vllm.launchers import BlockFp8Launcher, ExpertsLauncher, 
 from gemmtune.backends.vllm.space import Space
 from gemmtune.gemm import Solution
 from gemmtune.layers import Layer
-from gemmtune.vllm_kernels import TILE_KEYS, VllmLayer, launch_settings_of, solution_id_of
+from gemmtune.vllm_kernels import (
+    TILE_KEYS,
+    LaunchSettings,
+    VllmLayer,
+    launch_settings_of,
+    solution_id_of,
+)
 
 
 class TritonLayer:
@@ -68,20 +75,22 @@ class TritonLayer:
             each.name: _tensor_at(addresses[each.name], each, self._device) for each in operands
         }
 
-    def grouped_slots(self, solution_id: str, routes: torch.Tensor | None, is_checked: bool) -> Any:
-        """Has vLLM group the tokens by expert, in tiles of the solution's size."""
-        tile_m = launch_settings_of(solution_id)[TILE_KEYS[0]]
+    def grouped_slots(self, tile_m: int, routes: torch.Tensor, is_checked: bool) -> Any:
+        """Has vLLM group the tokens by expert, in tiles of so many rows."""
         with self._on_our_stream():
             return self._launcher.grouped_slots(routes, tile_m, is_checked)
 
     def launch(self, solution_id: str, tensors: Tensors, grouped_slots: Any) -> None:
         with self._on_our_stream():
-            self._launcher.launch(tensors, launch_settings_of(solution_id), grouped_slots)
+            self._launcher.launch(tensors, _settings_of(solution_id), grouped_slots)
 
     def launch_checked(self, solution_id: str, tensors: Tensors) -> None:
         """Launches with the routes that lie among the operands."""
-        grouped_slots = self.grouped_slots(solution_id, tensors.get("routes"), is_checked=True)
-        self.launch(solution_id, tensors, grouped_slots)
+        settings = _settings_of(solution_id)
+        with self._on_our_stream():
+            routes, tile_m = tensors.get("routes"), settings[TILE_KEYS[0]]
+            grouped_slots = self._launcher.grouped_slots(routes, tile_m, is_checked=True)
+            self._launcher.launch(tensors, settings, grouped_slots)
 
     @contextmanager
     def _on_our_stream(self) -> Iterator[None]:
@@ -103,6 +112,11 @@ class TritonLayer:
             with self._on_our_stream():
                 tensors["routes"] = torch.zeros_like(tensors["routes"])
         self.launch_checked(solution_id, tensors)
+
+
+@lru_cache(maxsize=32)  # a proof launches one solution thousands of times
+def _settings_of(solution_id: str) -> LaunchSettings:
+    return MappingProxyType(launch_settings_of(solution_id))
 
 
 @lru_cache(maxsize=32)  # the weights and scales are the same from one launch to the next

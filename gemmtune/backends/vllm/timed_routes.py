@@ -1,33 +1,51 @@
 """This module chooses the routes on which routed experts are timed."""
 
+from itertools import cycle, islice
+
 import torch
 
-from gemmtune.backends.gpu.placement import ROTATION_BYTES
 from gemmtune.backends.triton_operands import TokenSpread, draw_routes
-from gemmtune.gemm import Shape
+from gemmtune.gemm import RoutedExperts
 
-_MOST_TURNS = 16
+# Among few experts, the luck of one draw can move a setting's lead by 5 %. So routes are drawn
+# several times, until together they fill so many tiles of so many rows.
+_TILES, _TILE_ROWS, _MOST_DRAWS = 128, 64, 8
+_SPREADS = (TokenSpread.EVEN, TokenSpread.SKEWED)
 
 
-def timed_routes(shape: Shape, device: str) -> list[list[torch.Tensor | None]]:
-    """Returns the turns of timed launches, each with an even and a skewed routing.
+def count_timed_routes(experts: RoutedExperts, tokens: int) -> int:
+    own_slots = -(-tokens * experts.chosen * experts.count // experts.total)
+    tiles = max(min(experts.count, own_slots), own_slots // _TILE_ROWS)
+    return min(_MOST_DRAWS, -(-_TILES // tiles)) * len(_SPREADS)
 
-    A few tokens read few experts, whose weights would stay in the cache. So each turn sends the
-    same tokens to other experts, which is the same work. A call with no experts has no routes.
+
+def timed_routes(experts: RoutedExperts, tokens: int, device: str) -> list[torch.Tensor]:
+    """Returns the routes whose mean time counts, even and skewed ones in turn.
+
+    Each token count has draws of its own, so that one lucky draw cannot win a whole range.
     """
-    if (experts := shape.experts) is None:
-        return [[None]]
-    read_count = min(experts.count, -(-shape.m * experts.chosen * experts.count // experts.total))
-    read_bytes = read_count * experts.matrices * shape.a.size_bytes
-    count = min(_MOST_TURNS, experts.count // read_count, -(-ROTATION_BYTES // read_bytes))
-    drawn = [draw_routes(experts, shape.m, each) for each in (TokenSpread.EVEN, TokenSpread.SKEWED)]
-    turns: list[list[torch.Tensor | None]] = []
-    for shift in range(0, count * (experts.count // count), experts.count // count):
-        shifted = (
-            torch.where(each < experts.count, (each + shift) % experts.count, each)
-            for each in drawn
-        )
-        turns.append([each.to(device) for each in shifted])
+    spreads = islice(cycle(_SPREADS), count_timed_routes(experts, tokens))
+    first_seed = tokens * _MOST_DRAWS * len(_SPREADS)
+    drawn = [
+        draw_routes(experts, tokens, spread, seed)
+        for seed, spread in enumerate(spreads, first_seed)
+    ]
+    routes = [each.to(device) for each in _renumbered(drawn, experts)]
     if device != "cpu":
         torch.cuda.synchronize()  # they are used on another stream
-    return turns
+    return routes
+
+
+def _renumbered(drawn: list[torch.Tensor], experts: RoutedExperts) -> list[torch.Tensor]:
+    """Renumbers this GPU's experts, so that each call reads those that have been idle longest.
+
+    The work stays the same, but the weights of a few busy experts do not stay in the cache.
+    """
+    renumbered, next_expert = [], 0
+    for routes in drawn:
+        busy = routes[routes < experts.count].unique()
+        numbers = torch.arange(experts.total, dtype=routes.dtype)
+        numbers[busy] = (next_expert + torch.arange(len(busy), dtype=routes.dtype)) % experts.count
+        renumbered.append(numbers[routes])
+        next_expert += len(busy)
+    return renumbered
