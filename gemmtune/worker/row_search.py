@@ -44,6 +44,7 @@ from gemmtune.worker.torch_build import own_workspace_bytes, torch_build
 
 _REPORT_INTERVAL_S = 0.1
 _MIN_SURVIVING_LEADERS = 8
+_COMPILED_FINALISTS = 2  # that are recommended to neighbours
 _LONG_PROOF_S = 0.5
 
 Admits = Callable[[SolutionId], bool]
@@ -387,10 +388,8 @@ class RowSearch:
         def leading(admits: Admits, *first: SolutionId) -> tuple[SolutionId, ...]:
             self._screen.admit_only(admits)
             finalists = [solution_id for solution_id in first if admits(solution_id)]
-            if (
-                self._launcher.compiled
-            ):  # the others mostly differ from the first in their group alone
-                del finalists[1:]
+            if self._launcher.compiled:  # the others mostly differ from these in their group alone
+                finalists = list(dict.fromkeys(finalists))[:_COMPILED_FINALISTS]
             return leaders(self._screen, self._launcher.gemm.space, finalists)
 
         def may_serve(solution_id: SolutionId) -> bool:

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import torch
 
 from gemmtune.gemm import DType, RoutedExperts, Shape
 from gemmtune.journal.codes import Cause
@@ -10,8 +11,13 @@ from gemmtune.vllm_kernels import solution_id_of
 from tests.backends.vllm.calls import block_fp8, calls
 from tests.backends.vllm.check_calls import TOKENS, findings
 from tests.gpu import needs
-from tests.proof.test_triton import DEFAULT, served, write_shapes
+from tests.proof.test_triton import (
+    assert_flawed_settings_are_named_and_kept_out,
+    served,
+    write_shapes,
+)
 from tests.real_vllm.cache import ensure_vllm
+from tests.real_vllm.flawed_copy import N_BY_SETTING, OVERREADS, K, flawed_vllm
 from tests.real_vllm.triton_standin import Fault, Options
 from tests.support import REPOSITORY
 
@@ -33,16 +39,18 @@ def test_every_kind_of_call_gives_our_answer_and_too_wide_a_k_tile_does_not(proj
     assert "elements are wrong" in too_wide["check"] and too_wide["equal scales"] is None
 
 
-def test_a_setting_that_faults_and_a_wrong_one_are_named_and_kept_out(project, with_vllm):
+def test_a_setting_that_faults_and_wrong_ones_are_named_and_kept_out(project):
+    """The block-fp8 settings fail by themselves. The experts' wrong element is injected."""
     experts = Shape(8, 256, 512, DType.BF16, DType.BF16, experts=RoutedExperts(8, 2, 8))
-    write_shapes(project, block_fp8(8, 512, 1024, DType.FP8), experts)
-    faults = [Fault("overread", f"^{DEFAULT}$"), Fault("wrong", f"^{DEFAULT_OF_EXPERTS}$", 8)]
-    env = with_vllm | Options(faults=faults).environment()
-    project.tune("--backend", "cublaslt", "--mp", 1, "--up-to", 32, env=env)
+    write_shapes(project, *(block_fp8(3, n, K, DType.FP8) for n in N_BY_SETTING.values()), experts)
+    flawed = flawed_vllm(project.folder / "flawed", torch.cuda.get_device_name())
+    env = {"PYTHONPATH": os.pathsep.join(map(str, [REPOSITORY, flawed]))}
+    env |= Options(faults=[Fault("wrong", f"^{DEFAULT_OF_EXPERTS}$", 8)]).environment()
+    project.tune("--backend", "cublaslt", "--mp", 1, "--up-to", 12, env=env)
 
-    entries = {each.solution.index: each for each in project.state().quarantine.values()}
-    assert entries.keys() == {DEFAULT, DEFAULT_OF_EXPERTS}
-    assert "IllegalAddress" in entries[DEFAULT].message
+    entries = assert_flawed_settings_are_named_and_kept_out(project)
+    assert entries.keys() == {*N_BY_SETTING, DEFAULT_OF_EXPERTS}
+    assert "IllegalAddress" in entries[OVERREADS].message
     assert entries[DEFAULT_OF_EXPERTS].cause is Cause.WRONG
-    for folder, bad in ("vllm_block_fp8", DEFAULT), ("vllm_moe", DEFAULT_OF_EXPERTS):
-        assert bad not in map(solution_id_of, served(project, folder, last=16384).values())
+    settings = served(project, "vllm_moe", last=16384)
+    assert DEFAULT_OF_EXPERTS not in map(solution_id_of, settings.values())

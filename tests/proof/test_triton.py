@@ -8,8 +8,10 @@ import msgspec
 import pandas
 
 from gemmtune.exports.folder import exports_folder
+from gemmtune.journal.codes import Cause
 from gemmtune.vllm_kernels import solution_id_of
 from tests.backends.vllm.calls import block_fp8
+from tests.real_vllm.flawed_copy import N_BY_SETTING, OVERREADS, TOO_WIDE, K, flawed_vllm
 from tests.real_vllm.triton_standin import Fault, Options, model_time_us
 from tests.support import Gpus, needs, shape
 
@@ -23,9 +25,9 @@ def write_shapes(project, *shapes):
     project.input.write_bytes(msgspec.json.encode({"shapes": shapes}))
 
 
-def served(project, folder, last):
+def served(project, folder, last, pattern="*"):
     """Returns the settings that the nearest key gives at each token count."""
-    (path,) = (exports_folder(project.output) / folder).iterdir()
+    (path,) = (exports_folder(project.output) / folder).glob(pattern)
     by_key = {int(key): each for key, each in json.loads(path.read_text()).items()}
     return {m: by_key[min(by_key, key=lambda key: abs(key - m))] for m in range(1, last + 1)}
 
@@ -65,6 +67,27 @@ def test_faulty_settings_are_named_and_each_served_size_has_run_with_its_own(pro
 
     report = project.gemmtune("repro", project.output, entries[fastest(16)].id, on=MI300X, env=env)
     assert "Reproduced" in report.stdout and "hipblaslt-bench" not in report.stdout
+
+
+def assert_flawed_settings_are_named_and_kept_out(project):
+    entries = {each.solution.index: each for each in project.state().quarantine.values()}
+    assert entries[OVERREADS].is_convicted
+    assert entries[OVERREADS].cause is not Cause.WRONG
+    assert entries[TOO_WIDE].cause is Cause.WRONG
+    for bad, n in N_BY_SETTING.items():
+        settings = served(project, "vllm_block_fp8", last=16384, pattern=f"N={n},*")
+        assert bad not in map(solution_id_of, settings.values())
+    return entries
+
+
+def test_shipped_settings_that_overread_or_are_wrong_by_themselves_are_kept_out(project, gpus):
+    env, _ = environment(project)
+    flawed = flawed_vllm(project.folder / "flawed", "AMD Instinct MI300X")
+    env["PYTHONPATH"] = f"{flawed}:{env['PYTHONPATH']}"
+    write_shapes(project, *(block_fp8(3, n, K) for n in N_BY_SETTING.values()))
+    project.tune("--up-to", 3, on=MI300X, env=env)
+
+    assert assert_flawed_settings_are_named_and_kept_out(project).keys() == N_BY_SETTING.keys()
 
 
 def test_a_models_experts_are_tuned_verified_and_tuned_afresh_for_another_triton(project, gpus):

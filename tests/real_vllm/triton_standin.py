@@ -26,7 +26,7 @@ _OPTIONS_OF_TRITON = ("num_warps", "num_stages", "waves_per_eu", "matrix_instr_n
 
 @dataclass(frozen=True)
 class Fault:
-    """It is `overread` or `wrong`, in the solutions whose id matches."""
+    """It is `wrong`, or with no GPU also `overread`, in the solutions whose id matches."""
 
     kind: str
     pattern: str
@@ -80,16 +80,11 @@ class _Launch:
 def _add_faults_on_gpu(options: Options) -> None:
     from triton.runtime.jit import JITFunction
 
-    from gemmtune.backends.gpu.tensors import bytes_at
-
     real_run = JITFunction.run
 
     def run(kernel, *given, grid, warmup, **named):
         launch = _Launch(kernel, given, named, options)
         binary = real_run(kernel, *given, grid=grid, warmup=warmup, **named)
-        if "overread" in launch.faults and not warmup:
-            beyond = launch.activations.nbytes + 16
-            bytes_at(launch.activations.data_ptr(), beyond + 1, "cuda")[beyond:].add_(0)
         if "wrong" in launch.faults and not warmup:
             launch.output[-1, ..., -1] += 3
         return binary
