@@ -166,7 +166,9 @@ class RangeChooser:
     ) -> None:
         timings = [lower]
         if sizes[-1] != lower.tokens:
-            may_halve = len(sizes) >= _HALVED_GROUP and lower.time_us < _HALVED_BELOW_US
+            # Routed experts are seldom quick, and their best tile changes within a step.
+            is_worth_it = lower.time_us < _HALVED_BELOW_US or bool(self._launcher.shape.experts)
+            may_halve = len(sizes) >= _HALVED_GROUP and is_worth_it
             with closing(self._launcher.open_at(sizes[-1])) as at:
                 upper = self._contest(at, winner, default, [] if may_halve else sizes)
             if upper is None:

@@ -107,7 +107,9 @@ class Space:
             for step in (-1, 1)
         )
         moved = (settings for move in moves for settings in self._moved(centre, move))
-        return self._worth_trying([centre, *moved], shape)
+        # Half the K tile in twice the stages keeps as many bytes on their way.
+        finer = self._nearest({**centre, _K: centre[_K] // 2, _STAGES: centre[_STAGES] * 2})
+        return self._worth_trying([centre, *moved, finer], shape)
 
     def regroupings(self, solution_id: str, shape: Shape) -> list[str]:
         """Returns the solutions that differ from this one only in their group."""
