@@ -239,16 +239,18 @@ def print_tables(results: Path) -> None:
         )
     for each in records["size"]:
         by_layer[f"N={each['n']} K={each['k']}"].append(each["times_us"])
-    by_layer["All"] = [each["times_us"] for each in records["size"]]
+    if len(by_layer) > 1:
+        by_layer["All"] = [each["times_us"] for each in records["size"]]
     rows = []
     for name, sizes in by_layer.items():
         gains = [each["vllm"] / each["gemmtune"] for each in sizes]
         noise = [each["vllm"] / each["vllm again"] for each in sizes]
         figures = geometric_mean(gains), min(gains), max(gains), min(noise)
         rows.append([name, *(f"{each:.3f}x" for each in figures)])
-    table("Speed against vLLM's pick", ["Layer", "Mean", "Worst", "Best", "Noise, worst"], rows)
-    rows = [[each["shape"], f"{each['behind']:+.1%}"] for each in records["full search"]]
-    table("Against a full search of vLLM's space", ["Shape", "Our pick takes longer by"], rows)
+    if rows:
+        table("Speed against vLLM's pick", ["Layer", "Mean", "Worst", "Best", "Noise, worst"], rows)
+    if rows := [[each["shape"], f"{each['behind']:+.1%}"] for each in records["full search"]]:
+        table("Against a full search of vLLM's space", ["Shape", "Our pick takes longer by"], rows)
 
 
 def measure(results: Path, model: str, up_to: int, skipped: list[str]) -> None:

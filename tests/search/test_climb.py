@@ -9,7 +9,7 @@ import pytest
 from bench.replay import ReplayMeter
 from bench.results_file import records_by_kind
 from gemmtune.backends.vllm.space import Space, Target
-from gemmtune.gemm import DType
+from gemmtune.gemm import DType, RoutedExperts, Shape
 from gemmtune.search.climb import climb, screen_compiled
 from gemmtune.search.screen import Screen, contenders
 from gemmtune.vllm_kernels import launch_settings_of
@@ -63,11 +63,18 @@ def test_it_finds_the_best_and_compiles_a_small_part_of_the_space(target):
         assert len(set(compiled)) < len(times_us) / 8
 
 
+RECORDED_CALLS = {
+    "qwen32b_fp8_full_search": block_fp8(1, 1280, 5120, DType.FP8),
+    "qwen30b_a3b": Shape(1, 768, 2048, DType.BF16, DType.BF16, experts=RoutedExperts(128, 8, 128)),
+}
+
+
 @pytest.mark.parametrize("tokens", [64, 2048])
-def test_it_times_one_within_two_per_cent_of_a_full_search_on_an_h200(tokens):
+@pytest.mark.parametrize("name", RECORDED_CALLS)
+def test_it_times_one_within_two_per_cent_of_a_full_search_on_an_h200(name, tokens):
     """The record has only vLLM's settings, so all others count as unable to run."""
-    shape = block_fp8(tokens, 1280, 5120, DType.FP8)
-    records = records_by_kind(REPOSITORY / "bench/results/h200_triton_qwen32b_fp8.jsonl")
+    shape = RECORDED_CALLS[name].with_m(tokens)
+    records = records_by_kind(REPOSITORY / f"bench/results/h200_triton_{name}.jsonl")
     (times_us,) = (r["rough_us"] for r in records["full search"] if r["shape"] == str(shape))
     for seed in range(3):
         screen, _ = search(Space.of(shape, TARGETS[1]), shape, times_us, seed)
