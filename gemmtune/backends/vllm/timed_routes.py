@@ -14,6 +14,7 @@ _SPREADS = (TokenSpread.EVEN, TokenSpread.SKEWED)
 
 
 def count_timed_routes(experts: RoutedExperts, tokens: int) -> int:
+    """Returns how many routes `timed_routes` gives, without drawing them."""
     own_slots = -(-tokens * experts.chosen * experts.count // experts.total)
     tiles = max(min(experts.count, own_slots), own_slots // _TILE_ROWS)
     return min(_MOST_DRAWS, -(-_TILES // tiles)) * len(_SPREADS)
