@@ -29,6 +29,7 @@ class ThrottlingGpu:
 
     _sample, time_single_launch, time = Launcher._sample, Launcher.time_single_launch, Launcher.time
     start_single_launch = start_timing = finish_timing = object  # only passed to `_launch`
+    compiled = None  # its kernels are a library's
 
     def __init__(self, monkeypatch, m, may_load_gpu=True, times_us=TIMES_US):
         self.shape, self.times_us = shape(m, 4096, 4096), times_us
