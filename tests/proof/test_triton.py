@@ -10,13 +10,12 @@ import pandas
 from gemmtune.exports.folder import exports_folder
 from gemmtune.journal.codes import Cause
 from gemmtune.vllm_kernels import solution_id_of
-from tests.backends.vllm.calls import block_fp8
-from tests.real_vllm.flawed_copy import N_BY_SETTING, OVERREADS, TOO_WIDE, K, flawed_vllm
+from tests.backends.vllm.calls import DEFAULT, TOO_WIDE, block_fp8
+from tests.real_vllm.flawed_copy import N_BY_SETTING, OVERREADS, K, flawed_vllm
 from tests.real_vllm.triton_standin import Fault, Options, model_time_us
 from tests.support import Gpus, needs, shape
 
 MI300X = Gpus(arch="gfx942", spares=False)
-DEFAULT = "64x128x128,group=32,warps=4,stages=2"
 UP_TO = 20
 
 

@@ -10,11 +10,10 @@ from pathlib import Path
 from gemmtune.machine.vllm_package import BLOCK_FP8_MODULE
 from gemmtune.vllm_kernels import launch_settings_of
 from gemmtune.vllm_plugin import block_fp8_file_name
+from tests.backends.vllm.calls import DEFAULT, TOO_WIDE
 from tests.real_vllm.cache import ensure_vllm
 
 OVERREADS = "16x64x128,group=3,warps=4,stages=2"
-TOO_WIDE = "16x64x256,group=1,warps=4,stages=2"  # its K tile spans two blocks of scales
-_SOUND = "64x128x128,group=32,warps=4,stages=2"  # from 6 tokens on, which keeps the proof short
 K, N_BY_SETTING = 256, {OVERREADS: 128, TOO_WIDE: 256}
 
 
@@ -29,6 +28,7 @@ def flawed_vllm(folder: Path, device_name: str) -> Path:
     module.write_text(before + name + flawed)
     for setting, n in N_BY_SETTING.items():
         file_name = block_fp8_file_name(n, K, device_name.replace(" ", "_"), (128, 128))
-        shipped = json.dumps({1: launch_settings_of(setting), 9: launch_settings_of(_SOUND)})
+        # From 6 tokens on the nearest key is a sound one, so few sizes need a replacement proved.
+        shipped = json.dumps({1: launch_settings_of(setting), 9: launch_settings_of(DEFAULT)})
         (module.with_name("configs") / file_name).write_text(shipped)
     return folder

@@ -2,6 +2,9 @@
 
 from gemmtune.gemm import DType, RoutedExperts, Scale, Shape
 
+DEFAULT = "64x128x128,group=32,warps=4,stages=2"  # vLLM's, for a block-fp8 layer with no file
+TOO_WIDE = "16x64x256,group=1,warps=4,stages=2"  # its K tile spans two blocks of scales
+
 
 def block_fp8(m, n=128, k=256, fp8=DType.FP8_FNUZ, block=128, **more):
     return Shape(m, n, k, fp8, DType.BF16, scale=Scale.BLOCK, scale_block=(block, block), **more)

@@ -14,10 +14,9 @@ from gemmtune.backends.discovery import find_devices
 from gemmtune.backends.worker_backends import open_backends
 from gemmtune.gemm import DType, OperandValues, Placement, RoutedExperts, Scale, Shape
 from gemmtune.worker.reference import Reference, new_reference
-from tests.backends.vllm.calls import block_fp8, calls
+from tests.backends.vllm.calls import TOO_WIDE, block_fp8, calls
 
 TOKENS = 19
-TOO_WIDE = "16x64x256,group=1,warps=4,stages=2"
 LONG_SUMS = Shape(
     4096, 14336, 4096, DType.FP8, DType.BF16, scale=Scale.TENSOR, experts=RoutedExperts(2, 2, 2)
 )
