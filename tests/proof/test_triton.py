@@ -3,9 +3,11 @@
 import json
 import re
 import sys
+import tempfile
 
 import msgspec
 import pandas
+import pytest
 
 from gemmtune.exports.folder import exports_folder
 from gemmtune.journal.codes import Cause
@@ -87,6 +89,23 @@ def test_shipped_settings_that_overread_or_are_wrong_by_themselves_are_kept_out(
     project.tune("--up-to", 3, on=MI300X, env=env)
 
     assert assert_flawed_settings_are_named_and_kept_out(project).keys() == N_BY_SETTING.keys()
+
+
+@pytest.mark.parametrize("fleet", [[], ["--ray"]], ids=["local", "ray"])
+def test_two_gpus_tune_within_a_budget_and_keep_a_wrong_setting_out(project, gpus, fleet):
+    """Which GPU gets which job depends on when its worker is ready, so that is not asserted."""
+    env, log = environment(project, Fault("wrong", fastest(16)))
+    write_shapes(project, *(block_fp8(m) for m in (1, 2, 4, 8)))
+    two = Gpus(2, arch="gfx942", spares=False)
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short_path:
+        env |= {"RAY_TMPDIR": short_path, "RAY_ADDRESS": ""}
+        project.tune("--up-to", 8, "--budget", "1h", *fleet, on=two, env=env)
+
+    state = project.state()
+    assert [each.solution.index for each in state.quarantine.values()] == [fastest(16)]
+    picks = {m: solution_id_of(each) for m, each in served(project, "vllm_block_fp8", 8).items()}
+    assert {fastest(16), DEFAULT}.isdisjoint(picks.values())
+    assert set(picks.items()) <= launches_in(log)
 
 
 def test_a_models_experts_are_tuned_verified_and_tuned_afresh_for_another_triton(project, gpus):

@@ -8,7 +8,8 @@ import sys
 import psutil
 import pytest
 
-from gemmtune.backends.vllm.compile_pool import CompilePool
+from gemmtune.backends.vllm import compile_pool
+from gemmtune.backends.vllm.compile_pool import CompilePool, pool_size
 from gemmtune.backends.vllm.compile_process import Request
 from tests.backends.vllm import compile_calls
 from tests.real_vllm.triton_standin import SHARED_BYTES, Options
@@ -67,3 +68,14 @@ def test_a_compiler_that_crashes_or_hangs_costs_one_candidate(tmp_path, monkeypa
         "the next one was reached"
         in pool.submit(Request("kernels.py", "next", "{}")).result().error
     )
+
+
+@pytest.mark.parametrize(
+    ("workers", "free_gib", "in_all"), [(1, 512, 64), (1, 10, 10), (8, 512, 64), (8, 20, 16)]
+)
+def test_the_pools_of_all_workers_fit_the_machines_cores_and_memory(
+    monkeypatch, workers, free_gib, in_all
+):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64))
+    monkeypatch.setattr(compile_pool, "free_memory_bytes", lambda: free_gib << 30)
+    assert workers * pool_size(own_cores=64 // workers) == in_all
