@@ -105,7 +105,7 @@ class CompiledGemm(Protocol):
         """Says why the solution fails the support check, such as by the compiler's error."""
 
     def timed_launches(self, launches: int) -> int:
-        """Returns how many launches a batch really has, since all timed routes must count alike."""
+        """Rounds a batch's launches up, so that experts run equally often on each timed routing."""
 
     def starting_points(self) -> list[str]:
         """Returns a few solutions from which a search can set out."""

@@ -166,9 +166,12 @@ class RangeChooser:
     ) -> None:
         timings = [lower]
         if sizes[-1] != lower.tokens:
-            # Routed experts are seldom quick, and their best tile changes within a step.
-            is_worth_it = lower.time_us < _HALVED_BELOW_US or bool(self._launcher.shape.experts)
-            may_halve = len(sizes) >= _HALVED_GROUP and is_worth_it
+            # Halving costs two more searches, so slow kernels go without. Routed experts are slow
+            # but get them, since their best tile often changes within a step.
+            is_worth_halving = lower.time_us < _HALVED_BELOW_US or bool(
+                self._launcher.shape.experts
+            )
+            may_halve = len(sizes) >= _HALVED_GROUP and is_worth_halving
             with closing(self._launcher.open_at(sizes[-1])) as at:
                 upper = self._contest(at, winner, default, [] if may_halve else sizes)
             if upper is None:
